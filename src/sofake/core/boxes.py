@@ -1,0 +1,67 @@
+"""Boxes as (x1, y1, x2, y2), with x2 and y2 exclusive, and the frames they live in."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from sofake.core.errors import BadInput
+
+Box = tuple[float, float, float, float]
+Size = tuple[int, int]
+"""Width, then height."""
+
+
+def read_box(value: object) -> Box | None:
+    """Four numbers, as a sequence or as text such as `[1, 2, 3, 4]`. None and empty text are no box."""
+    if value is None or (isinstance(value, str) and not value.strip("[]() \t")):
+        return None
+    parts = re.split(r"[\s,;\[\]()]+", value.strip("[]() \t")) if isinstance(value, str) else value
+    try:
+        corners = [float(part) for part in parts] if isinstance(parts, Iterable) else []
+    except (TypeError, ValueError):
+        corners = []
+    if len(corners) != 4 or not all(map(math.isfinite, corners)):
+        raise BadInput(f"A box is four numbers, x1, y1, x2, y2, but this is {str(value)[:80]!r}.")
+    return corners[0], corners[1], corners[2], corners[3]
+
+
+def convert_box(box: Box, source: Size, target: Size) -> Box:
+    """The same region in another frame."""
+    x, y = target[0] / source[0], target[1] / source[1]
+    return box[0] * x, box[1] * y, box[2] * x, box[3] * y
+
+
+def tidy_box(box: Box, frame: Size | None = None) -> Box | None:
+    """Corners ordered, and clipped to the frame. None if no area is left."""
+    width, height = frame or (math.inf, math.inf)
+    x1, x2 = sorted(min(max(x, 0), width) for x in box[0::2])
+    y1, y2 = sorted(min(max(y, 0), height) for y in box[1::2])
+    return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None
+
+
+def box_in_image(box: Box | None, frame: Size, size: Size) -> Box | None:
+    """A box as a model wrote it in `frame`, tidied and converted to the pixels of an image."""
+    tidy = tidy_box(box, frame) if box else None
+    return convert_box(tidy, frame, size) if tidy else None
+
+
+def whole_box(box: Box, frame: Size) -> Box:
+    """The nearest box with whole corners that lies in the frame and has an area."""
+    x1 = min(max(round(box[0]), 0), frame[0] - 1)
+    y1 = min(max(round(box[1]), 0), frame[1] - 1)
+    return x1, y1, min(max(round(box[2]), x1 + 1), frame[0]), min(max(round(box[3]), y1 + 1), frame[1])
+
+
+def box_area(box: Box) -> float:
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
+def iou(intersection: float, first: float, second: float) -> float:
+    """Intersection over union, from the three areas. It serves boxes and masks alike."""
+    union = first + second - intersection
+    return intersection / union if union > 0 else 0.0
+
+
+def box_iou(a: Box, b: Box) -> float:
+    shared = box_area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
+    return iou(shared, box_area(a), box_area(b))

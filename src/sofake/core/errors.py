@@ -1,0 +1,36 @@
+"""Errors whose message is meant for the user: each names the cause and the mend."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+
+class SofakeError(Exception):
+    """The request was refused. The command line prints the message and exits with 2."""
+
+
+class BadInput(SofakeError):
+    """One image, mask or row is unusable. A run counts it, reports it and goes on."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message: the nearest choice, or else all of them."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    return f"Choose from: {', '.join(by_lower.values())}."
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SofakeError(
+            f"This needs the package '{module}'. In the sofake checkout, run: pip install '.[{extra}]'"
+        ) from error

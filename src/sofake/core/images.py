@@ -1,0 +1,169 @@
+"""The one place where an image is opened: upright, sRGB, eight bits, and nothing but pixels."""
+
+import contextlib
+import functools
+import io
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageCms, UnidentifiedImageError
+
+from sofake.core.boxes import Size
+from sofake.core.errors import BadInput, first_line
+
+MAX_PIXELS = 256_000_000
+MAX_FILE_BYTES = 2 << 30
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | Mapping[str, Any]
+"""A path, a file's bytes, a PIL image, or an undecoded `datasets` image."""
+
+# Named, so that Pillow never hands a user's file to an outside program such as Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "TIFF", "GIF", "JPEG2000", "PPM")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def open_image(source: ImageSource) -> Image.Image:
+    """Decode any image that a user may bring, or raise `BadInput` with the cause.
+
+    The result carries no file name, format or metadata, so nothing but pixels can reach a detector.
+    """
+    with opened(source) as image:
+        pixels = _to_srgb(upright(image))
+        pixels = pixels.copy() if pixels is image else pixels
+    pixels.info = {}
+    return pixels
+
+
+@contextlib.contextmanager
+def opened(source: ImageSource) -> Iterator[Image.Image]:
+    """The image as its file states it, not yet decoded. Any fault inside the block becomes `BadInput`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged tags, which we ignore
+            image = source if isinstance(source, Image.Image) else _open_header(read_bytes(source))
+            if not 0 < image.width * image.height <= MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except BadInput:
+        raise
+    except Image.DecompressionBombError as error:
+        raise BadInput(f"not within the limit of {MAX_PIXELS // 10**6} megapixels; resize it") from error
+    except UnidentifiedImageError as error:
+        raise BadInput("not an image in a known format; save it as JPEG or PNG") from error
+    except Exception as error:  # decoders raise many kinds of error on damaged files
+        raise BadInput(f"truncated or damaged ({first_line(error)}); fetch the file again") from error
+
+
+def read_bytes(source: str | os.PathLike[str] | bytes | Mapping[str, Any]) -> bytes:
+    if isinstance(source, Mapping):
+        return read_bytes(source.get("bytes") or source.get("path") or b"")
+    if isinstance(source, bytes):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise BadInput(f"a {type(source).__name__} is not an image; pass a path, bytes or a PIL image")
+    try:
+        if Path(source).stat().st_size > MAX_FILE_BYTES:
+            raise BadInput(f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB for one file")
+        return Path(source).read_bytes()
+    except OSError as error:
+        raise BadInput(f"cannot be read ({error.strerror}); check the path") from error
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation; 1, meaning upright, where the tag is absent or damaged."""
+    try:
+        value = image.getexif().get(0x0112)
+    except Exception:
+        return 1
+    return value if isinstance(value, int) and value in _TURNS else 1
+
+
+def upright(image: Image.Image) -> Image.Image:
+    image.load()  # the TIFF decoder turns the image itself, and then drops the tag
+    turn = _TURNS.get(orientation(image))
+    return image if turn is None else image.transpose(turn)
+
+
+def image_size(source: ImageSource) -> Size:
+    """The upright size, from the header where the format allows."""
+    with opened(source) as image:
+        if image.format == "TIFF":
+            return upright(image).size
+        return (image.height, image.width) if orientation(image) >= 5 else image.size
+
+
+def encode(image: Image.Image, format: str = "PNG", **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def recompress(image: Image.Image, format: str, quality: int) -> Image.Image:
+    """The pixels after one lossy save."""
+    return open_image(encode(image, format, quality=quality))
+
+
+def resize(image: Image.Image, size: Size) -> Image.Image:
+    return image.resize(size, Image.Resampling.BICUBIC)
+
+
+def long_side_size(size: Size, long_side: int) -> Size:
+    scale = long_side / max(size)
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def shrink(image: Image.Image, long_side: int) -> Image.Image:
+    return image if max(image.size) <= long_side else resize(image, long_side_size(image.size, long_side))
+
+
+def _open_header(data: bytes) -> Image.Image:
+    if not data:
+        raise BadInput("the file is empty; fetch it again")
+    return Image.open(io.BytesIO(data), formats=_formats())
+
+
+@functools.cache
+def _formats() -> list[str]:
+    with contextlib.suppress(ImportError):  # the published metric modules run without it
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    # Pillow's own limit is lower than a phone's 200-megapixel sensor. Ours is checked from the header.
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _to_srgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image, dtype=np.float32)
+        full = 65535 if image.mode.startswith("I") else 1 if values.max() <= 1 else 255
+        image = Image.fromarray(np.clip(np.rint(values * (255 / full)), 0, 255).astype(np.uint8))
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if image.mode not in ("RGB", "CMYK", "L"):
+        image = image.convert("RGB")
+    if profile:
+        with contextlib.suppress(ImageCms.PyCMSError, OSError):  # a damaged profile is ignored
+            image = (
+                ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+                or image
+            )
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)

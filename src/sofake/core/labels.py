@@ -1,0 +1,61 @@
+"""The three classes, and the spellings that people use for them."""
+
+import numbers
+import re
+from collections.abc import Mapping
+
+from sofake.core.errors import SofakeError, suggest
+
+REAL = "real"
+FULL_SYNTHETIC = "full_synthetic"
+TAMPERED = "tampered"
+LABELS = (REAL, FULL_SYNTHETIC, TAMPERED)
+
+FAKE = "fake"
+"""What a two-class detector says. It is never a row's label."""
+
+_SPELLINGS = {name: name for name in (*LABELS, FAKE)} | {
+    "fully_synthetic": FULL_SYNTHETIC,
+    "fullsynthetic": FULL_SYNTHETIC,
+    "synthetic": FULL_SYNTHETIC,
+    "generated": FULL_SYNTHETIC,
+}
+
+
+def _key(value: object) -> str:
+    text = re.sub(r"[\s_-]+", "_", str(value).strip().lower())
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text)  # spreadsheets turn 1 into 1.0
+
+
+def known_label(text: object) -> str | None:
+    """The label that `text` spells, `fake` included, or None."""
+    return _SPELLINGS.get(_key(text))
+
+
+def read_label(value: object, mapping: Mapping[str, str] | None = None, *, allow_fake: bool = False) -> str:
+    """A label from a user's file. Integers mean nothing without `mapping`: public loaders disagree on their order."""
+    key = _key(value)
+    mapped = {_key(theirs): ours for theirs, ours in (mapping or {}).items()}.get(key, key)
+    label = known_label(mapped)
+    if label is not None and (allow_fake or label != FAKE):
+        return label
+    if label == FAKE:
+        raise SofakeError(
+            f"The label '{value}' does not say whether an image is fully synthetic or tampered. "
+            f"Map it, for example with --label-map {key}=full_synthetic"
+        )
+    if _key(mapped).isdigit():
+        raise SofakeError(
+            f"The label {value} is a bare integer, and sources disagree on what those mean. "
+            "Map them, for example with --label-map 0=real,1=full_synthetic,2=tampered"
+        )
+    raise SofakeError(f"Unknown label '{value}'. {suggest(mapped, LABELS)} Or map it with --label-map {key}=real")
+
+
+def schema_label(value: object, *, allow_fake: bool = False) -> str:
+    """A label whose integers are known to be in this schema's order."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        if not 0 <= int(value) < len(LABELS):
+            raise SofakeError(f"The label {value} is out of range: use 0 real, 1 full_synthetic or 2 tampered.")
+        return LABELS[int(value)]
+    return read_label(value, allow_fake=allow_fake)

@@ -1,0 +1,58 @@
+"""The records that pass between the layers."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sofake.core.boxes import Box
+from sofake.core.masks import Mask
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One row of a dataset. The image and the mask are encoded files."""
+
+    id: str
+    image: bytes
+    label: str
+    group: str
+    mask: bytes | None = None
+    bbox: Box | None = None
+    generator: str | None = None
+    source: str | None = None
+    category: str | None = None
+    caption: str | None = None
+    explanation: str | None = None
+    license: str | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Drop:
+    """An input that did not become a row. `failed` tells a broken input from one that quality control turned down."""
+
+    name: str
+    reason: str
+    detail: str = ""
+    image: bytes | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """A detector's answer for one image. `label` is None when there is none, and `error` then says why."""
+
+    label: str | None = None
+    scores: dict[str, float] | None = None
+    bbox: Box | None = None
+    mask: Mask | None = field(default=None, repr=False)
+    explanation: str | None = None
+    error: str | None = None
+    uncertain: bool = False
+    note: str | None = None
+    """What the model was trained on, to be shown beside the verdict."""
+    answer: str | None = None
+    """A language model's reply, as written."""
+
+    def to_dict(self, mask: str | None = None) -> dict[str, Any]:
+        """The verdict as JSON holds it. `mask` stands in for the array: the path of its PNG."""
+        return {**vars(self), "bbox": [round(x, 2) for x in self.bbox] if self.bbox else None, "mask": mask}

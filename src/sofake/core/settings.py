@@ -1,0 +1,62 @@
+"""Reading YAML recipes into checked settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+import yaml
+
+from sofake.core.errors import SofakeError, suggest
+from sofake.core.version import FORMAT_VERSION, check_format
+
+
+class Settings(pydantic.BaseModel):
+    """A part of a recipe. An unknown key is refused, with the nearest known one."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return values
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], name: object = "The recipe") -> Self:
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))
+            message = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "literal_error":
+                choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+                message = f"unknown value '{problem['input']}'. {suggest(str(problem['input']), choices)}"
+            raise SofakeError(f"{name}: {where + ': ' if where else ''}{message}") from error
+
+
+class Recipe(Settings):
+    """A whole recipe file."""
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        values = read_yaml(path)
+        check_format(values.get("format_version", FORMAT_VERSION), str(path))
+        return cls.parse(values, path)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise SofakeError(f"Cannot read the recipe {path}: {error.strerror}. Check the path.") from error
+    except yaml.YAMLError as error:
+        raise SofakeError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(values, dict):
+        raise SofakeError(f"{path} is not a recipe: it should hold YAML keys and values.")
+    return values

@@ -1,0 +1,1 @@
+"""The row schema, the readers, the shard writer and the audit."""

@@ -1,0 +1,31 @@
+"""The generators that the paper used, under every spelling of their names."""
+
+import functools
+import re
+from typing import Any
+
+from sofake.core.resources import bundled
+from sofake.core.settings import read_yaml
+
+
+@functools.cache
+def catalogue() -> dict[str, dict[str, Any]]:
+    return read_yaml(bundled("dataset_scripts/generators.yaml"))
+
+
+def catalogue_name(name: str) -> str | None:
+    return _spellings().get(_plain(name))
+
+
+def generator_key(name: str) -> str:
+    """Equal for two spellings of one generator."""
+    return _plain(catalogue_name(name) or name)
+
+
+@functools.cache
+def _spellings() -> dict[str, str]:
+    return {_plain(alias): name for name, entry in catalogue().items() for alias in (name, *entry.get("aliases", ()))}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())

@@ -1,0 +1,146 @@
+"""How a source's columns and labels map onto ours."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sofake.core.boxes import read_box
+from sofake.core.errors import BadInput, SofakeError, suggest
+from sofake.core.hashing import digest
+from sofake.core.images import read_bytes
+from sofake.core.labels import LABELS, REAL, TAMPERED, read_label
+from sofake.core.records import Sample
+from sofake.data.schema import TEXT_COLUMNS
+from sofake.data.tables import Record, column_name
+
+# For each field, the columns that may hold it, in order of preference.
+_COLUMNS: dict[str, tuple[str, ...]] = {
+    "image": ("image", "path", "image_path", "file", "file_name", "filename"),
+    "label": ("label",),
+    "mask": ("mask", "mask_path"),
+    "id": ("id", "img_id"),
+    "file": ("filename", "file_name", "file", "path", "image_path", "image"),
+    "split": ("split",),
+    "group": ("group",),
+    "bbox": ("bbox",),
+    "editor": ("editor",),
+    "provenance": ("provenance",),
+    **{name: (name,) for name in TEXT_COLUMNS},
+    "source": ("source", "source_platform", "source_name", "platform"),
+    "license": ("license", "licence"),
+}
+_SID_COLUMNS = {"img_id", "image", "mask", "width", "height", "label"}
+_OUR_COLUMNS = {"id", "image", "label", "mask", "bbox", "group", "provenance"}
+
+
+@dataclass(frozen=True)
+class Mappings:
+    """What the user said: `columns` from our field to their column, `labels` from their label to ours."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.columns:
+            if name not in _COLUMNS:
+                raise SofakeError(f"--columns names the unknown field '{name}'. {suggest(name, _COLUMNS)}")
+
+    def names(self, field: str) -> tuple[str, ...]:
+        return (column_name(self.columns[field]),) if field in self.columns else _COLUMNS[field]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One table's schema. `class_names` are the names of its integer labels, where it states them."""
+
+    columns: Collection[str]
+    mappings: Mappings = field(default_factory=Mappings)
+    class_names: tuple[str, ...] = ()
+
+    def check(self, name: object) -> None:
+        for wanted in ("image", "label", *self.mappings.columns):
+            if not self.columns_for(wanted):
+                raise SofakeError(
+                    f"{name} has no column for '{wanted}'. Its columns are: {', '.join(self.columns)}. "
+                    f"Name the right one with --columns {wanted}=NAME."
+                )
+
+    @property
+    def ours(self) -> bool:
+        return set(self.columns) >= _OUR_COLUMNS
+
+    def columns_for(self, *fields: str) -> list[str]:
+        present = {column_name(column): column for column in self.columns}
+        return [present[name] for wanted in fields for name in self.mappings.names(wanted) if name in present]
+
+    def text(self, record: Record, field: str) -> str | None:
+        values = (record.get(column) for column in self.columns_for(field))
+        return next((str(value) for value in values if isinstance(value, str | int) and value != ""), None)
+
+    def label(self, record: Record) -> str:
+        value = self._value(record, "label")
+        names = self.class_names or (LABELS if set(self.columns) == _SID_COLUMNS and not self.mappings.labels else ())
+        if names and isinstance(value, int) and str(value) not in self.mappings.labels:
+            value = names[value] if 0 <= value < len(names) else None
+        if value is None:
+            raise BadInput("the row has no label")
+        return read_label(value, self.mappings.labels)
+
+    def generator(self, record: Record, label: str) -> str | None:
+        editor = self.text(record, "editor") if label == TAMPERED else None
+        return None if label == REAL else editor or self.text(record, "generator")
+
+    def sample(self, record: Record, place: str) -> Sample:
+        """The record in our terms, with its image and mask as they came. `place` is unique within the source."""
+        label, image, mask = self.label(record), self._value(record, "image"), self._value(record, "mask")
+        if image is None:
+            raise BadInput("the row has no image")
+        data = read_bytes(image)
+        upstream_id = self.text(record, "id")
+        if self.ours and upstream_id:
+            row_id, provenance = upstream_id, _json_object(self._value(record, "provenance"))
+        else:
+            row_id = digest(place, data)
+            named = {"upstream_id": upstream_id, "file": self.file_name(record)}
+            provenance = {key: value for key, value in named.items() if value is not None}
+        texts = {name: self.text(record, name) for name in TEXT_COLUMNS}
+        return Sample(
+            id=row_id,
+            image=data,
+            label=label,
+            group=self.text(record, "group") or row_id,
+            mask=None if mask is None else _mask_bytes(mask),
+            bbox=read_box(self._value(record, "bbox")),
+            provenance=provenance,
+            **texts | {"generator": self.generator(record, label)},
+        )
+
+    def file_name(self, record: Record) -> str | None:
+        image = self._value(record, "image")
+        name = self.text(record, "file") or (image.get("path") if isinstance(image, dict) else None)
+        return shareable_name(name) if name else None
+
+    def _value(self, record: Record, field: str) -> Any:
+        return next((record[name] for name in self.columns_for(field) if record.get(name) is not None), None)
+
+
+def shareable_name(name: str) -> str:
+    """A file's name without the folders that say where on someone's machine it lay."""
+    name = name.replace("\\", "/")
+    return name.rsplit("/", 1)[-1] if name.startswith(("/", "..", "~")) or ":" in name else name
+
+
+def _mask_bytes(mask: Any) -> bytes:
+    try:
+        return read_bytes(mask)
+    except BadInput as error:
+        raise BadInput(f"its mask: {error}") from error
+
+
+def _json_object(text: object) -> dict[str, Any]:
+    try:
+        value = json.loads(str(text))
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

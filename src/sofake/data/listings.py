@@ -1,0 +1,118 @@
+"""Sources that list files: class folders and manifests."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sofake.core.errors import SofakeError
+from sofake.core.folders import check_has_images, image_files, is_clutter, printable
+from sofake.core.hashing import digest
+from sofake.core.labels import REAL, TAMPERED, known_label
+from sofake.data.layout import Layout, Mappings
+from sofake.data.source import PART_ROWS, ListedPart, Source, known_split
+from sofake.data.tables import Record, read_table
+
+
+def folder_source(root: Path, mappings: Mappings) -> Source:
+    """`real/`, `full_synthetic/`, `tampered/` and `masks/`, with or without split folders above them."""
+    check_has_images(root)
+    splits = [(name, folder) for folder in _folders(root) if (name := known_split(folder.name))] or [("test", root)]
+    layout = Layout(("image", "label", "mask", "file", "generator", "split"), replace(mappings, columns={}))
+    records = [record for split, folder in splits for record in _class_records(root, folder, split, layout)]
+    if not records:
+        raise SofakeError(
+            f"{root} has no class folders. Put its images in real/, full_synthetic/ and tampered/, "
+            "or list them in a manifest."
+        )
+    return _listed(root, layout, records)
+
+
+def manifest_source(path: Path, mappings: Mappings) -> Source:
+    records = list(read_table(path, {*mappings.names("image"), *mappings.names("label")}))
+    if not records:
+        raise SofakeError(f"{path} lists no images.")
+    layout = Layout((*dict.fromkeys(name for record in records for name in record), "file"), mappings)
+    replace(layout, columns=list(layout.columns)[:-1]).check(path)
+    refuse_repeats(path, ((layout.text(row, "split"), name) for row in records if (name := layout.text(row, "id"))))
+    for number, record in enumerate(records):
+        name = layout.text(record, "image")
+        for column in layout.columns_for("image", "mask"):
+            if isinstance(record.get(column), str):
+                record[column] = beside(path, record[column])
+        record |= {"file": name, "_place": f"{number}:{name}"}
+    return _listed(path, layout, records)
+
+
+def beside(table: Path, name: str) -> Path:
+    """The file that a table names, relative to the table and written with either kind of slash."""
+    return table.resolve().parent / Path(name.replace("\\", "/")).expanduser()
+
+
+def refuse_repeats(path: Path, ids: Iterable[tuple[str | None, str]]) -> None:
+    """Refuse a table in which an id stands twice in one split."""
+    seen, repeated = set(), []
+    for key in ids:
+        if key in seen:
+            repeated.append(key[1])
+        seen.add(key)
+    if repeated:
+        raise SofakeError(f"{path} repeats {some(repeated, 'id')}. Give each image one row.")
+
+
+def some(names: Collection[str], noun: str) -> str:
+    """A count with examples."""
+    examples = ", ".join(list(names)[:3])
+    return f"{len(names)} {noun}s, such as {examples}" if len(names) > 1 else f"1 {noun}: {examples}"
+
+
+def _folders(root: Path) -> list[Path]:
+    return sorted(path for path in root.iterdir() if path.is_dir() and not is_clutter(path.name))
+
+
+def _class_records(root: Path, parent: Path, split: str, layout: Layout) -> Iterator[Record]:
+    folders = _folders(parent)
+    mask_folders = [folder for folder in folders if folder.name.lower() in ("mask", "masks")]
+    classes = [folder for folder in folders if folder not in mask_folders]
+    if not layout.mappings.labels and not any(known_label(folder.name) or folder.name.isdigit() for folder in classes):
+        return
+    masks: dict[str, list[Path]] = defaultdict(list)
+    for folder in mask_folders:
+        for path in image_files(folder):
+            masks[path.stem.removesuffix("_mask")].append(path)
+    for folder in classes:
+        label = layout.label({"label": folder.name})
+        for path in image_files(folder):
+            inner, name = path.relative_to(folder), printable(path.relative_to(root))
+            named = masks.get(path.stem, []) if label == TAMPERED else []
+            if len(named) > 1:  # generators' folders may share file names
+                named = [mask for mask in named if mask.parent.name == path.parent.name]
+            yield {
+                "image": path.resolve(),
+                "label": folder.name,
+                "mask": named[0].resolve() if named else None,
+                "file": name,
+                "generator": inner.parts[0] if len(inner.parts) > 1 and label != REAL else None,
+                "split": split,
+                "_place": name,
+            }
+
+
+def _listed(path: Path, layout: Layout, records: list[Record]) -> Source:
+    by_split: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        split = layout.text(record, "split") or "test"
+        if known_split(split) is None:
+            raise SofakeError(f"{path} names the split '{split}'. Use train, validation or test.")
+        by_split[known_split(split) or split].append(record)
+    parts = [
+        ListedPart(f"{split}-{start}", split, layout, rows[start : start + PART_ROWS])
+        for split, rows in by_split.items()
+        for start in range(0, len(rows), PART_ROWS)
+    ]
+    stamps = [[file_stamp(value) if isinstance(value, Path) else value for value in row.values()] for row in records]
+    return Source(path.resolve().name, parts, digest(stamps, dict(layout.mappings.labels)))
+
+
+def file_stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None

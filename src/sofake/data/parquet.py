@@ -1,0 +1,74 @@
+"""Parquet files, on disk or on the Hub, one row group at a time."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sofake.core.errors import SofakeError, first_line
+from sofake.data.layout import Layout, Mappings
+from sofake.data.remote import HubFile
+from sofake.data.source import Part
+from sofake.data.tables import Record
+
+
+@dataclass(frozen=True)
+class ParquetShard:
+    file: Path | HubFile
+    name: str
+    split: str
+    mappings: Mappings
+
+    def parts(self) -> Sequence[Part]:
+        with _opened(self.file) as parquet:
+            schema, metadata = parquet.schema_arrow, parquet.metadata
+        layout = Layout(tuple(schema.names), self.mappings)
+        layout.check(self.name)
+        stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+        names = stated.get(layout.columns_for("label")[0], {}).get("names", ())
+        layout = Layout(layout.columns, self.mappings, tuple(names))
+        return [
+            RowGroup(self.file, index, f"{self.name}#{index}", self.split, metadata.row_group(index).num_rows, layout)
+            for index in range(metadata.num_row_groups)
+        ]
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    file: Path | HubFile
+    index: int
+    name: str
+    split: str
+    rows: int
+    layout: Layout
+
+    def read(self, columns: Sequence[str] | None = None) -> Iterator[Record]:
+        with _opened(self.file) as parquet:
+            table = parquet.read_row_group(self.index, columns=columns, use_threads=False)
+        for batch in table.to_batches(max_chunksize=8):
+            yield from batch.to_pylist()
+
+
+@contextlib.contextmanager
+def _opened(file: Path | HubFile) -> Iterator[Any]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with file.open("rb") as stream:
+            footer = _footer(file) if isinstance(file, HubFile) else None
+            yield pq.ParquetFile(stream, metadata=footer, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        name = file.path if isinstance(file, HubFile) else file
+        raise SofakeError(f"{name} is not readable as Parquet: {first_line(error)}. Fetch it again.") from error
+
+
+@functools.lru_cache(maxsize=64)
+def _footer(file: HubFile) -> Any:
+    import pyarrow.parquet as pq
+
+    with file.open() as stream:
+        return pq.read_metadata(stream)

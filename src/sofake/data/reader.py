@@ -1,0 +1,46 @@
+"""Opening a dataset by whatever names it."""
+
+import re
+from pathlib import Path
+
+from sofake.core.errors import SofakeError
+from sofake.core.files import PathLike
+from sofake.data.layout import Mappings
+from sofake.data.listings import file_stamp, folder_source, manifest_source
+from sofake.data.parquet import ParquetShard
+from sofake.data.repositories import hub_repository, local_repository
+from sofake.data.source import Source, known_split
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def open_source(
+    name: PathLike, config: str | None = None, *, revision: str | None = None, mappings: Mappings | None = None
+) -> Source:
+    """A workspace's dataset, a Hub dataset or a copy of one, class folders, or a manifest."""
+    path, mappings = Path(name), mappings or Mappings()
+    if path.is_dir():
+        if next(path.rglob("*.parquet"), None):
+            return local_repository(path, config, mappings)
+        return folder_source(path, mappings)
+    if path.is_file():
+        if _holds_images(path, mappings):
+            split = known_split(re.split(r"[^a-zA-Z]", path.name)[0]) or "test"
+            return Source(path.name, [ParquetShard(path.resolve(), path.name, split, mappings)], str(file_stamp(path)))
+        return manifest_source(path, mappings)
+    if _HUB_ID.fullmatch(str(name)) and not path.parent.is_dir():
+        return hub_repository(str(name), revision, config, mappings)
+    raise SofakeError(f"There is no dataset at {name}. Give a folder, a manifest, or a Hub id such as owner/name.")
+
+
+def _holds_images(path: Path, mappings: Mappings) -> bool:
+    """Whether this is Parquet with the images inside, as against a manifest that points at them."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        schema = pq.read_schema(path)
+    except (pa.ArrowException, OSError):
+        return False
+    inside = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
+    return any(column.name.lower() in mappings.names("image") and is_kind(column.type) for column in schema for is_kind in inside)

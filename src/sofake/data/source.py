@@ -1,0 +1,123 @@
+"""A dataset, wherever it lies, as parts that can be read alone, in any order and by any worker."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from sofake.core.errors import BadInput, SofakeError, suggest
+from sofake.core.hashing import digest
+from sofake.core.records import Drop, Sample
+from sofake.data.layout import Layout
+from sofake.data.tables import Record
+
+PART_ROWS = 64
+_SPLIT_NAMES = {"val": "validation", "valid": "validation", "dev": "validation", "test_image": "test"}
+_SPLIT_NAMES |= {name: name for name in ("train", "validation", "test")}
+
+
+class Part(Protocol):
+    """A few rows: a Parquet row group, or a slice of a folder."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def split(self) -> str: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def layout(self) -> Layout: ...
+
+    def read(self, columns: Sequence[str] | None = None) -> Iterator[Record]: ...
+
+
+class Shard(Protocol):
+    """One file of a split. Listing its parts may cost a request, so that waits until they are wanted."""
+
+    @property
+    def split(self) -> str: ...
+
+    def parts(self) -> Sequence[Part]: ...
+
+
+@dataclass(frozen=True)
+class ListedPart:
+    """Rows that are already known, and that point at their files. It is a shard of its own."""
+
+    name: str
+    split: str
+    layout: Layout
+    records: Sequence[Record]
+
+    @property
+    def rows(self) -> int:
+        return len(self.records)
+
+    def read(self, columns: Sequence[str] | None = None) -> Iterator[Record]:
+        return iter(self.records)
+
+    def parts(self) -> Sequence[Part]:
+        return [self]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    shards: Sequence[Shard]
+    version: str
+    """Changes whenever the rows do: a commit, a content hash, or a hash of the files' sizes and times."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """A config's own description, or what is known of an upstream repository."""
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(shard.split for shard in self.shards))
+
+    def pick_split(self, split: str | None) -> str:
+        """The split asked for, or else the one meant for testing."""
+        if split is None:
+            return next((name for name in ("test", "validation") if name in self.splits), self.splits[0])
+        name = known_split(split) or split
+        if name not in self.splits:
+            raise SofakeError(f"{self.name} has no split '{split}'. {suggest(split, self.splits)}")
+        return name
+
+    def shards_of(self, split: str | None) -> list[Shard]:
+        name = split and self.pick_split(split)
+        return [shard for shard in self.shards if name in (None, shard.split)]
+
+    def parts(self, split: str | None = None) -> Iterator[Part]:
+        for shard in self.shards_of(split):
+            yield from shard.parts()
+
+
+def known_split(name: str) -> str | None:
+    return _SPLIT_NAMES.get(name.strip().lower())
+
+
+def read_samples(part: Part, only: Collection[int] | None = None) -> Iterator[Sample | Drop]:
+    """The part's rows, undecoded. One that cannot be read comes as a `Drop`."""
+    for index, record in enumerate(part.read()):
+        if only is not None and index not in only:
+            continue
+        place = record.get("_place") or f"{part.name}:{index}"
+        try:
+            yield part.layout.sample(record, digest(part.split, place))
+        except BadInput as error:
+            yield Drop(part.layout.file_name(record) or place, "unreadable", str(error), failed=True)
+
+
+def read_strata(part: Part) -> list[tuple[str, str | None] | None]:
+    """Each row's label and generator, from the small columns alone. None stands for a row without a label."""
+    strata: list[tuple[str, str | None] | None] = []
+    for record in part.read(part.layout.columns_for("label", "generator", "editor")):
+        try:
+            label = part.layout.label(record)
+            strata.append((label, part.layout.generator(record, label)))
+        except BadInput:
+            strata.append(None)
+    return strata
+
+
+def sample_name(sample: Sample) -> str:
+    """What to call a row in a message."""
+    return str(sample.provenance.get("file") or sample.id)

@@ -1,0 +1,181 @@
+"""The list of inputs, on disk: each checked once, then given its split and its shard."""
+
+import contextlib
+import itertools
+import json
+import math
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tqdm import tqdm
+
+from sofake.core.errors import BadInput, SofakeError
+from sofake.core.files import write_file
+from sofake.core.hashing import digest
+from sofake.core.images import encode, open_image, read_bytes, shrink
+from sofake.core.records import Drop
+from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.forge.quality import is_blank
+from sofake.forge.recipe import BuildRecipe
+from sofake.forge.sources import Photo, folder_photos, read_photos
+
+PHOTOGRAPH = -1
+_TABLES = """
+create table if not exists items (
+    position integer primary key, origin integer, key text, name text, path text, facts text, hash integer,
+    "group" text, rank text, stratum text, split text, shard text
+);
+create table if not exists drops (position integer primary key, name, reason, detail, image, failed);
+create index if not exists by_rank on items (stratum, rank);
+create index if not exists by_split on items (split, origin, rank);
+create index if not exists by_shard on items (shard);
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """A usable input: a photograph, or an image imported for the generator numbered `origin`."""
+
+    origin: int
+    key: str
+    name: str
+    path: Path
+    group: str
+    facts: dict[str, Any]
+
+    def open(self) -> Image.Image:
+        return shrink(open_image(self.path), 4096)
+
+
+@dataclass(frozen=True)
+class Index:
+    folder: Path
+
+    def fill(self, recipe: BuildRecipe) -> None:
+        """Read every input, going on after the last one stored, then deal them into shards."""
+        with self._connect() as db, contextlib.closing(NearDuplicates()) as seen:
+            db.executescript(_TABLES)
+            if db.execute("pragma user_version").fetchone()[0]:
+                return
+            for value, name in db.execute("select hash, name from items"):
+                seen.add(value, name)
+            stored = sum(db.execute(f"select count(*) from {table}").fetchone()[0] for table in ("items", "drops"))
+            inputs = itertools.islice(enumerate(_inputs(recipe)), stored, None)
+            for position, (origin, photo) in tqdm(inputs, desc="Reading inputs", unit="image", initial=stored):
+                self._add(db, seen, recipe, position, origin, photo)
+                if position % 256 == 255:
+                    db.commit()
+            if not db.execute("select 1 from items where origin = ?", (PHOTOGRAPH,)).fetchone():
+                cause = db.execute("select name, detail from drops").fetchone()
+                why = " The first, {}: {}.".format(*cause) if cause else ""
+                raise SofakeError(f"The sources hold no usable photograph.{why} Check their paths.")
+            _deal(db, recipe)
+            db.execute("pragma user_version = 1")
+
+    def shards(self) -> list[str]:
+        with self._connect() as db:
+            return [name for (name,) in db.execute("select distinct shard from items order by shard")]
+
+    def photographs(self) -> int:
+        with self._connect() as db:
+            return int(db.execute("select count(*) from items where origin = ?", (PHOTOGRAPH,)).fetchone()[0])
+
+    def items(self, shard: str) -> list[Item]:
+        query = 'select origin, key, name, path, "group", facts from items where shard = ? order by rank, key'
+        with self._connect() as db:
+            return [
+                Item(origin, key, name, Path(json.loads(path)), group, json.loads(facts))
+                for origin, key, name, path, group, facts in db.execute(query, (shard,))
+            ]
+
+    def drops(self) -> Iterator[Drop]:
+        with self._connect() as db:
+            for *fields, failed in db.execute("select name, reason, detail, image, failed from drops"):
+                yield Drop(fields[0], fields[1], fields[2], fields[3], bool(failed))
+
+    @contextlib.contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with contextlib.closing(sqlite3.connect(self.folder / "index.sqlite", timeout=60)) as db, db:
+                yield db
+        except sqlite3.OperationalError as error:
+            raise SofakeError(f"Cannot use the index in {self.folder}: {error}. Free some space and run again.") from error
+
+    def _add(
+        self, db: sqlite3.Connection, seen: NearDuplicates, recipe: BuildRecipe, position: int, origin: int, photo: Photo
+    ) -> None:
+        def drop(reason: str, detail: str, image: Image.Image | None = None) -> None:
+            picture = image and encode(shrink(image, 256), "JPEG")
+            row = (position, photo.name, reason, detail, picture, image is None)
+            db.execute("insert into drops values (?, ?, ?, ?, ?, ?)", row)
+
+        try:
+            data = read_bytes(photo.content)
+            image = open_image(data)
+        except BadInput as error:
+            return drop("unreadable", str(error))
+        if min(image.size) < recipe.quality.min_side:
+            return drop("too_small", f"a side is under min_side, {recipe.quality.min_side} px", image)
+        if is_blank(image):
+            return drop("blank", "one flat colour", image)
+        value = perceptual_hash(image)
+        if twin := next(seen.matches(value), None):
+            return drop("near_duplicate", f"looks the same as {twin}", image)
+        seen.add(value, photo.name)
+        key, path = digest(data), photo.content
+        if isinstance(path, bytes):  # an archive or a stream cannot be read out of order
+            path = (self.folder / "inputs" / key[:2] / key).absolute()
+            write_file(path, data)
+        group = digest("group", photo.facts.get("group", key))
+        stratum = "" if origin == PHOTOGRAPH else photo.facts["generator"]
+        row = (position, origin, key, photo.name, json.dumps(str(path)), json.dumps(photo.facts), value, group)
+        ranked = (*row, digest(recipe.seed, group), stratum)
+        db.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, null, null)", ranked)
+        return None
+
+
+def _inputs(recipe: BuildRecipe) -> Iterator[tuple[int, Photo]]:
+    """The sources in turn, so that a limit draws on all of them; then the imported images."""
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*map(read_photos, recipe.sources)))
+    photographs = 0
+    for photo in itertools.islice(filter(None, turns), recipe.limit):
+        photographs += 1
+        yield PHOTOGRAPH, photo
+    for origin, maker in enumerate(recipe.generators):
+        if maker.backend != "folder":
+            continue
+        wanted = None
+        if maker.weight or recipe.limit:
+            share = (maker.weight or 1) / sum(other.weight or 1 for other in recipe.generators)
+            wanted = math.ceil(photographs * recipe.rows.full_synthetic * share)
+        for photo in itertools.islice(folder_photos(Path(maker.path or "")), wanted):
+            subfolder, nested, _ = photo.name.partition("/")
+            facts = {"generator": subfolder if nested else maker.name, "license": maker.license}
+            yield origin, Photo(photo.name, photo.content, facts)
+
+
+def _deal(db: sqlite3.Connection, recipe: BuildRecipe) -> None:
+    """Split by group, in exact shares within each generator, then spread each split evenly over its shards."""
+    for stratum, groups in db.execute("select stratum, count(distinct rank) from items group by stratum").fetchall():
+        shares = sorted(recipe.splits.items(), key=lambda split: -split[1])
+        total = sum(recipe.splits.values())
+        sizes = [max(round(groups * share / total), groups >= len(shares)) for _, share in shares[1:]]
+        start = 0
+        for (split, _), size in zip(shares, [groups - sum(sizes), *sizes], strict=True):
+            db.execute(
+                "update items set split = ? where stratum = ? and rank in "
+                "(select distinct rank from items where stratum = ? order by rank limit ? offset ?)",
+                (split, stratum, stratum, size, start),
+            )
+            start += size
+    for split, count in db.execute("select split, count(*) from items group by split").fetchall():
+        db.execute(
+            "update items set shard = printf('%s-%05d', split, (dealt.turn - 1) % ?) from (select position as id, "
+            "row_number() over (order by origin, rank, key) as turn from items where split = ?) as dealt "
+            "where position = dealt.id",
+            (math.ceil(count / recipe.shard_size), split),
+        )

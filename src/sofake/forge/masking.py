@@ -1,0 +1,99 @@
+"""From words to the mask of one object."""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from sofake.core.boxes import Box, Size, box_area
+from sofake.core.masks import Mask, read_mask
+from sofake.forge.describe import Description, words_of
+from sofake.forge.recipe import Masker
+from sofake.forge.regions import without_specks
+
+if TYPE_CHECKING:
+    from sofake.models.grounding import Detection
+
+_BOX_SHARE = (0.03, 0.7)
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    name: str
+    mask: Mask
+
+
+FindObject = Callable[[Image.Image, Description, dict[str, Any]], Region | None]
+"""Given a photograph, its description and what its source knew."""
+
+
+def open_masker(masker: Masker) -> FindObject:
+    if masker.kind == "annotations":
+        return _annotated
+    if masker.kind == "lang_sam":
+        model = importlib.import_module("lang_sam").LangSAM()
+        return functools.partial(_lang_sam, model, 0.3 if masker.threshold is None else masker.threshold)
+    return _BoxThenMask(masker)
+
+
+class _BoxThenMask:
+    def __init__(self, masker: Masker) -> None:
+        from sofake.models.grounding import ClassFinder, PhraseFinder
+        from sofake.models.segmentation import Segmenter
+
+        self._by_phrase = masker.kind == "language_sam"
+        self._find = (PhraseFinder if self._by_phrase else ClassFinder)(masker.models[0], masker.device)
+        self._segment = Segmenter(masker.segmenter, masker.device)
+        self._threshold = (0.3 if self._by_phrase else 0.8) if masker.threshold is None else masker.threshold
+
+    def __call__(self, image: Image.Image, description: Description, facts: dict[str, Any]) -> Region | None:
+        if self._by_phrase and not description.object:
+            return None
+        found = _pick(self._find(image, description.object or "", self._threshold), description, image.size)
+        return found and Region(found.name, without_specks(self._segment(image, found.box)))
+
+
+def _pick(found: "Sequence[Detection]", description: Description, size: Size) -> "Detection | None":
+    usable = [detection for detection in found if _usable(detection.box, size)]
+    return max(usable, key=lambda detection: (_is_named(detection.name, description), detection.score), default=None)
+
+
+def _usable(box: Box, size: Size) -> bool:
+    return _BOX_SHARE[0] <= box_area(box) / (size[0] * size[1]) <= _BOX_SHARE[1]
+
+
+def _is_named(name: str, description: Description) -> bool:
+    said = set(words_of(f"{description.object or ''} {description.caption or ''}"))
+    return bool(said & set(name.lower().split())) or (name == "person" and description.category in ("human", "face"))
+
+
+def _lang_sam(
+    model: Any, threshold: float, image: Image.Image, description: Description, facts: dict[str, Any]
+) -> Region | None:
+    if not description.object:
+        return None
+    found = model.predict([image], [description.object], box_threshold=threshold)[0]
+    if not len(found["masks"]):
+        return None
+    return Region(description.object, read_mask(found["masks"][int(np.argmax(found["scores"]))]))
+
+
+def _annotated(image: Image.Image, description: Description, facts: dict[str, Any]) -> Region | None:
+    usable = (region for region in outlined_regions(facts, image.size) if region.mask.mean() <= _BOX_SHARE[1])
+    return max(usable, key=lambda r: (r.mask.mean() > 0.02 and _is_named(r.name, description), r.mask.sum()), default=None)
+
+
+def outlined_regions(facts: dict[str, Any], size: Size) -> list[Region]:
+    """The objects that a source's annotators outlined, drawn at `size`."""
+    regions = []
+    for entry in facts.get("objects", ()):
+        canvas = Image.new("L", size)
+        for polygon in (polygon for polygon in entry["polygons"] if len(polygon) >= 6):
+            points = np.reshape(polygon, (-1, 2)) * size / facts["frame"] - 0.5  # Pillow counts from pixel centres
+            ImageDraw.Draw(canvas).polygon(np.rint(points).ravel().tolist(), fill=1)
+        regions.append(Region(entry["name"], np.asarray(canvas) > 0))
+    return regions

@@ -1,0 +1,205 @@
+"""Making one shard. Its rows depend on the recipe and its own inputs alone, whoever makes it and whenever."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tqdm import tqdm
+
+from sofake.core.errors import BadInput
+from sofake.core.hashing import digest, seeded
+from sofake.core.images import encode, open_image, resize, shrink
+from sofake.core.labels import TAMPERED
+from sofake.core.masks import mask_box, mask_png
+from sofake.core.records import Drop, Sample
+from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.staging import Staging
+from sofake.forge.backends import Backend, open_backend
+from sofake.forge.cache import Cache
+from sofake.forge.describe import open_chat
+from sofake.forge.editors import paste_back
+from sofake.forge.explain import Facts, taught, templated
+from sofake.forge.index import PHOTOGRAPH, Index
+from sofake.forge.orders import Declined, Draft, Order, draft_edit, draft_image, plan_orders
+from sofake.forge.quality import edit_fault, is_blank
+from sofake.forge.recipe import BuildRecipe, Maker, portable_model
+from sofake.forge.study import Student, Studied
+from sofake.models.chat import Chat
+from sofake.models.services import Ledger
+
+_FREE_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class _Shard:
+    photographs: Sequence[Studied]
+    generated: NearDuplicates
+
+
+class ShardMaker:
+    def __init__(self, recipe: BuildRecipe, staging: Staging, cache: Path) -> None:
+        self._recipe, self._staging, self._index = recipe, staging, Index(staging.work)
+        self._ledger = Ledger(staging.folder / "requests", recipe.max_requests)
+        self._student = Student(recipe, Cache(cache), self._ledger, self._index.photographs())
+        self._backends: dict[str, Backend] = {}
+
+    def __call__(self, name: str) -> None:
+        studied = self._student.study(self._index.items(name))
+        shard = _Shard([entry for entry in studied if entry.item.origin == PHOTOGRAPH], NearDuplicates())
+        orders = sorted(plan_orders(self._recipe, name, studied), key=_batch_key)
+        made: list[Sample | Drop] = []
+        with tqdm(total=len(orders), desc="Making rows", unit="row", leave=False, delay=1) as bar:
+            for _, alike in itertools.groupby(orders, _batch_key):
+                queue = list(alike)
+                size = queue[0].maker.batch_size if queue[0].maker else 1
+                for start in range(0, len(queue), size):
+                    made += self._make(queue[start : start + size], shard)
+                    bar.update(len(queue[start : start + size]))
+        shard.generated.close()
+        # Ids are hashes, so this mixes the classes.
+        self._staging.write(name, sorted(made, key=lambda row: row.id if isinstance(row, Sample) else row.name))
+
+    def _make(self, orders: Sequence[Order], shard: _Shard, attempt: int = 0) -> Iterator[Sample | Drop]:
+        """Rows for orders of one label and one maker. An edit that costs nothing is tried again in another place."""
+        maker, editing = orders[0].maker, orders[0].label == TAMPERED
+        drafts, declined = [], []
+        for order in orders:
+            try:
+                ready = draft_edit(self._recipe, order, shard.photographs, attempt) if editing else None
+                drafts.append(ready or draft_image(self._recipe, order))
+            except Declined as reason:
+                declined.append((order, _drop(order, str(reason))))
+            except BadInput as error:  # the file changed after it was indexed
+                yield Drop(order.source.item.name, "unreadable", str(error), failed=True)
+        for draft, output in self._run(maker, editing, drafts):
+            row = _drop(draft.order, "filtered", str(output)) if isinstance(output, BadInput) else None
+            row = row or self._finish(draft, output, shard)
+            if isinstance(row, Drop):
+                declined.append((draft.order, row))
+            else:
+                yield row
+        free = editing and maker is not None and maker.backend in ("built-in", "autoencoder")
+        if declined and free and attempt + 1 < _FREE_ATTEMPTS:
+            yield from self._make([order for order, _ in declined], shard, attempt + 1)
+        else:
+            yield from (drop for _, drop in declined)
+
+    def _run(self, maker: Maker | None, editing: bool, drafts: list[Draft]) -> Iterator[tuple[Draft, Any]]:
+        if maker is None or maker.backend == "folder" or not drafts:
+            yield from ((draft, draft.request.image) for draft in drafts)
+            return
+        key = digest(maker.model_dump(), editing)
+        if key not in self._backends:
+            self._backends[key] = open_backend(maker, editing=editing, ledger=self._ledger, work=self._staging.work)
+
+        def size(draft: Draft) -> tuple[int, int]:
+            return draft.request.image.size if editing else (0, 0)
+
+        for _, same_size in itertools.groupby(sorted(drafts, key=size), size):
+            batch = list(same_size)
+            yield from zip(batch, self._backends[key]([draft.request for draft in batch]), strict=True)
+
+    def _finish(self, draft: Draft, output: Image.Image, shard: _Shard) -> Sample | Drop:
+        order, request, framing = draft.order, draft.request, draft.framing
+        image = open_image(output)
+        if is_blank(image):
+            return _drop(order, "blank", image=image)
+        if request.mask is not None and order.maker and framing:
+            image = resize(image, request.image.size)
+            if order.maker.paste_back:
+                image = paste_back(request.image, image, request.mask)
+            if fault := edit_fault(request.image, image, request.mask, self._recipe.quality):
+                return _drop(order, fault, image=image)
+        else:
+            if request.prompt:
+                if twin := next(shard.generated.matches(value := perceptual_hash(image)), None):
+                    return _drop(order, "near_duplicate", f"looks the same as the row {twin}", image)
+                shard.generated.add(value, order.id)
+            framing = self._recipe.encoding.draw(image.size, seeded(order.id, "framing"))
+            image = framing.image(image)
+        item, description = order.source.item, order.source.description
+        generator = order.maker and item.facts.get("generator", order.maker.name)
+        explanation, author = self._explain(Facts(order.label, image, request.mask, draft.subject, generator), order.id)
+        provenance = _provenance(draft) | {
+            "post_processing": framing.record() | {"format": "JPEG", "quality": self._recipe.encoding.quality},
+            "explained_by": author,
+        }
+        return Sample(
+            id=order.id,
+            image=self._recipe.encoding.save(image),
+            label=order.label,
+            group=item.group,
+            mask=None if request.mask is None else mask_png(request.mask),
+            bbox=None if request.mask is None else mask_box(request.mask),
+            generator=generator,
+            source=item.facts.get("source"),
+            category=description.category,
+            caption=description.caption,
+            explanation=explanation,
+            license=_license(draft),
+            provenance=provenance | self._models_used(draft),
+        )
+
+    @functools.cached_property
+    def _teacher(self) -> Chat | None:
+        return self._recipe.teacher and open_chat(self._recipe.teacher, self._ledger)
+
+    def _explain(self, facts: Facts, row_id: str) -> tuple[str, str]:
+        if self._recipe.teacher and self._teacher and (text := taught(self._teacher, facts)):
+            return text, f"model: {portable_model(self._recipe.teacher.model)}"
+        return templated(facts, seeded(row_id, "text")), "template"
+
+    def _models_used(self, draft: Draft) -> dict[str, Any]:
+        used: dict[str, Any] = {}
+        if self._recipe.describer and "caption" not in draft.order.source.item.facts:
+            used["captioned_by"] = portable_model(self._recipe.describer.model)
+        if self._recipe.masker and draft.provenance.get("region") == "object":
+            used["masked_by"] = [self._recipe.masker.kind, *map(portable_model, self._recipe.masker.models)]
+        return used
+
+
+def _batch_key(order: Order) -> tuple[str, str]:
+    return order.label, order.maker.model_dump_json(exclude={"device", "offload", "key_env"}) if order.maker else ""
+
+
+def _drop(order: Order, reason: str, detail: str = "", image: Image.Image | None = None) -> Drop:
+    name = f"{order.source.item.name} ({order.maker.name if order.maker else order.label})"
+    return Drop(name, reason, detail, image and encode(shrink(image, 512), "JPEG"))
+
+
+def _provenance(draft: Draft) -> dict[str, Any]:
+    item, maker, editing = draft.order.source.item, draft.order.maker, draft.order.label == TAMPERED
+    record = {"file": item.name, **{key: item.facts.get(key) for key in ("platform", "community", "url")}}
+    if maker:
+        record["backend"] = maker.backend
+    if maker and maker.backend != "folder":
+        record |= {"seed": draft.request.seed, "prompt": draft.request.prompt or None, "options": maker.options or None}
+        record |= draft.provenance | ({"object": draft.subject, "pasted_back": maker.paste_back} if editing else {})
+        if model := maker.model_for(editing):
+            record |= {"model": portable_model(model), "revision": maker.revision or _revision(model, maker.backend)}
+        elif maker.fit:
+            record["model"] = f"a toy '{maker.fit}' autoencoder, fitted for {maker.fit_steps} steps"
+    return {key: value for key, value in record.items() if value is not None}
+
+
+@functools.cache
+def _revision(model: str, backend: str) -> str | None:
+    if backend not in ("diffusers", "autoencoder"):
+        return None
+    from sofake.models.loading import revision_of
+
+    return revision_of(model)
+
+
+def _license(draft: Draft) -> str | None:
+    """A made row is bound by its photograph's licence, its donor's and its generator's, and unknown if one is."""
+    terms = [draft.order.source.item.facts["license"]]
+    if "donor" in draft.provenance:
+        terms.append(draft.provenance["donor"]["license"])
+    if draft.order.maker and draft.order.maker.license:
+        terms.append(draft.order.maker.license)
+    return " AND ".join(dict.fromkeys(terms)) if all(terms) else None

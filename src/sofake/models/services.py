@@ -1,0 +1,107 @@
+"""Calls that cost money: retried with patience, capped, and never paid for twice."""
+
+import email.utils
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sofake.core.errors import BadInput, SofakeError, first_line, require
+from sofake.core.files import write_file
+from sofake.core.hashing import digest
+
+_ATTEMPTS = 6
+_LONGEST_WAIT = 600
+_PASSING = {408, 409, 425, 429, 500, 502, 503, 504}
+_THIS_INPUT = {400, 413, 422}
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The answers already paid for, and a count of the requests sent. Every worker and every resume shares it."""
+
+    folder: Path
+    max_requests: int | None = None
+
+    def spend(self) -> None:
+        import filelock
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.folder / ".lock"):
+            count = self.folder / "requests.txt"
+            spent = int(count.read_text()) if count.exists() else 0
+            if self.max_requests is not None and spent >= self.max_requests:
+                raise SofakeError(
+                    f"The cap of {self.max_requests} requests is reached. Raise max_requests in the recipe and run "
+                    "again: answers that were paid for are kept."
+                )
+            write_file(count, str(spent + 1))
+
+
+@dataclass(frozen=True)
+class Service:
+    """`key_env` is the name of an environment variable. The key itself is never held or written."""
+
+    base_url: str | None
+    key_env: str
+    ledger: Ledger | None = None
+
+    @property
+    def key(self) -> str | None:
+        return os.environ.get(self.key_env) or None
+
+    def openai_client(self) -> Any:
+        if not self.key and not self.base_url:
+            raise SofakeError(f"The OpenAI API needs a key. Set {self.key_env} in the environment.")
+        return require("openai", "openai").OpenAI(base_url=self.base_url, api_key=self.key or "none", max_retries=0)
+
+    def call(self, identity: Sequence[object], request: Callable[[], bytes]) -> bytes:
+        """The answer to `request`, from the ledger if one with this identity was answered or turned down before."""
+        if self.ledger is None:
+            return self._patiently(request)
+        name = digest(self.base_url, *identity)
+        answer = self.ledger.folder / name[:2] / name
+        refusal = answer.with_suffix(".refused")
+        if refusal.exists():
+            raise BadInput(refusal.read_text(encoding="utf-8"))
+        if not answer.exists():
+            self.ledger.spend()
+            try:
+                write_file(answer, self._patiently(request))
+            except BadInput as error:
+                write_file(refusal, str(error))
+                raise
+        return answer.read_bytes()
+
+    def _patiently(self, request: Callable[[], bytes]) -> bytes:
+        import httpx2
+
+        attempt = 0
+        while True:
+            try:
+                return request()
+            except Exception as error:  # each client library wraps HTTP errors in classes of its own
+                response = getattr(error, "response", None)
+                status = getattr(response, "status_code", None)
+                dropped = any(isinstance(e, httpx2.TransportError | TimeoutError) for e in (error, error.__cause__))
+                if status is None and not dropped:
+                    raise
+                cause = first_line(error).replace(self.key, "[key]") if self.key else first_line(error)
+                attempt += 1
+                if status in _THIS_INPUT:
+                    raise BadInput(f"the service turned it down: {cause}") from None
+                if not (dropped or status in _PASSING) or attempt == _ATTEMPTS:
+                    mend = f"Check the key in {self.key_env}." if status in (401, 403) else "Check its address and model."
+                    raise SofakeError(f"The service failed: {cause}. {mend} Finished work is kept.") from None
+                asked = _retry_after(response)
+                time.sleep(min(0.25 * 2**attempt if asked is None else asked, _LONGEST_WAIT))
+
+
+def _retry_after(response: Any) -> float | None:
+    value = getattr(response, "headers", {}).get("retry-after", "").strip()
+    if value.replace(".", "", 1).isdigit():
+        return float(value)
+    date = email.utils.parsedate_tz(value)
+    return None if date is None else max(email.utils.mktime_tz(date) - time.time(), 0)
