@@ -7,7 +7,7 @@ sources:
   - {kind: folder, path: photos}
 rows: {real: 1, full_synthetic: 1, tampered: 1}
 encoding: {sizes: [[384, 384]]}
-describer: {model: HuggingFaceTB/SmolVLM-256M-Instruct, image_size: 256, mode: caption}
+describer: {model: HuggingFaceTB/SmolVLM-256M-Instruct, image_size: 512, mode: caption, when: needed}
 masker: {kind: detr_sam2, limit: 12}
 generators:
   - {name: toy-autoencoder-kl, backend: autoencoder, fit: kl}

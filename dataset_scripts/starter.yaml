@@ -9,7 +9,7 @@ sources:
 rows: {real: 1, full_synthetic: 1, tampered: 1.5}
 train_copies: 2
 encoding: {sizes: [[384, 384]]}
-describer: {model: HuggingFaceTB/SmolVLM-256M-Instruct, image_size: 256, mode: caption}
+describer: {model: HuggingFaceTB/SmolVLM-256M-Instruct, image_size: 512, mode: caption, when: needed}
 masker: {kind: detr_sam2, limit: 60}
 generators:
   - {name: toy-autoencoder-tiny, backend: autoencoder, fit: tiny}

@@ -3,12 +3,16 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
 
 from sofake.core.errors import BadInput
 
 Box = tuple[float, float, float, float]
 Size = tuple[int, int]
 """Width, then height."""
+Area = TypeVar("Area", float, NDArray[Any])
 
 
 def read_box(value: object) -> Box | None:
@@ -56,10 +60,10 @@ def box_area(box: Box) -> float:
     return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
 
 
-def iou(intersection: float, first: float, second: float) -> float:
-    """Intersection over union, from the three areas. It serves boxes and masks alike."""
+def iou(intersection: Area, first: Area, second: Area) -> Area:
+    """Intersection over union, from the three areas or from arrays of them; 0 where both regions are empty."""
     union = first + second - intersection
-    return intersection / union if union > 0 else 0.0
+    return intersection / (union + (union == 0))
 
 
 def box_iou(a: Box, b: Box) -> float:

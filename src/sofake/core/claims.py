@@ -47,6 +47,11 @@ def agrees(text: str, label: str | None) -> bool:
     return claim is not None and (claim == label or (label == FAKE and claim != REAL))
 
 
+def contradicts(text: str, label: str, box: Box | None, size: Size) -> bool:
+    """Whether the text fails to argue for the label, or names only places where the box is not."""
+    return not agrees(text, label) or (box is not None and points_at(text, box, size) == 0)
+
+
 def place_name(box: Box, size: Size) -> str:
     """The cell of a three by three grid that holds the box's centre."""
     x, y = _centre(box, size)

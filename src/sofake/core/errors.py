@@ -10,6 +10,10 @@ class SofakeError(Exception):
     """The request was refused. The command line prints the message and exits with 2."""
 
 
+class Conflict(SofakeError):
+    """Something made by another job is in the way, and only `--replace` gives it up."""
+
+
 class BadInput(SofakeError):
     """One image, mask or row is unusable. A run counts it, reports it and goes on."""
 

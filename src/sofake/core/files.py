@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sofake.core.errors import SofakeError
+from sofake.core.errors import Conflict, SofakeError
 
 PathLike = str | os.PathLike[str]
 
@@ -54,6 +54,15 @@ def swap_in(new: Path, path: Path) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
+def link(source: Path, target: Path) -> None:
+    """A second name for a file that is never changed in place; a copy where the file system has no links."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
 def check_ours(folder: Path) -> None:
     if folder.exists() and not (folder / MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
         raise SofakeError(f"{folder} holds files that sofake did not write. Move them, or choose another --out.")
@@ -61,7 +70,7 @@ def check_ours(folder: Path) -> None:
 
 def check_absent(path: Path, replace: bool) -> None:
     if path.exists() and not replace:
-        raise SofakeError(f"{path} already exists. Pass --replace to write it again, or choose another place.")
+        raise Conflict(f"{path} already exists. Pass --replace to write it again, or choose another place.")
 
 
 def write_file(path: Path, content: str | bytes) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -50,11 +49,10 @@ def open_image(source: ImageSource) -> Image.Image:
 def opened(source: ImageSource) -> Iterator[Image.Image]:
     """The image as its file states it, not yet decoded. Any fault inside the block becomes `BadInput`."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # Pillow warns of damaged tags, which we ignore
-            image = source if isinstance(source, Image.Image) else _open_header(read_bytes(source))
-            if not 0 < image.width * image.height <= MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        image = source if isinstance(source, Image.Image) else _open_header(read_bytes(source))
+        if not 0 < image.width * image.height <= MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
     except BadInput:
         raise
     except Image.DecompressionBombError as error:

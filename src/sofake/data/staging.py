@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sofake.core.errors import SofakeError
-from sofake.core.files import MARKER, atomic_folder, read_json, write_file, write_json
+from sofake.core.errors import Conflict, SofakeError
+from sofake.core.files import MARKER, atomic_folder, link, read_json, write_file, write_json
 from sofake.core.hashing import digest
 from sofake.core.records import Drop, Sample
 from sofake.core.version import FORMAT_VERSION
@@ -41,7 +41,7 @@ class Staging:
         if job.exists() and read_json(job) == fingerprint:
             return
         if any(self.work.glob("*.done.json")) and not restart:
-            raise SofakeError(
+            raise Conflict(
                 f"{self.work} holds unfinished work from another recipe or other inputs. "
                 "Restore them to resume it, or pass --replace to start again."
             )
@@ -93,9 +93,9 @@ class Staging:
                 split = splits.setdefault(shard.rsplit("-", 1)[0], {"labels": Counter(), "files": []})
                 split["labels"].update(marker["labels"])
                 split["files"].append(f"{shard}.parquet")
-                _link(self.work / f"{shard}.parquet", folder / f"{shard}.parquet")
+                link(self.work / f"{shard}.parquet", folder / f"{shard}.parquet")
                 if self.webdataset:
-                    _link(self.work / f"{shard}.tar", folder / "webdataset" / f"{shard}.tar")
+                    link(self.work / f"{shard}.tar", folder / "webdataset" / f"{shard}.tar")
             if not splits:
                 raise SofakeError(f"No row was usable. {self.folder / 'drops'} gives the cause for each input.")
             description = {
@@ -151,12 +151,3 @@ def _count(item: Sample | Drop, counts: dict[str, Counter[str]]) -> None:
         if value is not None:
             counts[name][str(value)] += 1
     counts["notes"].update(item.provenance.get("notes", ()))
-
-
-def _link(source: Path, target: Path) -> None:
-    """A second name, not a move: the shard stays finished if installing is cut short."""
-    target.parent.mkdir(exist_ok=True)
-    try:
-        target.hardlink_to(source)
-    except OSError:
-        shutil.copyfile(source, target)

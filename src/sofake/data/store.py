@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from sofake.core.errors import SofakeError
+from sofake.core.errors import Conflict, SofakeError
 from sofake.core.files import MARKER, check_ours, read_json
 from sofake.core.version import check_format
 from sofake.data.tables import Record
@@ -31,7 +31,7 @@ def finished_config(dataset: Path, config: str, fingerprint: str, *, replace: bo
     if existing is None or replace:
         return None
     if existing["fingerprint"] != fingerprint:
-        raise SofakeError(
+        raise Conflict(
             f"{dataset} already has a {existing['origin']} config '{config}', made from other settings or inputs. "
             "Pass --replace to replace it, or choose another --out."
         )

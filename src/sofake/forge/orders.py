@@ -74,10 +74,9 @@ def draft_image(recipe: BuildRecipe, order: Order) -> Draft:
     """For a photograph, an imported image, or a generator's input."""
     assert order.label != TAMPERED
     image, description = order.source.item.open(), order.source.description
-    backend = order.maker and order.maker.backend
-    if backend == "autoencoder":
+    if order.maker and order.maker.backend == "autoencoder":
         image = shrink(image, round(1.4 * max(map(max, recipe.encoding.sizes))))
-    prompted = backend in ("diffusers", "inference", "openai")
+    prompted = order.maker is not None and order.maker.prompted
     if prompted and not description.caption:
         raise Declined("no_caption")
     request = Request(image, _seed(seeded(order.id)), description.caption or "" if prompted else "")
@@ -89,8 +88,7 @@ def draft_edit(recipe: BuildRecipe, order: Order, neighbours: Sequence[Studied],
     assert order.maker
     rng, photo, description = seeded(order.id, attempt), order.source.item.open(), order.source.description
     region = order.source.region if order.maker.name != "splice" and rng.random() >= order.maker.freeform else None
-    prompted = order.maker.backend in ("diffusers", "openai")
-    if region is None and prompted and not order.maker.freeform:
+    if region is None and order.maker.prompted and not order.maker.freeform:
         raise Declined("no_object")
     framing = recipe.encoding.draw(photo.size, rng, keep=region and mask_box(region.mask))
     canvas, subject, layer = framing.image(photo), region and region.name, None
@@ -118,7 +116,7 @@ def draft_edit(recipe: BuildRecipe, order: Order, neighbours: Sequence[Studied],
     if fault := mask_fault(mask, recipe.quality):
         raise Declined(fault)
     prompt = ""
-    if prompted:
+    if order.maker.prompted:
         subject = (description.replacement or subject) if region else None
         prompt = subject or description.caption or "a photograph"
     return Draft(order, Request(canvas, _seed(rng), prompt, mask, layer), framing, subject, provenance)

@@ -48,6 +48,7 @@ class Speaker(Settings):
 
 class Describer(Speaker):
     mode: Literal["caption", "full"] = "full"
+    when: Literal["always", "needed"] = "always"
 
 
 class Masker(Settings):
@@ -118,6 +119,10 @@ class Maker(Settings):
     @property
     def key_name(self) -> str:
         return self.key_env or ("HF_TOKEN" if self.backend == "inference" else "OPENAI_API_KEY")
+
+    @property
+    def prompted(self) -> bool:
+        return self.backend in ("diffusers", "inference", "openai")
 
     def model_for(self, editing: bool) -> str | None:
         return (self.edit_model if editing else None) or self.model

@@ -15,7 +15,7 @@ from sofake.core.files import read_json
 from sofake.core.folders import image_files, is_clutter, printable
 from sofake.core.hashing import digest
 from sofake.data.layout import Mappings, shareable_name
-from sofake.data.listings import beside
+from sofake.data.listings import beside, file_stamp
 from sofake.data.remote import list_repository
 from sofake.data.tables import Record, column_name, read_table
 from sofake.forge.recipe import PhotoSource
@@ -50,24 +50,16 @@ def source_version(source: PhotoSource) -> str:
     if source.kind == "hub" and not Path(source.path).exists():
         return list_repository(source.path, source.revision)[0]
     paths = [Path(name) for name in (source.path, source.annotations, source.captions) if name]
-    return digest([folder_version(path) if path.is_dir() else digest(_stamp(path)) for path in paths])
+    return digest([folder_version(path) if path.is_dir() else file_stamp(path) for path in paths])
 
 
 def folder_version(folder: Path) -> str:
-    stamps = ((printable(path.relative_to(folder)), _size(path)) for path in image_files(folder))
+    stamps = ((printable(path.relative_to(folder)), file_stamp(path)) for path in image_files(folder))
     return functools.reduce(digest, stamps, "")
 
 
 def folder_photos(folder: Path) -> Iterator[Photo]:
     return (Photo(printable(path.relative_to(folder)), path.absolute()) for path in image_files(folder))
-
-
-def _size(path: Path) -> int | None:
-    return path.stat().st_size if path.exists() else None
-
-
-def _stamp(path: Path) -> bytes | int | None:
-    return path.read_bytes() if (_size(path) or 0) < 1 << 26 else _size(path)
 
 
 def _facts(record: Record, source: PhotoSource) -> dict[str, Any]:

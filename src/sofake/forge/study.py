@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tqdm import tqdm
+from tqdm import trange
 
 from sofake.core.masks import mask_png, read_mask
 from sofake.forge.cache import Cache
@@ -18,7 +18,7 @@ from sofake.forge.recipe import BuildRecipe
 from sofake.models.chat import Chat
 from sofake.models.services import Ledger
 
-_BATCH = 8
+_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,18 @@ class Student:
         self._masked_share = min(limit / photographs, 1) if limit else 1
 
     def study(self, items: Sequence[Item]) -> list[Studied]:
-        studied = [Studied(item, read_description(reply, item.facts)) for item, reply in self._replies(items).items()]
-        if self._recipe.masker is None or not self._recipe.editors:
-            return studied
-        photographs = [index for index, entry in enumerate(studied) if entry.item.origin == PHOTOGRAPH]
-        wanted = math.ceil(len(photographs) * self._masked_share)
-        with tqdm(total=wanted, desc="Masking", unit="object", leave=False, delay=1) as bar:
-            found = 0
-            for index in photographs:
-                if found < wanted and (masked := self._with_object(studied[index])):
-                    studied[index] = masked
-                    found += 1
-                    bar.update()
+        photographs = sum(item.origin == PHOTOGRAPH for item in items)
+        masks_wanted = math.ceil(photographs * self._masked_share) if self._recipe.masker and self._recipe.editors else 0
+        prompted = any(maker.prompted for maker in self._recipe.generators)
+        studied = []
+        for start in trange(0, len(items), _BATCH, desc="Captions and masks", unit="batch", leave=False, delay=1):
+            batch = items[start : start + _BATCH]
+            for item, reply in self._replies(batch, needed=prompted or masks_wanted > 0).items():
+                entry = Studied(item, read_description(reply, item.facts))
+                if masks_wanted and item.origin == PHOTOGRAPH and (masked := self._with_object(entry)):
+                    entry = masked
+                    masks_wanted -= 1
+                studied.append(entry)
         return studied
 
     @functools.cached_property
@@ -66,21 +66,22 @@ class Student:
         assert self._recipe.masker
         return open_masker(self._recipe.masker)
 
-    def _replies(self, items: Sequence[Item]) -> dict[Item, str]:
+    def _replies(self, items: Sequence[Item], *, needed: bool) -> dict[Item, str]:
         replies = dict.fromkeys(items, "")
         if (describer := self._recipe.describer) is None:
             return replies
-        asked = [item for item in items if describer.mode == "full" or "caption" not in item.facts]
-        settings = describer.model_dump(exclude={"device", "key_env"})
-
-        def compute(batch: Sequence[Item]) -> list[str]:
-            return describe(self._chat, describer.mode, [item.open() for item in batch])
-
-        for start in tqdm(range(0, len(asked), _BATCH), desc="Captioning", unit="batch", leave=False, delay=1):
-            batch = asked[start : start + _BATCH]
-            keys = [(settings, item.key) for item in batch]
-            replies.update(zip(batch, self._cache.get(keys, functools.partial(compute, batch)), strict=True))
-        return replies
+        asked = [
+            item
+            for item in items
+            if (describer.mode == "full" or "caption" not in item.facts)
+            and (describer.when == "always" or (needed and item.origin == PHOTOGRAPH))
+        ]
+        settings = describer.model_dump(exclude={"device", "key_env", "when"})
+        answers = self._cache.get(
+            [(settings, item.key) for item in asked],
+            lambda: describe(self._chat, describer.mode, [item.open() for item in asked]),
+        )
+        return replies | dict(zip(asked, answers, strict=True))
 
     def _with_object(self, entry: Studied) -> Studied | None:
         def compute() -> list[list[str] | None]:

@@ -155,7 +155,8 @@ class ShardMaker:
 
     def _models_used(self, draft: Draft) -> dict[str, Any]:
         used: dict[str, Any] = {}
-        if self._recipe.describer and "caption" not in draft.order.source.item.facts:
+        source = draft.order.source
+        if self._recipe.describer and source.description.caption and "caption" not in source.item.facts:
             used["captioned_by"] = portable_model(self._recipe.describer.model)
         if self._recipe.masker and draft.provenance.get("region") == "object":
             used["masked_by"] = [self._recipe.masker.kind, *map(portable_model, self._recipe.masker.models)]

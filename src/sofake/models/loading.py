@@ -31,10 +31,13 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_bfloat16(device) else torch.float32
 
 
+def mixed_precision(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    return torch.autocast(device.type, torch.bfloat16) if has_bfloat16(device) else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def inference(device: torch.device) -> Iterator[None]:
-    fast = torch.autocast(device.type, torch.bfloat16) if has_bfloat16(device) else contextlib.nullcontext()
-    with torch.no_grad(), fast:
+    with torch.no_grad(), mixed_precision(device):
         yield
 
 

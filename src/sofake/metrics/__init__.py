@@ -1,0 +1,1 @@
+"""Scoring. It needs NumPy and Pillow alone, apart from the optional text embedder."""

@@ -1,0 +1,95 @@
+"""One prediction against its reference, boiled down to a few numbers, so that no mask need be kept."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sofake.core.boxes import Box, Size
+from sofake.core.errors import BadInput, SofakeError
+from sofake.core.labels import FAKE, REAL, TAMPERED
+from sofake.core.masks import Mask, fit_mask, mask_box, mask_size, overlap, read_mask
+from sofake.metrics.inputs import Entry, read_entry
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str | None
+    box: Box | None
+    framed_box: Box | None
+    explanation: str | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    predicted: Side
+    true: Side
+    size: Size | None
+    forged: float | None
+    """The predicted chance that the image is not real."""
+    two_class: bool
+    has_mask: bool
+    pixels: tuple[int, int, int] | None
+    """In both masks, in the predicted one and in the true one; None unless there is a true mask to find."""
+    marked: float
+    """The share of the image that the predicted mask covers."""
+    notes: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"predicted": vars(self.predicted), "true": vars(self.true)}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Comparison":
+        sides: dict[str, Any] = {name: Side(**values[name]) for name in ("predicted", "true")}
+        return cls(**values | sides)
+
+
+def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comparison:
+    predicted, true = read_entry(prediction), read_entry(reference)
+    if true.label is None:
+        raise SofakeError(f"Every reference needs a label, but this has none that can be read: {str(reference)[:80]!r}")
+    notes: list[str] = []
+    true_mask = _mask(true, "reference", true.size, notes) if true.label == TAMPERED else None
+    size = true.size or (None if true_mask is None else mask_size(true_mask))
+    if true_mask is not None and not true_mask.any():
+        notes.append("tampered references have an empty mask, and are left out of the mask scores")
+        true_mask = None
+    mask = _mask(predicted, "predicted", size, notes, heat_maps)
+    pixels = None
+    if true_mask is not None:
+        pixels = (0, 0, int(true_mask.sum())) if mask is None else overlap(mask, true_mask)
+    scores = predicted.scores or {}
+    return Comparison(
+        predicted=_side(predicted, mask),
+        true=_side(true, true_mask),
+        size=size,
+        forged=min(max(1 - scores[REAL] if REAL in scores else sum(scores.values()), 0), 1) if scores else None,
+        two_class=FAKE in (predicted.label, true.label, *scores),
+        has_mask=predicted.mask is not None,
+        pixels=pixels,
+        marked=0.0 if mask is None else (pixels[1] if pixels else int(mask.sum())) / mask.size,
+        notes=notes,
+    )
+
+
+def _mask(entry: Entry, side: str, size: Size | None, notes: list[str], heat_map: bool = False) -> Mask | None:
+    if entry.mask is None:
+        return None
+    fate = "are left out of the mask scores" if side == "reference" else "count as empty"
+    try:
+        mask = read_mask(entry.mask, heat_map=heat_map)
+    except BadInput:
+        notes.append(f"{side} masks cannot be read, and {fate}")
+        return None
+    if size is None or size == mask_size(mask):
+        return mask
+    try:
+        mask = fit_mask(mask, size)
+    except BadInput:
+        notes.append(f"{side} masks have another shape than their image, and {fate}")
+        return None
+    notes.append(f"{side} masks were resized to their image")
+    return mask
+
+
+def _side(entry: Entry, mask: Mask | None) -> Side:
+    derived = None if entry.box or entry.framed_box or mask is None else mask_box(mask)
+    return Side(entry.label, entry.box or derived, entry.framed_box, entry.explanation)

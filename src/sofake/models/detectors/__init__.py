@@ -1,0 +1,1 @@
+"""Detectors: anything that turns pixels into a verdict."""

@@ -1,0 +1,46 @@
+"""The transformers pipeline `forgery-detection`."""
+
+from typing import Any
+
+from transformers import AutoModel, AutoModelForImageTextToText, Pipeline
+
+import sofake.models.evidence  # noqa: F401  (registers the head with AutoModel)
+from sofake.core.masks import mask_image
+from sofake.models.detectors.base import Detector
+from sofake.models.detectors.spec import DetectorSpec
+
+TASK = "forgery-detection"
+
+
+class ForgeryDetectionPipeline(Pipeline):  # type: ignore[misc]
+    """Returns each verdict as a dict, with its mask as a PIL image."""
+
+    _load_processor = _load_image_processor = _load_feature_extractor = _load_tokenizer = False
+    _load_video_processor = False
+
+    def __init__(self, model: Any, **options: Any) -> None:
+        ours = {name: options.pop(name) for name in ("explain", "false_alarm_rate", "mask_from") if name in options}
+        super().__init__(model, **options)
+        self._detector: Detector = DetectorSpec(model.name_or_path, str(self.device), **ours).load(self.model)
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        return {}, {}, {}
+
+    def __call__(self, inputs: Any, **options: Any) -> Any:
+        """The detector batches for itself: images of different sizes cannot be collated."""
+        return self.postprocess(self._forward(self.preprocess(inputs)))
+
+    def preprocess(self, inputs: Any) -> Any:
+        return inputs
+
+    def _forward(self, inputs: Any) -> Any:
+        return self._detector(inputs)
+
+    def postprocess(self, verdict: Any) -> Any:
+        if isinstance(verdict, list):
+            return [self.postprocess(entry) for entry in verdict]
+        return verdict.to_dict() | {"mask": None if verdict.mask is None else mask_image(verdict.mask)}
+
+
+def register(registry: Any) -> None:
+    registry.register_pipeline(TASK, ForgeryDetectionPipeline, (AutoModelForImageTextToText, AutoModel), type="image")

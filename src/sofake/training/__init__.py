@@ -1,0 +1,1 @@
+"""Training the evidence head and So-Fake-R1."""

@@ -1,0 +1,52 @@
+"""Merging a LoRA adapter into its base, which gives a model that plain transformers loads."""
+
+from pathlib import Path
+from typing import Any
+
+from sofake.core.errors import SofakeError
+from sofake.core.files import MARKER, atomic_folder, read_json, write_json
+from sofake.core.hashing import digest, file_digest
+from sofake.models.stored import HEAD_FOLDER, finished, read_description
+from sofake.training.prepare import copy_head
+
+_SMALL_BYTES = 2 << 30
+
+
+def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool) -> dict[str, Any]:
+    import torch
+    from peft import PeftModel
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    from sofake.models.loading import pretrained
+
+    weights = adapter / "adapter_model.safetensors"
+    if not weights.exists():
+        raise SofakeError(f"{adapter} holds no finished adapter. Give the output_dir of an SFT or GRPO run.")
+    base = workspace / read_json(adapter / "adapter_config.json")["base_model_name_or_path"]
+    if not (base / MARKER).exists():
+        raise SofakeError(
+            f"The adapter's base, {base}, is not a folder from `sofake prepare` or `sofake merge`. "
+            "Run this from the workspace that it was trained in."
+        )
+    if target.resolve() in (base.resolve(), adapter.resolve()):
+        raise SofakeError("The merged model cannot take the place of its own base or adapter. Choose another --to.")
+    parent, weights_hash = read_description(base), file_digest(weights)
+    fingerprint = digest(parent["fingerprint"], weights_hash)
+    if description := finished(target, fingerprint, replace=replace):
+        return description
+    description = parent | {"fingerprint": fingerprint, "trained_on": parent["data"]}
+    run = read_description(adapter) if (adapter / MARKER).exists() else {}
+    if run.get("weights") == weights_hash:  # not so where the stock `trl` command wrote the adapter
+        if run["base"] != parent["fingerprint"]:
+            raise SofakeError(f"{base} has changed since {adapter} was trained on it. Train again with --replace.")
+        description |= {key: parent[key] | run[key] for key in ("recipes", "history")}
+    # Rounding to 16 bits would lose much of a short run's small update, so models that can afford it stay in 32.
+    small = sum(file.stat().st_size for file in base.glob("*.safetensors")) < _SMALL_BYTES
+    model = pretrained(AutoModelForImageTextToText, base, dtype=torch.float32 if small else "auto")
+    with atomic_folder(target) as folder:
+        PeftModel.from_pretrained(model, str(adapter)).merge_and_unload().save_pretrained(folder)
+        pretrained(AutoProcessor, base).save_pretrained(folder)
+        if (base / HEAD_FOLDER).exists():
+            copy_head(base / HEAD_FOLDER, folder)
+        write_json(folder / MARKER, description)
+    return description

@@ -1,0 +1,129 @@
+"""SFT and GRPO from the same YAML that the stock `trl` command takes."""
+
+import dataclasses
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sofake.core.errors import Conflict, SofakeError, first_line, suggest
+from sofake.core.files import MARKER, check_ours, write_json
+from sofake.core.hashing import digest, file_digest
+from sofake.core.version import FORMAT_VERSION
+from sofake.models.detectors.outside import import_callable
+from sofake.models.stored import read_description
+
+_PATHS = ("model_name_or_path", "dataset_name", "output_dir")
+_PRIVATE = ("hub_token", "resume_from_checkpoint", "vllm_server_base_url", "vllm_server_host", "deepspeed", "env")
+
+
+def stage_of(values: Mapping[str, Any]) -> str:
+    return "grpo" if "reward_funcs" in values else "sft"
+
+
+def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
+    """The trainer that `trl` would build from these values, but of our class unless another is given."""
+    import datasets
+    import trl
+
+    from sofake.training.trainers import FastGRPOTrainer, FastSFTTrainer
+
+    grpo = stage_of(values) == "grpo"
+    script, training, model = _arguments(values)
+    loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
+    training.model_init_kwargs = loading | {"trust_remote_code": training.trust_remote_code} | (training.model_init_kwargs or {})
+    dataset = datasets.load_dataset(script.dataset_name, script.dataset_config, streaming=script.dataset_streaming)
+    return (trainer_class or (FastGRPOTrainer if grpo else FastSFTTrainer))(
+        model=model.model_name_or_path,
+        args=training,
+        train_dataset=dataset[script.dataset_train_split],
+        eval_dataset=None if training.eval_strategy == "no" else dataset[script.dataset_test_split],
+        quantization_config=trl.get_quantization_config(model),
+        peft_config=trl.get_peft_config(model),
+        **({"reward_funcs": [import_callable(name) for name in script.reward_funcs]} if grpo else {}),
+    )
+
+
+def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -> dict[str, Any]:
+    """Train, going on from the last whole checkpoint, and return the run's description."""
+    from accelerate import PartialState
+
+    from sofake.training.monitor import HealthMonitor
+
+    stage, (base, view, output) = stage_of(values), _folders(values, workspace)
+    located = {**values, **dict(zip(_PATHS, map(str, (base, view, output)), strict=True))}
+    _arguments(located)
+    for folder in (base, view):
+        if not (folder / MARKER).exists():
+            step = "merge` on the SFT adapter" if stage == "grpo" and folder == base else "prepare` on this recipe"
+            raise SofakeError(f"{folder} is not there yet. Run `sofake {step} first.")
+    settings = {key: value for key, value in values.items() if key not in _PRIVATE}
+    settings |= {key: Path(values[key]).name for key in _PATHS if Path(values[key]).is_absolute()}
+    parent = read_description(base)["fingerprint"]
+    fingerprint = digest(settings, parent, read_description(view)["fingerprint"])
+    description = {"format_version": FORMAT_VERSION, "kind": "adapter", "fingerprint": fingerprint, "base": parent}
+    with PartialState().main_process_first():
+        if done := _claim(output, description, replace=replace and PartialState().is_main_process):
+            return done
+    trainer, monitor = build_trainer(located), HealthMonitor()
+    trainer.add_callback(monitor)
+    trainer.train(resume_from_checkpoint=values.get("resume_from_checkpoint") or _last_checkpoint(output))
+    trainer.save_model(str(output))
+    if trainer.is_world_process_zero():
+        weights = output / "adapter_model.safetensors"
+        description |= {
+            "recipes": {stage: settings},
+            "history": {stage: [entry for entry in trainer.state.log_history if "loss" in entry]},
+            "warnings": monitor.warnings,
+            "weights": file_digest(weights) if weights.exists() else None,
+        }
+        write_json(output / MARKER, description)
+    return description
+
+
+def _folders(values: Mapping[str, Any], workspace: Path) -> list[Path]:
+    if lacking := [key for key in _PATHS if not values.get(key)]:
+        raise SofakeError(f"This recipe has no `{lacking[0]}`. Train from evidence.yaml, an sft.yaml or a grpo.yaml.")
+    return [(workspace / values[key]).absolute() for key in _PATHS]
+
+
+def _claim(output: Path, description: dict[str, Any], *, replace: bool) -> dict[str, Any] | None:
+    """Mark the folder as this run's, and return its description if the run has already ended."""
+    earlier = read_description(output) if (output / MARKER).exists() else {}
+    if earlier.get("fingerprint") == description["fingerprint"] and not replace:
+        return earlier if "history" in earlier else None
+    if any(output.glob("checkpoint-*")) or (output / "adapter_config.json").exists():
+        if not replace:
+            raise Conflict(f"{output} holds a run with other data or settings. Pass --replace to train again.")
+        shutil.rmtree(output)
+    check_ours(output)
+    write_json(output / MARKER, description)
+    return None
+
+
+def _last_checkpoint(output: Path) -> str | None:
+    """The trainer writes its state last, so a checkpoint without one was cut short."""
+    whole = (path.parent for path in output.glob("checkpoint-*/trainer_state.json") if path.read_text().rstrip().endswith("}"))
+    last = max(whole, key=lambda folder: int(folder.name.rsplit("-", 1)[1]), default=None)
+    return str(last) if last else None
+
+
+def _arguments(values: Mapping[str, Any]) -> Any:
+    import trl
+    from trl.scripts.grpo import GRPOScriptArguments
+
+    own = (GRPOScriptArguments, trl.GRPOConfig) if stage_of(values) == "grpo" else (trl.ScriptArguments, trl.SFTConfig)
+    kinds = (*own, trl.ModelConfig)
+    known = ["env", *(field.name for kind in kinds for field in dataclasses.fields(kind))]
+    if unknown := [key for key in values if key not in known]:
+        raise SofakeError(f"The recipe has the unknown key '{unknown[0]}'. {suggest(unknown[0], known)[:200]}")
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "recipe.yaml")
+        config.write_text(yaml.safe_dump(dict(values)))
+        try:
+            return trl.TrlParser(kinds).parse_args_and_config(["--config", str(config)])
+        except (ValueError, TypeError) as error:
+            raise SofakeError(f"TRL refuses the recipe: {first_line(error)}") from error

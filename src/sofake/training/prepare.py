@@ -1,0 +1,113 @@
+"""What the stock `trl` commands need before they start: the base model's folder and the training view."""
+
+import shutil
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from sofake.core.answers import question
+from sofake.core.errors import SofakeError, suggest
+from sofake.core.files import MARKER, atomic_folder, check_ours, link, write_json
+from sofake.core.hashing import digest
+from sofake.core.settings import Recipe
+from sofake.core.version import FORMAT_VERSION
+from sofake.forge.recipe import portable_model
+from sofake.models.families import FAMILIES
+from sofake.models.stored import HEAD_FOLDER, Policy, finished, model_folder, read_description
+from sofake.training.corpus import Corpus, Data
+from sofake.training.views import View, keep_shares
+
+PREPARE_FILE = "prepare.yaml"
+
+
+class PrepareRecipe(Recipe):
+    model: str
+    output: str
+    data: Data = Data()
+    image_size: PositiveInt = 224
+    evidence: str | None = None
+    mask_from: Literal["sam2", "heat_map"] = "sam2"
+    segmenter: str = "facebook/sam2.1-hiera-tiny"
+    max_tokens: PositiveInt = 256
+    limit: PositiveInt | None = None
+    balance: bool = True
+    augment: float = Field(0, ge=0, le=1)
+    seed: int = 0
+
+
+def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> dict[str, Any]:
+    """Write `<output>/base` and `<output>/view`, and return the base's description."""
+    from transformers import AutoConfig, AutoProcessor
+
+    from sofake.models.loading import pretrained, revision_of
+
+    if recipe.mask_from == "heat_map" and not recipe.evidence:
+        raise SofakeError("`mask_from: heat_map` needs a head. Name one under `evidence`, or use `sam2`.")
+    corpus, base = recipe.data.open(workspace), workspace / recipe.output / "base"
+    head = _head_folder(recipe.evidence, workspace) if recipe.evidence else None
+    settings = recipe.model_dump(mode="json") | {
+        "model": portable_model(recipe.model),
+        "evidence": head and read_description(head)["fingerprint"],
+    }
+    settings["data"]["dataset"] = corpus.source.name
+    fingerprint = digest(settings, corpus.source.version)
+    view = base.with_name("view")
+    if (description := finished(base, fingerprint, replace=replace)) and (view / "README.md").exists():
+        return description
+    config = pretrained(AutoConfig, recipe.model)
+    if (family := FAMILIES.get(config.model_type)) is None:
+        raise SofakeError(f"sofake has no adapter for the family '{config.model_type}'. {suggest(config.model_type, FAMILIES)}")
+    processor = pretrained(AutoProcessor, recipe.model)
+    family.set_image_size(processor, config, recipe.image_size)
+    frame = family.box_frame(recipe.image_size)
+    policy = Policy(recipe.image_size, frame, question(frame), bool(head), recipe.mask_from, recipe.segmenter, recipe.max_tokens)
+    data = corpus.describe()
+    rows = _write_view(recipe, policy, corpus, data["labels"], head, view, fingerprint)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "kind": "r1",
+        "fingerprint": fingerprint,
+        "base_model": settings["model"],
+        "base_revision": revision_of(recipe.model),
+        "policy": vars(policy),
+        "data": data,
+        "view_rows": rows,
+        "recipes": {"prepare": settings},
+        "history": {},
+    }
+    with atomic_folder(base) as folder:
+        source = model_folder(recipe.model)
+        for file in (*source.glob("*.safetensors*"), *source.glob("config.json"), *source.glob("generation_config.json")):
+            link(file.resolve(), folder / file.name)
+        processor.save_pretrained(folder)  # no `trl` key sets the image size, so it travels in the folder
+        if head:
+            copy_head(head, folder)
+        write_json(folder / MARKER, description)
+    return description
+
+
+def copy_head(head: Path, policy_folder: Path) -> None:
+    for name in ("config.json", "model.safetensors", MARKER):
+        link((head / name).resolve(), policy_folder / HEAD_FOLDER / name)
+
+
+def _head_folder(name: str, workspace: Path) -> Path:
+    if not (workspace / name).exists() and "/" not in name:
+        raise SofakeError(f"A guided policy needs the head '{name}'. Train it: sofake train trl_recipes/evidence.yaml")
+    return model_folder(workspace / name if (workspace / name).exists() else name)
+
+
+def _write_view(
+    recipe: PrepareRecipe, policy: Policy, corpus: Corpus, counts: dict[str, int], head: Path | None, folder: Path, fingerprint: str
+) -> int:
+    from sofake.models.detectors.head import HeadDetector
+
+    description = {"format_version": FORMAT_VERSION, "kind": "view", "fingerprint": fingerprint}
+    check_ours(folder)
+    if (folder / MARKER).exists() and read_description(folder) != description:
+        shutil.rmtree(folder)
+    write_json(folder / MARKER, description)
+    find = HeadDetector(head).out_of_fold if head else None
+    shares = keep_shares(counts, recipe.limit, recipe.balance)
+    return View(policy, shares, recipe.augment, recipe.seed, find).write(corpus, folder)

@@ -1,0 +1,109 @@
+"""The training view: a dataset's rows as prompts and targets, stored, since the stock `trl` command cannot map them."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tqdm import tqdm
+
+from sofake.core.answers import write_answer
+from sofake.core.boxes import convert_box, whole_box
+from sofake.core.errors import SofakeError
+from sofake.core.files import write_file
+from sofake.core.hashing import digest, seeded
+from sofake.core.images import encode, resize, shrink
+from sofake.core.labels import TAMPERED
+from sofake.core.masks import resize_mask
+from sofake.core.propagation import Picture, random_chain
+from sofake.core.records import Sample, Verdict
+from sofake.data.schema import stored_image
+from sofake.data.shards import write_parquet
+from sofake.data.source import sample_name
+from sofake.forge.explain import Facts, templated
+from sofake.models.stored import Policy
+from sofake.training.corpus import Corpus, picture_of, samples
+from sofake.training.rewards import agreement_reward, format_reward
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class View:
+    policy: Policy
+    keep: dict[str, float]
+    """For each class, the share of its rows to use."""
+    augment: float
+    seed: int
+    find: Callable[[Image.Image, str], Verdict] | None = None
+    """Gives a guided policy the out-of-fold finding for an image and its group."""
+
+    def write(self, corpus: Corpus, folder: Path) -> int:
+        """Write one shard for each part that has none yet, then the card. Returns the number of rows."""
+        import pyarrow.parquet as pq
+
+        files, rows = [], 0
+        for number, part in enumerate(tqdm(list(corpus.parts()), desc="Writing the training view", unit="shard")):
+            path = folder / f"train-{number:06}.parquet"
+            if not path.exists():
+                write_parquet(path, (row for sample in samples(part) for row in self._rows(sample)), _schema())
+            if count := pq.read_metadata(path).num_rows:
+                files.append(path)
+                rows += count
+        if not rows:
+            raise SofakeError("The training view has no rows. Raise `limit`, or use more data.")
+        # `datasets` keys its cache on the card and not on the files, so the card must change when they do.
+        stamp = digest([(path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+        paths = "".join(f"    - {path.name}\n" for path in files)
+        config = f"- config_name: default\n  description: content hash {stamp}\n  data_files:\n  - split: train\n    path:\n"
+        write_file(folder / "README.md", f"---\nconfigs:\n{config}{paths}---\n")
+        return rows
+
+    def _rows(self, sample: Sample) -> Iterator[dict[str, Any]]:
+        rng = seeded(self.seed, sample.id)
+        if rng.random() >= self.keep[sample.label] or (picture := picture_of(sample)) is None:
+            return
+        if sample.label == TAMPERED and picture.box is None:
+            logger.warning("Skipped %s: it is tampered, and has no mask or box to learn from", sample_name(sample))
+            return
+        if rng.random() < self.augment:
+            picture = random_chain(picture, rng)
+        frame, size = self.policy.box_frame, picture.image.size
+        box = picture.box and whole_box(convert_box(picture.box, size, frame), frame)
+        finding = self.find(picture.image, sample.group) if self.find else None
+        opening = "" if finding is None else f"The finding {'holds' if finding.label == sample.label else 'is wrong'}. "
+        target = write_answer(sample.label, opening + (sample.explanation or ""), box)
+        columns = {"label": [sample.label], "box": [box], "frame": [frame]}
+        # A source's explanation may be missing, or name a place that padding has moved. A target must earn full reward.
+        if not sample.explanation or not all(judge([target], **columns)[0] for judge in (format_reward, agreement_reward)):
+            target = write_answer(sample.label, opening + templated(_facts(sample, picture), rng), box)
+        yield {
+            "image": stored_image(encode(resize(picture.image, (self.policy.image_size,) * 2))),
+            "prompt": [{"role": "user", "content": self.policy.prompt(finding, size)}],
+            "completion": [{"role": "assistant", "content": target}],
+            **{name: values[0] for name, values in columns.items()},
+        }
+
+
+def keep_shares(counts: dict[str, int], limit: int | None, balance: bool) -> dict[str, float]:
+    if not balance:
+        return dict.fromkeys(counts, limit / sum(counts.values()) if limit else 1.0)
+    each = min(*counts.values(), limit / len(counts)) if limit else min(counts.values())
+    return {label: each / count for label, count in counts.items()}
+
+
+def _facts(sample: Sample, picture: Picture) -> Facts:
+    image = shrink(picture.image, 512)
+    mask = None if picture.mask is None else resize_mask(picture.mask, image.size)
+    return Facts(sample.label, image, mask, generator=sample.generator)
+
+
+def _schema() -> Any:
+    import datasets
+
+    text = datasets.Value("string")
+    turns = datasets.List({"role": text, "content": text})
+    numbers = {"box": datasets.List(datasets.Value("float64")), "frame": datasets.List(datasets.Value("int32"))}
+    return datasets.Features(image=datasets.Image(), prompt=turns, completion=turns, label=text, **numbers).arrow_schema

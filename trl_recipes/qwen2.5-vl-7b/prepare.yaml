@@ -1,0 +1,11 @@
+# The paper's setting: Qwen2.5-VL-7B, LoRA, 224 px, KL. The hyper-parameters and reward weights are ours.
+# It has not run on a GPU. Add `evidence: sofake-evidence` for a guided policy.
+format_version: 1
+model: Qwen/Qwen2.5-VL-7B-Instruct
+output: runs/qwen2.5-vl-7b
+data: {dataset: sofake, config: set, split: train}
+image_size: 224
+balance: true
+augment: 0.2
+limit: 60000
+segmenter: facebook/sam2.1-hiera-large

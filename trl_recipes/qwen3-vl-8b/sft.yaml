@@ -1,0 +1,26 @@
+# The supervised cold start. First: sofake prepare trl_recipes/qwen3-vl-8b
+model_name_or_path: runs/qwen3-vl-8b/base
+dataset_name: runs/qwen3-vl-8b/view
+output_dir: runs/qwen3-vl-8b/sft
+
+dtype: bfloat16
+bf16: true
+activation_checkpointing: true
+use_peft: true
+lora_r: 32
+lora_alpha: 64
+lora_dropout: 0.0
+lora_target_modules: ['.*language_model\..*\.(q|k|v|o|gate|up|down)_proj']
+
+max_length: null  # cutting a sequence would cut its image tokens
+per_device_train_batch_size: 4
+gradient_accumulation_steps: 4
+num_train_epochs: 1
+learning_rate: 1.0e-4
+warmup_steps: 50
+
+logging_steps: 10
+save_steps: 200
+save_total_limit: 2
+report_to: none
+seed: 0
