@@ -45,9 +45,12 @@ class Recipe(Settings):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        values = read_yaml(path)
-        check_format(values.get("format_version", FORMAT_VERSION), str(path))
-        return cls.parse(values, path)
+        return cls.parse(read_yaml(path), path)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], name: object = "The recipe") -> Self:
+        check_format(values.get("format_version", FORMAT_VERSION), str(name))
+        return super().parse(values, name)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

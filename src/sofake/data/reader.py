@@ -43,4 +43,8 @@ def _holds_images(path: Path, mappings: Mappings) -> bool:
     except (pa.ArrowException, OSError):
         return False
     inside = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
-    return any(column.name.lower() in mappings.names("image") and is_kind(column.type) for column in schema for is_kind in inside)
+    return any(
+        column.name.lower() in mappings.names("image") and is_kind(column.type)
+        for column in schema
+        for is_kind in inside
+    )

@@ -57,7 +57,7 @@ def _repository(
         with ours[config].open("rb") as stream:
             facts = json.loads(stream.read() or b"{}")
         check_format(facts.get("format_version"), f"{name}/{config}")
-        version = facts["content_hash"]
+        version, facts["configs"] = facts["content_hash"], choices
         splits = {f"{config}/{file}": split for split, entry in facts["splits"].items() for file in entry["files"]}
         if missing := [path for path in splits if path not in files]:
             raise SofakeError(f"{name} lacks {missing[0]}. Restore it, or make the config again with --replace.")

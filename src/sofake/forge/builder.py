@@ -20,7 +20,9 @@ from sofake.forge.worker import ShardMaker
 _INPUT_DROPS = "inputs-00000"
 
 
-def build_config(recipe: BuildRecipe, dataset: Path, runs: Path, executor: Executor, *, replace: bool) -> dict[str, Any]:
+def build_config(
+    recipe: BuildRecipe, dataset: Path, runs: Path, executor: Executor, *, replace: bool
+) -> dict[str, Any]:
     """Build the recipe's config in `dataset`, or finish building it, and return its description."""
     if lacking := missing(recipe):
         more = f" And {len(lacking) - 1} more: --dry-run lists them." if len(lacking) > 1 else ""

@@ -88,7 +88,9 @@ def _smooth_fill(image: Image.Image, mask: Mask) -> Pixels:
     """Telea's inpainting at a third of the size, where it is quick and leaves no streaks."""
     size = image.width // 3, image.height // 3
     hole = cv2.resize(grow(mask, 2).astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0
-    small = cv2.inpaint(np.asarray(image.resize(size, Image.Resampling.BOX)), hole.astype(np.uint8), 4, cv2.INPAINT_TELEA)
+    small = cv2.inpaint(
+        np.asarray(image.resize(size, Image.Resampling.BOX)), hole.astype(np.uint8), 4, cv2.INPAINT_TELEA
+    )
     return np.asarray(cv2.resize(small.astype(np.float32), image.size, interpolation=cv2.INTER_CUBIC))
 
 

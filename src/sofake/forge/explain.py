@@ -19,7 +19,10 @@ from sofake.models.chat import Chat
 _OPENINGS = {
     REAL: ("This is an unedited photograph", "This is a genuine photograph", "This photograph is authentic"),
     FULL_SYNTHETIC: ("The whole image is generated", "This is a synthetic image", "All of this image is generated"),
-    TAMPERED: ("The image was edited: {what}{where} was {action}", "The photograph was altered: {what}{where} was {action}"),
+    TAMPERED: (
+        "The image was edited: {what}{where} was {action}",
+        "The photograph was altered: {what}{where} was {action}",
+    ),
 }
 _ACTIONS = {"splice": "pasted in", "copy-move": "cloned", "removal": "erased", "patch-fill": "filled in"}
 

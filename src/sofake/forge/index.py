@@ -103,10 +103,18 @@ class Index:
             with contextlib.closing(sqlite3.connect(self.folder / "index.sqlite", timeout=60)) as db, db:
                 yield db
         except sqlite3.OperationalError as error:
-            raise SofakeError(f"Cannot use the index in {self.folder}: {error}. Free some space and run again.") from error
+            raise SofakeError(
+                f"Cannot use the index in {self.folder}: {error}. Free some space and run again."
+            ) from error
 
     def _add(
-        self, db: sqlite3.Connection, seen: NearDuplicates, recipe: BuildRecipe, position: int, origin: int, photo: Photo
+        self,
+        db: sqlite3.Connection,
+        seen: NearDuplicates,
+        recipe: BuildRecipe,
+        position: int,
+        origin: int,
+        photo: Photo,
     ) -> None:
         def drop(reason: str, detail: str, image: Image.Image | None = None) -> None:
             picture = image and encode(shrink(image, 256), "JPEG")

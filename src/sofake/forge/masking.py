@@ -84,7 +84,9 @@ def _lang_sam(
 
 def _annotated(image: Image.Image, description: Description, facts: dict[str, Any]) -> Region | None:
     usable = (region for region in outlined_regions(facts, image.size) if region.mask.mean() <= _BOX_SHARE[1])
-    return max(usable, key=lambda r: (r.mask.mean() > 0.02 and _is_named(r.name, description), r.mask.sum()), default=None)
+    return max(
+        usable, key=lambda r: (r.mask.mean() > 0.02 and _is_named(r.name, description), r.mask.sum()), default=None
+    )
 
 
 def outlined_regions(facts: dict[str, Any], size: Size) -> list[Region]:

@@ -136,7 +136,9 @@ def _coco(source: PhotoSource) -> Iterator[Photo]:
         objects = defaultdict(list)
         for entry in instances["annotations"]:
             if isinstance(entry["segmentation"], list):  # crowds come run-length encoded, and are no single object
-                objects[entry["image_id"]].append({"name": names[entry["category_id"]], "polygons": entry["segmentation"]})
+                objects[entry["image_id"]].append(
+                    {"name": names[entry["category_id"]], "polygons": entry["segmentation"]}
+                )
         for image in instances["images"]:
             facts = {
                 "objects": objects[image["id"]],

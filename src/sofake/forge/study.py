@@ -43,7 +43,9 @@ class Student:
 
     def study(self, items: Sequence[Item]) -> list[Studied]:
         photographs = sum(item.origin == PHOTOGRAPH for item in items)
-        masks_wanted = math.ceil(photographs * self._masked_share) if self._recipe.masker and self._recipe.editors else 0
+        masks_wanted = (
+            math.ceil(photographs * self._masked_share) if self._recipe.masker and self._recipe.editors else 0
+        )
         prompted = any(maker.prompted for maker in self._recipe.generators)
         studied = []
         for start in trange(0, len(items), _BATCH, desc="Captions and masks", unit="batch", leave=False, delay=1):

@@ -50,7 +50,9 @@ def read_entry(value: Any) -> Entry:
 
 def _from_fields(fields: Mapping[str, Any]) -> Entry:
     if not {"label", "answer", "scores", "error"} & set(fields):
-        raise SofakeError(f"A row needs a `label`, an `answer` or `scores`, but this has: {', '.join(map(str, fields))}.")
+        raise SofakeError(
+            f"A row needs a `label`, an `answer` or `scores`, but this has: {', '.join(map(str, fields))}."
+        )
     label, scores = fields.get("label"), _read_scores(fields.get("scores"))
     if label is None and "label" not in fields and fields.get("answer") is None and scores:
         label = max(scores, key=scores.__getitem__)
@@ -61,7 +63,9 @@ def _from_fields(fields: Mapping[str, Any]) -> Entry:
     elif fields.get("width") and fields.get("height"):
         size = int(fields["width"]), int(fields["height"])
     explanation = str(fields.get("explanation") or "").strip() or entry.explanation
-    return replace(entry, scores=scores, box=box and tidy_box(box), mask=fields.get("mask"), explanation=explanation, size=size)
+    return replace(
+        entry, scores=scores, box=box and tidy_box(box), mask=fields.get("mask"), explanation=explanation, size=size
+    )
 
 
 def _read_scores(scores: Any) -> dict[str, float] | None:

@@ -52,7 +52,9 @@ class Scoring:
             stored.append(json.dumps(compare(prediction, reference, heat_maps=heat_maps).to_json()))
         super().add_batch(predictions=stored, references=[""] * len(stored))  # type: ignore[misc]
 
-    def compute(self, *, predictions: Any = None, references: Any = None, heat_maps: bool = False, **options: Any) -> Any:
+    def compute(
+        self, *, predictions: Any = None, references: Any = None, heat_maps: bool = False, **options: Any
+    ) -> Any:
         """Score what was added, and what is passed."""
         if predictions is not None and references is not None:
             self.add_batch(predictions=predictions, references=references, heat_maps=heat_maps)

@@ -66,11 +66,16 @@ def _detection(table: Table) -> Scores:
             hits = np.count_nonzero((true == code) & (predicted == code))
             recalls[f"recall_{label}"] = float(hits / wanted)
             f1s[f"f1_{label}"] = float(2 * hits / (wanted + np.count_nonzero(predicted == code)))
-    return scores | recalls | f1s | {
-        "accuracy": float((true == predicted).mean()),
-        "balanced_accuracy": sum(recalls.values()) / len(recalls),
-        "f1_macro": sum(f1s.values()) / len(f1s),
-    }
+    return (
+        scores
+        | recalls
+        | f1s
+        | {
+            "accuracy": float((true == predicted).mean()),
+            "balanced_accuracy": sum(recalls.values()) / len(recalls),
+            "f1_macro": sum(f1s.values()) / len(f1s),
+        }
+    )
 
 
 def _localization(table: Table) -> Scores:

@@ -25,7 +25,9 @@ _NUMBERS = ("forged", "shared", "found", "wanted", "marked", "box_iou", "rouge_l
 _ROW = np.dtype([("true", "i1"), ("predicted", "i1"), *((f, "?") for f in _FLAGS), *((n, "f8") for n in _NUMBERS)])
 
 
-def tabulate(comparisons: Iterable[Comparison], *, box_frame: Size | None = None, css_model: str | None = MODEL) -> Table:
+def tabulate(
+    comparisons: Iterable[Comparison], *, box_frame: Size | None = None, css_model: str | None = MODEL
+) -> Table:
     """`css_model` is loaded only if some row has an explanation on both sides."""
     chunks, stream = [np.empty(0, _ROW)], iter(comparisons)
     while batch := list(itertools.islice(stream, 64)):
@@ -44,7 +46,9 @@ def _row(comparison: Comparison, frame: Size | None) -> tuple[Any, ...]:
     text = predicted.explanation or ""
     if size is None and frame and true.label == TAMPERED and (predicted.framed_box or true.framed_box):
         if (predicted.framed_box and true.box) or (true.framed_box and predicted.box):
-            raise SofakeError("To place an answer's box, the reference needs its `image`, `mask`, or `width` and `height`.")
+            raise SofakeError(
+                "To place an answer's box, the reference needs its `image`, `mask`, or `width` and `height`."
+            )
         size = frame
     ours, theirs = _box(predicted, frame, size), _box(true, frame, size) if true.label == TAMPERED else None
     overlap = grounding = math.nan

@@ -69,11 +69,15 @@ class Member(nn.Module):
             for gap in (1, 2, 4, 1)
         )
         self.heat = nn.Sequential(nn.BatchNorm2d(width), nn.GELU(), nn.Conv2d(width, 1, 1))
-        self.synthetic = nn.Sequential(nn.BatchNorm1d(2 * channels, affine=False), nn.Dropout(0.5), nn.Linear(2 * channels, 1))
+        self.synthetic = nn.Sequential(
+            nn.BatchNorm1d(2 * channels, affine=False), nn.Dropout(0.5), nn.Linear(2 * channels, 1)
+        )
 
     def forward(self, features: Features) -> tuple[Tensor, Tensor]:
         """Logits for the classes, and for each cell of the heat map."""
-        semantic = functional.dropout2d(functional.gelu(self.semantic(features.tokens)).permute(0, 3, 1, 2), 0.1, self.training)
+        semantic = functional.dropout2d(
+            functional.gelu(self.semantic(features.tokens)).permute(0, 3, 1, 2), 0.1, self.training
+        )
         residuals = features.residuals.permute(0, 3, 1, 2)
         local = torch.cat([semantic, self.forensic(_with_contrast(residuals))], dim=1)
         hidden = self.mix(_with_contrast(local))

@@ -4,7 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection, AutoProcessor
+from transformers import (
+    AutoImageProcessor,
+    AutoModelForObjectDetection,
+    AutoModelForZeroShotObjectDetection,
+    AutoProcessor,
+)
 
 from sofake.core.boxes import Box, tidy_box
 from sofake.models.loading import inference, pick_device, pretrained, weights

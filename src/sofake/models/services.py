@@ -93,7 +93,9 @@ class Service:
                 if status in _THIS_INPUT:
                     raise BadInput(f"the service turned it down: {cause}") from None
                 if not (dropped or status in _PASSING) or attempt == _ATTEMPTS:
-                    mend = f"Check the key in {self.key_env}." if status in (401, 403) else "Check its address and model."
+                    mend = (
+                        f"Check the key in {self.key_env}." if status in (401, 403) else "Check its address and model."
+                    )
                     raise SofakeError(f"The service failed: {cause}. {mend} Finished work is kept.") from None
                 asked = _retry_after(response)
                 time.sleep(min(0.25 * 2**attempt if asked is None else asked, _LONGEST_WAIT))

@@ -38,7 +38,12 @@ def calibrate(model: EvidenceModel, batches: Iterable[Batch]) -> dict[str, Any]:
         means = {f"recall_{label}": float(hits.mean()) for label, hits in recalls.items() if len(hits)}
         gated = (ious[:, best] * right)[chosen & masked]
         balanced = float(np.mean(list(means.values())))
-        return {"rows": int(chosen.sum()), "balanced_accuracy": balanced, **means, "iou": float(gated.mean()) if len(gated) else None}
+        return {
+            "rows": int(chosen.sum()),
+            "balanced_accuracy": balanced,
+            **means,
+            "iou": float(gated.mean()) if len(gated) else None,
+        }
 
     by_generator: dict[str, Any] = defaultdict(lambda: np.zeros(len(rows), dtype=bool))
     for index, row in enumerate(rows):

@@ -59,7 +59,9 @@ def batches(shards: Sequence[Path], size: int, device: torch.device, rng: np.ran
     order = rng.permutation(len(shards))
     for start in range(0, len(order), _OPEN_SHARDS):
         with contextlib.ExitStack() as stack:
-            files = [stack.enter_context(safe_open(shards[index], "pt")) for index in order[start : start + _OPEN_SHARDS]]
+            files = [
+                stack.enter_context(safe_open(shards[index], "pt")) for index in order[start : start + _OPEN_SHARDS]
+            ]
             views = [(file, *view) for file in files for view in enumerate(json.loads(file.metadata()["rows"]))]
             for chosen in np.array_split(rng.permutation(len(views)), max(round(len(views) / size), 1)):
                 picked = [views[index] for index in chosen]

@@ -50,7 +50,9 @@ class HeadRecipe(Recipe):
 
 def train_head(recipe: HeadRecipe, workspace: Path, *, replace: bool) -> dict[str, Any]:
     corpus, output = recipe.data.open(workspace), workspace / recipe.output
-    settings = recipe.model_dump(mode="json", exclude={"device", "output"}) | {"backbone": portable_model(recipe.backbone)}
+    settings = recipe.model_dump(mode="json", exclude={"device", "output"}) | {
+        "backbone": portable_model(recipe.backbone)
+    }
     settings["data"]["dataset"] = corpus.source.name
     fingerprint = digest(settings, corpus.source.version)
     if description := finished(output, fingerprint, replace=replace):
@@ -58,7 +60,9 @@ def train_head(recipe: HeadRecipe, workspace: Path, *, replace: bool) -> dict[st
     data, model = corpus.describe(), _new_model(recipe)
     for name in set(recipe.leave_out) - set(data["generators"]):
         raise SofakeError(f"leave_out names '{name}', but the generators are: {', '.join(data['generators'])}.")
-    cached = digest(corpus.source.version, corpus.split, recipe.backbone, model.config.layers, recipe.image_size, recipe.augment)
+    cached = digest(
+        corpus.source.version, corpus.split, recipe.backbone, model.config.layers, recipe.image_size, recipe.augment
+    )
     shards = cache_features(model, corpus, recipe.augment, workspace / "runs" / "features" / cached)
     checkpoints = workspace / "runs" / "evidence" / fingerprint
     losses = _fit(model, recipe, shards, data["labels"], checkpoints / "checkpoint.safetensors")
@@ -100,11 +104,15 @@ def _new_model(recipe: HeadRecipe) -> EvidenceModel:
     return model
 
 
-def _fit(model: EvidenceModel, recipe: HeadRecipe, shards: Sequence[Path], counts: dict[str, int], checkpoint: Path) -> list[float]:
+def _fit(
+    model: EvidenceModel, recipe: HeadRecipe, shards: Sequence[Path], counts: dict[str, int], checkpoint: Path
+) -> list[float]:
     """Train every member in one pass over the shards. A stop loses at most the epoch in hand."""
     members = model.members.train()
     optimizer = torch.optim.AdamW(members.parameters(), weight_decay=recipe.weight_decay)
-    class_weights = torch.tensor([sum(counts.values()) / len(LABELS) / counts[label] for label in LABELS], device=model.device)
+    class_weights = torch.tensor(
+        [sum(counts.values()) / len(LABELS) / counts[label] for label in LABELS], device=model.device
+    )
     losses = _restore(checkpoint, members, optimizer)
     views = sum(counts.values()) * (1 + recipe.augment)
     for epoch in trange(len(losses), recipe.epochs, desc="Training the head", unit="epoch"):
@@ -123,7 +131,9 @@ def _fit(model: EvidenceModel, recipe: HeadRecipe, shards: Sequence[Path], count
     return losses
 
 
-def _step(model: EvidenceModel, recipe: HeadRecipe, batch: Batch, class_weights: Tensor, rng: np.random.Generator) -> float:
+def _step(
+    model: EvidenceModel, recipe: HeadRecipe, batch: Batch, class_weights: Tensor, rng: np.random.Generator
+) -> float:
     tokens, summary, residuals = batch.features
     tokens, masks = tokens.to(fast_dtype(model.device)), batch.masks
     if axes := [axis for axis in (1, 2) if rng.random() < 0.5]:
@@ -137,7 +147,9 @@ def _step(model: EvidenceModel, recipe: HeadRecipe, batch: Batch, class_weights:
         with mixed_precision(model.device):
             logits, heat = member(Features(tokens[rows], summary[rows], residuals[rows]))
         labels = batch.labels[rows]
-        loss = _mask_loss(heat, masks[rows]) + 0.5 * functional.cross_entropy(logits, labels, class_weights, label_smoothing=0.02)
+        loss = _mask_loss(heat, masks[rows]) + 0.5 * functional.cross_entropy(
+            logits, labels, class_weights, label_smoothing=0.02
+        )
         loss.backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(member.parameters(), 1)
         total += loss.item()
@@ -159,7 +171,10 @@ def _save(path: Path, members: torch.nn.Module, optimizer: torch.optim.Optimizer
     for index, state in optimizer.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": value for name, value in state.items()}
     with atomic(path) as partial:
-        save_file({name: value.contiguous() for name, value in tensors.items()} | {"run/losses": torch.tensor(losses)}, partial)
+        save_file(
+            {name: value.contiguous() for name, value in tensors.items()} | {"run/losses": torch.tensor(losses)},
+            partial,
+        )
 
 
 def _restore(path: Path, members: torch.nn.Module, optimizer: torch.optim.Optimizer) -> list[float]:
@@ -170,5 +185,7 @@ def _restore(path: Path, members: torch.nn.Module, optimizer: torch.optim.Optimi
         stored.setdefault(key.split("/")[0], {})[key.split("/")[1]] = value
     members.load_state_dict(stored.pop("model"))
     losses: list[float] = stored.pop("run")["losses"].tolist()
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": {int(index): state for index, state in stored.items()}})
+    optimizer.load_state_dict(
+        optimizer.state_dict() | {"state": {int(index): state for index, state in stored.items()}}
+    )
     return losses

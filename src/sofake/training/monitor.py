@@ -13,11 +13,17 @@ logger = logging.getLogger(__name__)
 _WINDOW = 10
 _ALARMS = {
     **{
-        f"predicted/{label}": (0.95, f"The policy has collapsed to '{label}'. Balance the view, raise beta, or train SFT longer.")
+        f"predicted/{label}": (
+            0.95,
+            f"The policy has collapsed to '{label}'. Balance the view, raise beta, or train SFT longer.",
+        )
         for label in LABELS
     },
     "predicted/unparsed": (0.5, "Most answers cannot be read. Train SFT longer, or lower the temperature."),
-    "frac_reward_zero_std": (0.8, "Most groups have no reward variance, so they teach nothing. Raise the temperature or num_generations."),
+    "frac_reward_zero_std": (
+        0.8,
+        "Most groups have no reward variance, so they teach nothing. Raise the temperature or num_generations.",
+    ),
     "completions/clipped_ratio": (0.2, "Completions are being cut off. Raise max_completion_length."),
 }
 

@@ -34,7 +34,9 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
     grpo = stage_of(values) == "grpo"
     script, training, model = _arguments(values)
     loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
-    training.model_init_kwargs = loading | {"trust_remote_code": training.trust_remote_code} | (training.model_init_kwargs or {})
+    training.model_init_kwargs = (
+        loading | {"trust_remote_code": training.trust_remote_code} | (training.model_init_kwargs or {})
+    )
     dataset = datasets.load_dataset(script.dataset_name, script.dataset_config, streaming=script.dataset_streaming)
     return (trainer_class or (FastGRPOTrainer if grpo else FastSFTTrainer))(
         model=model.model_name_or_path,
@@ -67,7 +69,7 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
     description = {"format_version": FORMAT_VERSION, "kind": "adapter", "fingerprint": fingerprint, "base": parent}
     with PartialState().main_process_first():
         if done := _claim(output, description, replace=replace and PartialState().is_main_process):
-            return done
+            return done | {"output": values["output_dir"]}
     trainer, monitor = build_trainer(located), HealthMonitor()
     trainer.add_callback(monitor)
     trainer.train(resume_from_checkpoint=values.get("resume_from_checkpoint") or _last_checkpoint(output))
@@ -81,7 +83,7 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
             "weights": file_digest(weights) if weights.exists() else None,
         }
         write_json(output / MARKER, description)
-    return description
+    return description | {"output": values["output_dir"]}
 
 
 def _folders(values: Mapping[str, Any], workspace: Path) -> list[Path]:
@@ -106,7 +108,11 @@ def _claim(output: Path, description: dict[str, Any], *, replace: bool) -> dict[
 
 def _last_checkpoint(output: Path) -> str | None:
     """The trainer writes its state last, so a checkpoint without one was cut short."""
-    whole = (path.parent for path in output.glob("checkpoint-*/trainer_state.json") if path.read_text().rstrip().endswith("}"))
+    whole = (
+        path.parent
+        for path in output.glob("checkpoint-*/trainer_state.json")
+        if path.read_text().rstrip().endswith("}")
+    )
     last = max(whole, key=lambda folder: int(folder.name.rsplit("-", 1)[1]), default=None)
     return str(last) if last else None
 

@@ -57,11 +57,15 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
         return description
     config = pretrained(AutoConfig, recipe.model)
     if (family := FAMILIES.get(config.model_type)) is None:
-        raise SofakeError(f"sofake has no adapter for the family '{config.model_type}'. {suggest(config.model_type, FAMILIES)}")
+        raise SofakeError(
+            f"sofake has no adapter for the family '{config.model_type}'. {suggest(config.model_type, FAMILIES)}"
+        )
     processor = pretrained(AutoProcessor, recipe.model)
     family.set_image_size(processor, config, recipe.image_size)
     frame = family.box_frame(recipe.image_size)
-    policy = Policy(recipe.image_size, frame, question(frame), bool(head), recipe.mask_from, recipe.segmenter, recipe.max_tokens)
+    policy = Policy(
+        recipe.image_size, frame, question(frame), bool(head), recipe.mask_from, recipe.segmenter, recipe.max_tokens
+    )
     data = corpus.describe()
     rows = _write_view(recipe, policy, corpus, data["labels"], head, view, fingerprint)
     description = {
@@ -78,7 +82,11 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
     }
     with atomic_folder(base) as folder:
         source = model_folder(recipe.model)
-        for file in (*source.glob("*.safetensors*"), *source.glob("config.json"), *source.glob("generation_config.json")):
+        for file in (
+            *source.glob("*.safetensors*"),
+            *source.glob("config.json"),
+            *source.glob("generation_config.json"),
+        ):
             link(file.resolve(), folder / file.name)
         processor.save_pretrained(folder)  # no `trl` key sets the image size, so it travels in the folder
         if head:
@@ -99,7 +107,13 @@ def _head_folder(name: str, workspace: Path) -> Path:
 
 
 def _write_view(
-    recipe: PrepareRecipe, policy: Policy, corpus: Corpus, counts: dict[str, int], head: Path | None, folder: Path, fingerprint: str
+    recipe: PrepareRecipe,
+    policy: Policy,
+    corpus: Corpus,
+    counts: dict[str, int],
+    head: Path | None,
+    folder: Path,
+    fingerprint: str,
 ) -> int:
     from sofake.models.detectors.head import HeadDetector
 

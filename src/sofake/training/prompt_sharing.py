@@ -43,7 +43,10 @@ def shared_prompts(tower: Any, own_tokens: int) -> Iterator[None]:
         )
         cache.reorder_cache(torch.tensor(owners, device=embeds.device))
         skipped = length
-        rest = {"inputs_embeds": embeds[:, length:], "position_ids": None if positions is None else positions[..., length:]}
+        rest = {
+            "inputs_embeds": embeds[:, length:],
+            "position_ids": None if positions is None else positions[..., length:],
+        }
         return args, kwargs | rest | {"cache": cache, "use_cache": True}
 
     def after(module: Any, args: tuple[Any, ...], output: Any) -> None:

@@ -43,11 +43,15 @@ def _reward(judge: Callable[[Answer, _Truth], float | None]) -> Callable[..., li
     def reward(
         completions: Sequence[Any], label: Sequence[Any], box: Sequence[Any], frame: Sequence[Any], **columns: Any
     ) -> list[float | None]:
-        answers = [parse_answer(entry if isinstance(entry, str) else _text(entry[-1]["content"])) for entry in completions]
+        answers = [
+            parse_answer(entry if isinstance(entry, str) else _text(entry[-1]["content"])) for entry in completions
+        ]
         if judge.__name__ == "class_reward" and (log := columns.get("log_metric")):
             for name in (*LABELS, None):
                 log(f"predicted/{name or 'unparsed'}", sum(answer.label == name for answer in answers) / len(answers))
-        truths = (_Truth(schema_label(name), read_box(b), (f[0], f[1])) for name, b, f in zip(label, box, frame, strict=True))
+        truths = (
+            _Truth(schema_label(name), read_box(b), (f[0], f[1])) for name, b, f in zip(label, box, frame, strict=True)
+        )
         return [judge(answer, truth) for answer, truth in zip(answers, truths, strict=True)]
 
     return functools.update_wrapper(reward, judge, assigned=("__name__", "__qualname__", "__doc__"))
@@ -74,7 +78,9 @@ def box_format_reward(answer: Answer, truth: _Truth) -> float:
     """On a tampered image, one ordered box inside the frame. On any other, no box."""
     if truth.label != TAMPERED:
         return float(answer.label is not None and answer.box is None)
-    return float(answer.label == TAMPERED and answer.box is not None and tidy_box(answer.box, truth.frame) == answer.box)
+    return float(
+        answer.label == TAMPERED and answer.box is not None and tidy_box(answer.box, truth.frame) == answer.box
+    )
 
 
 @_reward

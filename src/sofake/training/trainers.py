@@ -38,7 +38,9 @@ class FastGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
         self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, *args: Any, **kwargs: Any
     ) -> Any:
         with self._sharing(model, own_tokens=logits_to_keep + 1):  # the prompt's last token predicts the first
-            return super()._get_per_token_logps_and_entropies(model, input_ids, attention_mask, logits_to_keep, *args, **kwargs)
+            return super()._get_per_token_logps_and_entropies(
+                model, input_ids, attention_mask, logits_to_keep, *args, **kwargs
+            )
 
     def _sharing(self, model: Any, own_tokens: int) -> contextlib.AbstractContextManager[None]:
         if not self.shares_prompts:

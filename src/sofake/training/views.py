@@ -57,7 +57,9 @@ class View:
         # `datasets` keys its cache on the card and not on the files, so the card must change when they do.
         stamp = digest([(path.stat().st_size, path.stat().st_mtime_ns) for path in files])
         paths = "".join(f"    - {path.name}\n" for path in files)
-        config = f"- config_name: default\n  description: content hash {stamp}\n  data_files:\n  - split: train\n    path:\n"
+        config = (
+            f"- config_name: default\n  description: content hash {stamp}\n  data_files:\n  - split: train\n    path:\n"
+        )
         write_file(folder / "README.md", f"---\nconfigs:\n{config}{paths}---\n")
         return rows
 
@@ -77,7 +79,9 @@ class View:
         target = write_answer(sample.label, opening + (sample.explanation or ""), box)
         columns = {"label": [sample.label], "box": [box], "frame": [frame]}
         # A source's explanation may be missing, or name a place that padding has moved. A target must earn full reward.
-        if not sample.explanation or not all(judge([target], **columns)[0] for judge in (format_reward, agreement_reward)):
+        if not sample.explanation or not all(
+            judge([target], **columns)[0] for judge in (format_reward, agreement_reward)
+        ):
             target = write_answer(sample.label, opening + templated(_facts(sample, picture), rng), box)
         yield {
             "image": stored_image(encode(resize(picture.image, (self.policy.image_size,) * 2))),

@@ -39,7 +39,9 @@ class VisionCache:
         if new := {key: index for index, key in enumerate(keys) if key not in self._kept}:
             rows = list(new.values())
             with torch.no_grad():
-                output = self._encode(torch.cat([images[i] for i in rows]), None if layout is None else layout[rows], return_dict=True)
+                output = self._encode(
+                    torch.cat([images[i] for i in rows]), None if layout is None else layout[rows], return_dict=True
+                )
             self._output_class, self.encoded = type(output), self.encoded + len(rows)
             for key, *levels in zip(new, output.pooler_output, *output.get("deepstack_features", ()), strict=True):
                 self._kept[key] = [level.to("cpu", copy=True) for level in levels]

@@ -30,7 +30,11 @@ class Detector:
     @overload
     def __call__(self, images: Iterable[ImageSource]) -> list[Verdict]: ...
     def __call__(self, images: Any) -> Verdict | list[Verdict]:
-        if isinstance(images, str | bytes | os.PathLike | Mapping) or not isinstance(images, Iterable) or hasattr(images, "shape"):
+        if (
+            isinstance(images, str | bytes | os.PathLike | Mapping)
+            or not isinstance(images, Iterable)
+            or hasattr(images, "shape")
+        ):
             return next(self.stream([images], readers=0))
         return list(self.stream(images))
 
@@ -40,7 +44,11 @@ class Detector:
         while batch := list(itertools.islice(prepared, self.batch_size)):
             verdicts = iter(self._judge_safely([entry for entry in batch if not isinstance(entry, BadInput)]))
             for entry in batch:
-                yield Verdict(error=str(entry)) if isinstance(entry, BadInput) else replace(next(verdicts), note=self.note)
+                yield (
+                    Verdict(error=str(entry))
+                    if isinstance(entry, BadInput)
+                    else replace(next(verdicts), note=self.note)
+                )
 
     def _prepare(self, image: Image.Image) -> Any:
         """The work on one image that needs no model. It runs in a reader thread."""

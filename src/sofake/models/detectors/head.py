@@ -49,9 +49,17 @@ class HeadDetector(Detector):
             probabilities, heat = self.model(*inputs, fold=fold)
         scores = dict(zip(LABELS, probabilities[0].tolist(), strict=True))
         label, uncertain = self._decide(scores)
-        small = heat_mask(heat[0].cpu().numpy(), long_side_size(size, min(max(size), 1024)), self.model.config.mask_threshold)
+        small = heat_mask(
+            heat[0].cpu().numpy(), long_side_size(size, min(max(size), 1024)), self.model.config.mask_threshold
+        )
         box = mask_box(_largest_piece(small))
-        return Verdict(label, scores, box and convert_box(box, mask_size(small), size), resize_mask(small, size), uncertain=uncertain)
+        return Verdict(
+            label,
+            scores,
+            box and convert_box(box, mask_size(small), size),
+            resize_mask(small, size),
+            uncertain=uncertain,
+        )
 
     def out_of_fold(self, image: Image.Image, group: str) -> Verdict:
         return self.finding(self._prepare(image), self.model.fold_of(group))

@@ -30,7 +30,9 @@ class ZeroShotDetector(Detector):
 
     def _judge(self, batch: Sequence[Image.Image]) -> list[Verdict]:
         replies = self._chat(batch, [question(self._frame)] * len(batch), self._max_tokens)
-        return [Verdict.from_answer(reply, self._frame, image.size) for reply, image in zip(replies, batch, strict=True)]
+        return [
+            Verdict.from_answer(reply, self._frame, image.size) for reply, image in zip(replies, batch, strict=True)
+        ]
 
 
 class ClassifierDetector(Detector):

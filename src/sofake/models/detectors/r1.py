@@ -32,7 +32,13 @@ class R1Detector(Detector):
     batch_size = 8
 
     def __init__(
-        self, folder: Path, policy: Policy, head: HeadDetector | None, explain: str, device: str | None, model: Any = None
+        self,
+        folder: Path,
+        policy: Policy,
+        head: HeadDetector | None,
+        explain: str,
+        device: str | None,
+        model: Any = None,
     ) -> None:
         self._folder, self._policy, self._head = folder, policy, head
         self._explain, self._device, self._model = explain, device, model

@@ -94,7 +94,9 @@ class DetectorSpec:
         if description.get("kind") == "evidence":
             return HeadDetector(folder, self.device, self.false_alarm_rate, self.ungated, loaded)
         if description.get("kind") != "r1":
-            raise SofakeError(f"{self.model} is not a whole model. If it is an adapter, run `sofake merge` on it first.")
+            raise SofakeError(
+                f"{self.model} is not a whole model. If it is an adapter, run `sofake merge` on it first."
+            )
         policy = Policy.of(description)
         policy = replace(policy, mask_from=self.mask_from or policy.mask_from)
         if not policy.guided and (self.explain != "always" or self.false_alarm_rate or policy.mask_from != "sam2"):

@@ -1,0 +1,1 @@
+"""Running a detector over a dataset, and reporting what came of it."""

@@ -1,0 +1,89 @@
+"""Ranking results, with a paired test against the leader."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sofake.benchmark.results import Result
+from sofake.core.errors import SofakeError, suggest
+from sofake.core.resources import render, spreadsheet_text
+from sofake.metrics.scores import ALL_KEYS, LOWER_IS_BETTER
+
+Board = dict[str, Any]
+
+_SHOWN = ("balanced_accuracy", "auroc", "iou", "box_iou", "rouge_l", "unparsed")
+
+
+def conditions_of(result: Result) -> dict[str, Any]:
+    """What two results must share to be ranked together."""
+    return {
+        "data": result["dataset"]["hash"],
+        "protocols": result["protocol"],
+        "metric versions": result["metric_version"],
+    }
+
+
+def rank(results: Sequence[Result], by: str | None = None) -> Board:
+    first = results[0]
+    for result in results:
+        for name, value in conditions_of(result).items():
+            if value != conditions_of(first)[name]:
+                raise SofakeError(
+                    f"{first['model']['name']} and {result['model']['name']} were scored on different {name} "
+                    f"({conditions_of(first)[name]} and {value}). Score them alike, or rank them apart."
+                )
+    three = all(result["scores"]["balanced_accuracy"] is not None for result in results)
+    by = by or ("balanced_accuracy" if three else "binary_balanced_accuracy")
+    if by not in ALL_KEYS:
+        raise SofakeError(f"There is no score '{by}'. {suggest(by, ALL_KEYS)}")
+    sign = 1 if by in LOWER_IS_BETTER else -1
+    ranked = sorted(results, key=lambda result: np.inf if result["scores"][by] is None else sign * result["scores"][by])
+    values = [result["scores"][by] for result in ranked]
+    if values[0] is None:
+        raise SofakeError(f"No result has a score for '{by}'. Choose another with --by.")
+    rows = [
+        {
+            "rank": None if value is None else values.index(value) + 1,
+            "model": result["model"]["name"],
+            "revision": result["model"]["revision"],
+            "scores": result["scores"],
+            "intervals": result["intervals"],
+            "p_value": None if result is ranked[0] else _paired_p(ranked[0], result, by),
+        }
+        for result, value in zip(ranked, values, strict=True)
+    ]
+    columns = [key for key in dict.fromkeys((by, *_SHOWN)) if any(row["scores"][key] is not None for row in rows)]
+    return {"by": by, "dataset": first["dataset"], "baselines": first["baselines"], "columns": columns, "rows": rows}
+
+
+def as_html(boards: Sequence[Board]) -> str:
+    return render("evaluation/pages/leaderboard.html", boards=boards)
+
+
+def as_markdown(boards: Sequence[Board]) -> str:
+    return render("evaluation/pages/leaderboard.md", boards=boards)
+
+
+def as_csv(board: Board) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    scores = [f"{key}{end}" for key in board["columns"] for end in ("", "_low", "_high")]
+    writer.writerow(["rank", "model", "revision", *scores, "p_value"])
+    for row in board["rows"]:
+        cells = [
+            cell for key in board["columns"] for cell in (row["scores"][key], *row["intervals"].get(key, ("", "")))
+        ]
+        writer.writerow(map(spreadsheet_text, [row["rank"], row["model"], row["revision"], *cells, row["p_value"]]))
+    return text.getvalue()
+
+
+def _paired_p(leader: Result, other: Result, key: str) -> float | None:
+    """Two-sided, from the bootstrap. Results on the same data share their resamples, so they pair up one for one."""
+    if key not in leader["replicates"] or key not in other["replicates"]:
+        return None
+    gaps = np.array(leader["replicates"][key], dtype=float) - np.array(other["replicates"][key], dtype=float)
+    gaps = gaps[~np.isnan(gaps)]
+    return min(2 * (min(int(np.sum(gaps <= 0)), int(np.sum(gaps >= 0))) + 1) / (len(gaps) + 1), 1.0)

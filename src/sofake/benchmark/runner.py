@@ -1,0 +1,72 @@
+"""Running a detector over the pieces of a dataset. It is handed pixels and nothing else."""
+
+import collections
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tqdm import tqdm
+
+from sofake.benchmark.outcomes import CLEAN, Outcome, Outcomes, Piece, reference_of, skipped
+from sofake.core.errors import BadInput
+from sofake.core.execute import Executor
+from sofake.core.images import open_image
+from sofake.core.masks import fit_mask, read_mask
+from sofake.core.propagation import Picture, propagate
+from sofake.core.records import Drop, Sample
+from sofake.data.source import sample_name
+from sofake.models.detectors.spec import DetectorSpec
+
+
+def run_detector(spec: DetectorSpec, outcomes: Outcomes, conditions: Sequence[str], executor: Executor) -> None:
+    """Fill in whichever outcomes are not on disk yet."""
+    tasks = [(piece, condition) for condition in conditions for piece in outcomes.pieces]
+    start = functools.partial(_Runner, spec, Outcomes(outcomes.folder.absolute(), []))
+    executor.run(
+        start, [task for task in tasks if not outcomes.path(*task).exists()], f"Scoring {Path(spec.model).name}"
+    )
+
+
+class _Runner:
+    def __init__(self, spec: DetectorSpec, outcomes: Outcomes) -> None:
+        self._detector, self._outcomes = spec.load(), outcomes
+
+    def __call__(self, task: tuple[Piece, str]) -> None:
+        self._outcomes.write(*task, self._score(*task))
+
+    def _score(self, piece: Piece, condition: str) -> Iterator[Outcome]:
+        waiting: collections.deque[tuple[Sample, dict[str, Any]]] = collections.deque()
+        left_out = []
+
+        def images() -> Iterator[Image.Image]:
+            for sample in piece.samples():
+                if isinstance(sample, Drop):
+                    left_out.append(skipped(sample.name, sample.detail))
+                    continue
+                try:
+                    image, reference = _under(sample, condition)
+                except BadInput as error:
+                    left_out.append(skipped(sample_name(sample), error))
+                    continue
+                waiting.append((sample, reference))
+                yield image
+
+        total = piece.part.rows if piece.only is None else len(piece.only)
+        for verdict in tqdm(self._detector.stream(images()), total=total, unit="image", leave=False, delay=2):
+            yield self._outcomes.scored(*waiting.popleft(), verdict, condition)
+        yield from left_out
+
+
+def _under(sample: Sample, condition: str) -> tuple[Image.Image, dict[str, Any]]:
+    """The image after the condition, and the truth about it."""
+    image = open_image(sample.image)
+    if condition == CLEAN:
+        return image, reference_of(sample, image.size)
+    mask = None
+    with contextlib.suppress(BadInput):  # the clean pass reports a faulty mask
+        mask = fit_mask(read_mask(sample.mask), image.size) if sample.mask else None
+    picture = propagate(Picture(image, mask, sample.bbox), condition)
+    return picture.image, reference_of(sample, picture.image.size) | {"mask": picture.mask, "bbox": picture.box}

@@ -1,0 +1,195 @@
+"""The commands and their flags. Each flag's `dest` is an argument of the public function."""
+
+import argparse
+from typing import Any
+
+from sofake.core.version import __version__
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="sofake",
+        description="Find and explain forged social-media images. Start with `sofake run`.",
+        epilog="Exit 0: done. Exit 1: done, but some inputs failed or the audit found a fault. Exit 2: refused.",
+    )
+    root.add_argument("--version", action="version", version=f"sofake {__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *shared: Any, out: str | None = "the workspace (default: here)") -> Any:
+        # Flags that are not given are not passed on, so each default lives in the function alone. No abbreviations:
+        # a flag added later would break them.
+        sub = commands.add_parser(
+            name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+        if out:
+            sub.add_argument("--out", metavar="DIR", help=out)
+            sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        for add in shared:
+            add(sub.add_argument)
+        return sub.add_argument
+
+    add = command("run", "the whole chain: data, both models, scores, cards", _replace)
+    add("--photos", metavar="DIR", help="photographs (default: a few that scikit-image ships)")
+    add("--generated", metavar="DIR", help="fully synthetic images, with a subfolder for each generator if known")
+    add("--ood", metavar="DIR", help="test images: photographs, or real/ and generated/")
+    add("--from", dest="source", metavar="SOURCE", help="pull the data, such as the published `set`, and build none")
+    add("--per-class", type=_positive, metavar="N", help="with --from: rows of each class in each split")
+    add("--recipe", metavar="NAME", help="a folder of trl_recipes/ (default: smolvlm-256m)")
+
+    command("init", "write the metric modules and the recipes")
+
+    add = command("build", "make a dataset from photographs", _replace, _executor)
+    add("recipe", help="a YAML file, or a shipped recipe's name")
+    add("--limit", type=_positive, metavar="N", help="use at most N photographs")
+    add("--dry-run", action="store_true", help="print the plan and what is missing; spend nothing")
+    add("--no-audit", dest="audit", action="store_false", help="leave the audit for later")
+
+    add = command("pull", "bring a published dataset, or your own, into the workspace", _replace, _columns, _label_map)
+    add("source", help="set, ood, sid, a Hub id, a folder or a manifest")
+    add("--config", metavar="NAME", help="the config to write")
+    add("--split", metavar="NAME", help="only this split")
+    add("--per-class", type=_positive, metavar="N", help="a seeded sample of N rows of each class in each split")
+    add("--seed", type=int)
+    add("--revision", help="the Hub revision to read")
+    add("--source-config", metavar="NAME", help="the source's own config to read")
+    add("--license", help="the licence of rows that state none")
+    add("--normalize", action="store_true", help="re-encode every image by the builder's policy")
+    add("--explain", action="store_true", help="give rows without an explanation a templated one")
+
+    command("audit", "look for shortcuts, leaks, duplicates and broken masks", _dataset, _label_map)
+
+    add = command("train", "train the evidence head, SFT or GRPO", _replace, _overrides)
+    add("recipe", help="evidence.yaml, an sft.yaml or a grpo.yaml")
+
+    add = command("prepare", "write the base model and the training view that `trl` needs", _replace, _overrides)
+    add("recipe", help="a folder of trl_recipes/, or a file in it")
+
+    add = command("merge", "merge a LoRA adapter into its base", _replace)
+    add("adapter", help="the output_dir of an SFT or GRPO run")
+    add("--to", metavar="DIR", help="where the model goes (default: ADAPTER-merged)")
+
+    add = command(
+        "detect", "a verdict for each image", _detector, _replace, out="write verdicts, masks and overlays here"
+    )
+    add("paths", nargs="+", metavar="PATH", help="images, or folders of them")
+    add("--format", choices=("jsonl", "csv"), help="of the verdicts in --out (default: jsonl)")
+
+    add = command("eval", "run a detector over a dataset and score it", _detector, _dataset, _scoring, _executor)
+    add("--per-class", type=_positive, metavar="N", help="score a seeded sample only")
+    add("--robustness", action="store_const", const="all", help="also after propagation chains, and under sweeps")
+    add("--chains", dest="robustness", action="store_const", const="chains", help="the same, without the sweeps")
+    add("--max-tokens", type=_positive, metavar="N", help="the longest reply of a zero-shot model (default: 256)")
+
+    add = command("score", "score a file of predictions", _predictions, _dataset, _scoring, _label_map)
+    add("--name", help="the model's name in the result")
+    add("--heat-maps", action="store_true", help="the masks are probabilities from 0 to 255")
+    add("--two-class", action="store_true", help="accept the label `fake`, and give the two-class scores")
+
+    add = command("leaderboard", "rank results")
+    add("results", nargs="+", metavar="RESULT", help="result.json files, or their folders")
+    add("--by", metavar="SCORE", help="default: balanced_accuracy")
+
+    add = command("serve", "the demo page, on loopback", _detector, out=None)
+    add("--port", type=_positive, help="default: 7860, or the next that is free")
+
+    add = command("push", "publish the workspace to the Hub")
+    add("namespace", help="your user name or organisation")
+    add("--public", action="store_true", help="make the repositories public")
+    add("--dry-run", action="store_true", help="list every file; send nothing")
+    add(
+        "--override-licenses",
+        action="store_true",
+        help="publish rows whose licence is missing or not known to allow it",
+    )
+    return root
+
+
+def _replace(add: Any) -> None:
+    add("--replace", action="store_true", help="give up what an earlier command made here")
+
+
+def _executor(add: Any) -> None:
+    add("--executor", choices=("local", "ray"), help="ray joins the cluster at RAY_ADDRESS, or starts one here")
+    add("--workers", type=_positive, metavar="N", help="each loads its own copy of the models (default: 1)")
+
+
+def _columns(add: Any) -> None:
+    add("--columns", type=_pairs, metavar="OURS=THEIRS,...", help="for example image=photo,label=kind")
+
+
+def _label_map(add: Any) -> None:
+    add("--label-map", type=_pairs, metavar="THEIRS=OURS,...", help="for example 0=real,1=full_synthetic")
+
+
+def _predictions(add: Any) -> None:
+    add("predictions", help="CSV, TSV, JSON, JSON Lines or Parquet")
+
+
+def _dataset(add: Any) -> None:
+    add("dataset", nargs="?", help="a workspace's dataset (default: sofake), a Hub id, class folders or a manifest")
+    add("--config", metavar="NAME")
+    add("--split", metavar="NAME")
+    _columns(add)
+
+
+def _scoring(add: Any) -> None:
+    add("--box-frame", type=_frame, metavar="W[xH]", help="the frame that boxes in raw answers are written in")
+    add("--dataset-label-map", type=_pairs, metavar="THEIRS=OURS,...", help="as --label-map, for the dataset's labels")
+
+
+def _overrides(add: Any) -> None:
+    add(
+        "--set",
+        dest="overrides",
+        type=_setting,
+        action="append",
+        metavar="KEY=VALUE",
+        help="override a key of the recipe",
+    )
+
+
+def _detector(add: Any) -> None:
+    add("--model", default="sofake-r1", help="a folder, a Hub id, or package.module:function (default: sofake-r1)")
+    add("--explain", choices=("never", "flagged", "always"), help="when the language model runs (default: always)")
+    add(
+        "--false-alarm-rate",
+        type=float,
+        metavar="RATE",
+        help="set the head's threshold to flag this share of real images",
+    )
+    add("--mask-from", choices=("sam2", "heat_map"), help="default: as the model was saved")
+    add("--device", help="such as cpu or cuda:1 (default: the best there is)")
+    add("--endpoint", metavar="URL", help="an OpenAI-compatible server that has --model; its key is in OPENAI_API_KEY")
+    _label_map(add)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of at least 1")
+    return int(text)
+
+
+def _frame(text: str) -> tuple[int, int]:
+    width, _, height = text.lower().partition("x")
+    return _positive(width), _positive(height or width)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form KEY=VALUE")
+    return key.strip(), value.strip()
+
+
+def _pairs(text: str) -> dict[str, str]:
+    return dict(map(_pair, text.split(",")))
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    import yaml
+
+    key, value = _pair(text)
+    try:
+        return key, yaml.safe_load(value)
+    except yaml.YAMLError as error:
+        raise argparse.ArgumentTypeError(f"'{value}' is not a YAML value") from error

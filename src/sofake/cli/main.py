@@ -1,0 +1,66 @@
+"""The `sofake` command."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+import sofake
+from sofake.cli.arguments import parser
+from sofake.core.errors import SofakeError
+
+_FUNCTIONS = {"eval": "evaluate"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = vars(parser().parse_args(argv))
+    command, as_json, stdout = options.pop("command"), options.pop("json", False), sys.stdout
+    if "overrides" in options:
+        options["overrides"] = dict(options["overrides"])
+    # Loading reports and notices from the libraries would bury our own messages. Set these to see them.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("DIFFUSERS_VERBOSITY", "error")
+    logger, handler = logging.getLogger("sofake"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is progress, not a result
+            result = getattr(sofake, _FUNCTIONS.get(command, command))(**options)
+            if command == "detect":
+                return _print_verdicts(result, as_json, stdout)
+        return 0 if command == "serve" else _print_result(command, result, options, as_json)
+    except BrokenPipeError:
+        return 1
+    except (SofakeError, OSError) as error:
+        mend = "" if isinstance(error, SofakeError) else ". Mend that and run the command again: finished work is kept."
+        print(f"sofake: {error}{mend}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("sofake: stopped. Run the same command to go on from here.", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+
+
+def _print_result(command: str, result: dict[str, Any], options: dict[str, Any], as_json: bool) -> int:
+    from sofake.cli.printing import describe, plain
+
+    print(json.dumps(result, indent=2) if as_json else "\n".join(map(plain, describe(command, result, options))))
+    return int(bool(result.get("failed")) or result.get("passed") is False)
+
+
+def _print_verdicts(verdicts: Iterable[dict[str, Any]], as_json: bool, stdout: TextIO) -> int:
+    from sofake.cli.printing import plain, verdict_lines
+
+    failed, note = False, None
+    for verdict in verdicts:
+        print(
+            json.dumps(verdict) if as_json else "\n".join(map(plain, verdict_lines(verdict))), file=stdout, flush=True
+        )
+        failed, note = failed or verdict["error"] is not None, note or verdict["note"]
+    if note and not as_json:
+        print(f"\n{plain(note)}", file=stdout)
+    return int(failed)

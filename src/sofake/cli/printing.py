@@ -1,0 +1,164 @@
+"""Results as lines for a person to read."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sofake.core.resources import figure
+
+Record = dict[str, Any]
+
+_HANDFUL = 50
+_RUN_KEYS = ("balanced_accuracy", "f1_macro", "auroc", "iou", "box_iou", "rouge_l", "unparsed")
+
+
+def plain(line: str) -> str:
+    """Without control characters, so that a file's name or a model's words cannot drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in line)
+
+
+def describe(command: str, result: Record, options: Record) -> Iterator[str]:
+    if command == "run":
+        return _run(result, options)
+    if command == "build" and options.get("dry_run"):
+        return _plan(result)
+    printers = {"init": _init, "build": _config, "pull": _config, "audit": _audit, "eval": _result, "score": _result}
+    return (printers | {"leaderboard": _board, "push": _pushed}).get(command, _trained)(result)
+
+
+def verdict_lines(verdict: Record) -> Iterator[str]:
+    label = verdict["label"]
+    if label is None:
+        yield f"{verdict['path']}: no verdict: {verdict['error']}"
+        return
+    chance = (verdict["scores"] or {}).get(label)
+    details = [
+        *([f"{chance:.0%}"] if chance is not None else []),
+        *(["uncertain"] if verdict["uncertain"] else []),
+        *(["region {:.0f},{:.0f} to {:.0f},{:.0f}".format(*verdict["bbox"])] if verdict["bbox"] else []),
+    ]
+    yield f"{verdict['path']}: {', '.join([label, *details])}"
+    if verdict["explanation"]:
+        yield f"    {verdict['explanation']}"
+
+
+def _table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def _score(result: Record, key: str) -> str:
+    return figure(result["scores"][key], result["intervals"].get(key))
+
+
+def _run(summary: Record, options: Record) -> Iterator[str]:
+    for config in ("set", "ood"):
+        results = [result for result in summary["results"] if result["dataset"]["config"] == config]
+        data, chance = results[0]["dataset"], results[0]["baselines"]["commonest_class"]
+        yield f"{config} / {data['split']}: {data['rows']} rows from {data['groups']} source images"
+        rows = [[key, *(_score(result, key) for result in results), figure(chance[key])] for key in _RUN_KEYS]
+        yield from _table([["", *(result["model"]["name"] for result in results), "chance"], *rows])
+        yield from (f"{result['model']['name']}: {warning}" for result in results for warning in result["warnings"])
+        yield from (f"Audit: {fault}" for fault in summary["audit"][config])
+        yield ""
+    workspace = Path(options.get("out", "."))
+    yield "Brackets hold 95% intervals. Chance is what always giving the commonest class would score."
+    yield summary["note"]
+    if summary["failed"]:
+        yield f"{summary['failed']} inputs failed. The causes are under {workspace / 'runs' / 'data'}, in drops/."
+    yield ""
+    yield f"The report is {workspace / 'runs' / 'report.html'}. Next:"
+    yield f"    sofake detect --model {shlex.quote(str(workspace / 'sofake-r1'))} IMAGE"
+    if summary["source_images"] < _HANDFUL:
+        yield "A model trained on a handful of photographs only demonstrates the chain. For a useful one:"
+        yield "    sofake run --out mine --photos DIR --generated DIR"
+
+
+def _init(result: Record) -> Iterator[str]:
+    yield f"Wrote {', '.join(result['metrics'])}, and {len(result['recipes'])} recipes that were not there."
+
+
+def _plan(plan: Record) -> Iterator[str]:
+    def count(rows: int | None) -> str:
+        return "?" if rows is None else f"{rows:,}"
+
+    yield f"Config '{plan['config']}', from {count(plan['photographs'])} photographs."
+    rows = [["class", "made by", "backend", "rows"], ["real", "", "", count(plan["real_rows"])]]
+    for label, makers in (("full_synthetic", plan["generators"]), ("tampered", plan["editors"])):
+        rows += [[label, maker["name"], maker["backend"], count(maker["rows"])] for maker in makers]
+    yield from _table(rows)
+    yield f"Requests to services: {'no cap' if plan['max_requests'] is None else 'at most ' + count(plan['max_requests'])}."
+    yield from (f"To download: {name}" for name in plan["downloads"])
+    yield from (f"Missing: {problem}" for problem in plan["missing"])
+
+
+def _config(config: Record) -> Iterator[str]:
+    yield f"Config '{config['config']}' ({config['origin']}), content hash {config['content_hash']}"
+    yield from (f"  {name}: {_counts(split['labels'])}" for name, split in config["splits"].items())
+    for title, key in (("Dropped", "drops"), ("Failed", "failed")):
+        if config[key]:
+            yield f"{title}: {_counts(config[key])}. See runs/data/{config['config']}/drops."
+    yield from (f"{count} {note}." for note, count in config["notes"].items())
+    yield from (f"Audit: {fault}" for fault in config.get("audit", {}).get("faults", ()))
+
+
+def _audit(audit: Record) -> Iterator[str]:
+    for name, report in audit["configs"].items():
+        yield f"{name}: {report['rows']} rows"
+        yield from (f"  {split}: {_counts(labels)}" for split, labels in report["labels"].items())
+        yield f"  categories: {_counts(report['categories'])}"
+        if report["shortcut_auroc"] is not None:
+            auroc = figure(report["shortcut_auroc"], report["shortcut_interval"])
+            yield f"  shortcut_auroc {auroc} for {report['shortcut_class']}; worst feature: {report['worst_feature']}"
+        yield from (f"  {remark}" for remark in report["remarks"])
+        yield from (f"  Fault: {fault}" for fault in report["faults"])
+    yield "Passed." if audit["passed"] else "Failed."
+
+
+def _trained(run: Record) -> Iterator[str]:
+    if held := run.get("held_out"):
+        yield f"On held-out groups: balanced_accuracy {figure(held['balanced_accuracy'])}, iou {figure(held['iou'])}."
+    yield from run.get("warnings", ())
+    yield f"Wrote {run['output']}."
+
+
+def _result(result: Record) -> Iterator[str]:
+    data, baselines = result["dataset"], result["baselines"].values()
+    yield f"{result['model']['name']} on {data['config'] or data['name']} / {data['split']}, {data['rows']} rows"
+    keys = [key for key, value in result["scores"].items() if value is not None]
+    rows = [[key, _score(result, key), *(figure(baseline and baseline[key]) for baseline in baselines)] for key in keys]
+    yield from _table([["", "score (95% interval)", "commonest class", "file headers"], *rows])
+    if result["robustness"]:
+        shown = ["balanced_accuracy" if "balanced_accuracy" in keys else "binary_balanced_accuracy", "iou"]
+        rows = [[name, *(_score(entry, key) for key in shown)] for name, entry in result["robustness"].items()]
+        yield from ("", *_table([["", *shown], *rows]))
+    yield from (*result["warnings"], *result["notes"], *filter(None, [result["model"]["note"]]))
+    yield f"The report is {Path(result['folder'], 'report.html')}."
+
+
+def _board(board: Record) -> Iterator[str]:
+    rows = [
+        [row["rank"] or "", row["model"], _score(row, board["by"]), figure(row["p_value"])] for row in board["rows"]
+    ]
+    yield from _table([["rank", "model", board["by"], "p against the leader"], *rows])
+    yield f"Wrote {', '.join(board['files'])}."
+
+
+def _pushed(result: Record) -> Iterator[str]:
+    for repository in result["repositories"]:
+        files = repository["files"]
+        yield f"{repository['id']} ({repository['type']}): {len(files)} files, {sum(files.values()) / 1e6:.1f} MB"
+        yield from (f"    {name}  {size:,}" for name, size in files.items() if result["dry_run"])
+    yield (
+        "Nothing was sent."
+        if result["dry_run"]
+        else "Published."
+        if result["public"]
+        else "Published; new repositories are private."
+    )

@@ -1,0 +1,156 @@
+"""Shortcuts, leaks, duplicates and broken masks in any dataset that we can read."""
+
+import contextlib
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from sofake.core.boxes import Size, box_iou
+from sofake.core.errors import BadInput
+from sofake.core.images import open_image, opened
+from sofake.core.labels import TAMPERED
+from sofake.core.masks import fit_mask, mask_box, mask_size, read_mask
+from sofake.core.records import Drop, Sample
+from sofake.data.catalogue import generator_key
+from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.shortcuts import LIMIT, Shortcuts
+from sofake.data.source import Source, read_samples, sample_name
+
+_FAULTS = {
+    "unreadable": "rows cannot be read",
+    "repeated_ids": "ids are repeated",
+    "groups_across_splits": "rows share a group or a donor with another split",
+    "duplicates_across_splits": "images look the same as one in another split",
+    "mask_missing": "tampered rows have no mask",
+    "mask_unreadable": "masks cannot be read",
+    "mask_empty": "tampered rows have an empty mask",
+    "mask_other_shape": "masks have another shape than their image",
+    "mask_unexpected": "rows that are not tampered have a mask",
+    "box_mismatch": "boxes do not fit their mask",
+}
+_REMARKS = {
+    "duplicates": "images look the same as one of another group in their split",
+    "mask_resized": "masks have another size than their image, and are resized when read",
+    "mask_not_binary": "masks hold other values than 0 and 255, and are cut when read",
+}
+
+
+def audit_sources(
+    sources: Mapping[str, Source], others: Mapping[str, Any], split: str | None
+) -> dict[str, dict[str, Any]]:
+    """A report for each config. `others` gives the generators of configs that are not being read."""
+    with contextlib.closing(sqlite3.connect("")) as db, contextlib.closing(NearDuplicates()) as seen:
+        db.execute("create table ids (id text primary key)")
+        db.execute("create table groups (name text primary key, place text)")
+        reports = {config: _audit(config, source, split, db, seen) for config, source in sources.items()}
+    generators = {**others, **{config: report["generators"] for config, report in reports.items()}}
+    in_set = set(map(generator_key, generators.get("set", ())))
+    shared = sorted(name for name in generators.get("ood", ()) if generator_key(name) in in_set)
+    for config, report in reports.items():
+        report["shared_generators"] = shared if config in ("set", "ood") else []
+        if report["shared_generators"]:
+            report["faults"].append(f"`set` and `ood` share generators: {', '.join(shared)}.")
+    return reports
+
+
+def _audit(
+    config: str, source: Source, split: str | None, db: sqlite3.Connection, seen: NearDuplicates
+) -> dict[str, Any]:
+    counts: Counter[str] = Counter()
+    examples: dict[str, list[str]] = defaultdict(list)
+    labels: dict[str, Counter[str]] = defaultdict(Counter)
+    generators: Counter[str] = Counter()
+    categories: Counter[str] = Counter()
+    shortcuts, ungrouped = Shortcuts(), 0
+    for part in tqdm(source.parts(split), desc=f"Auditing {config}", unit="part"):
+        for sample in read_samples(part):
+            found = (
+                ["unreadable"] if isinstance(sample, Drop) else list(_check(sample, f"{config}/{part.split}", db, seen))
+            )
+            for kind in found:
+                counts[kind] += 1
+                if len(examples[kind]) < 5:
+                    examples[kind].append(sample.name if isinstance(sample, Drop) else sample_name(sample))
+            if isinstance(sample, Sample) and "unreadable" not in found:
+                shortcuts.add(sample)
+                labels[part.split][sample.label] += 1
+                categories[sample.category or "unknown"] += 1
+                generators.update([sample.generator] if sample.generator else [])
+                ungrouped += sample.group == sample.id
+
+    def said(texts: dict[str, str]) -> list[str]:
+        return [f"{counts[kind]} {text}, such as {examples[kind][0]}." for kind, text in texts.items() if counts[kind]]
+
+    report, faults, remarks = shortcuts.measure(), said(_FAULTS), said(_REMARKS)
+    if report["shortcut_auroc"] is None:
+        remarks.append("Shortcuts are unchecked: that needs two classes, each in two groups.")
+    elif report["shortcut_interval"][0] > LIMIT:
+        faults.append(
+            f"File headers give the label away (AUROC {report['shortcut_auroc']:.2f}), above all by "
+            f"{report['worst_feature']}. Level them with `sofake build` or `sofake pull --normalize`."
+        )
+    if ungrouped:
+        remarks.append(f"Leakage is unchecked for {ungrouped} rows: their source photograph is unknown.")
+    return report | {
+        "rows": sum(split.total() for split in labels.values()),
+        "labels": {name: dict(split) for name, split in labels.items()},
+        "categories": dict(categories.most_common()),
+        "generators": dict(generators.most_common()),
+        "counts": {kind: counts[kind] for kind in (*_FAULTS, *_REMARKS)},
+        "examples": dict(examples),
+        "faults": faults,
+        "remarks": remarks,
+    }
+
+
+def _check(sample: Sample, place: str, db: sqlite3.Connection, seen: NearDuplicates) -> Iterator[str]:
+    try:
+        image = open_image(sample.image)
+    except BadInput:
+        yield "unreadable"
+        return
+    if not db.execute("insert or ignore into ids values (?)", (sample.id,)).rowcount:
+        yield "repeated_ids"
+    donor = sample.provenance.get("donor")
+    groups = [sample.group, *([str(donor.get("group"))] if isinstance(donor, dict) else [])]
+    db.executemany("insert or ignore into groups values (?, ?)", [(group, place) for group in groups])
+    if any(db.execute("select 1 from groups where name = ? and place != ?", (g, place)).fetchone() for g in groups):
+        yield "groups_across_splits"
+    value, own = perceptual_hash(image), f"{place} {sample.group}"
+    twins = set(seen.matches(value))
+    if any(not twin.startswith(f"{place} ") for twin in twins):
+        yield "duplicates_across_splits"
+    elif twins - {own}:
+        yield "duplicates"
+    seen.add(value, own)
+    yield from _check_mask(sample, image.size)
+
+
+def _check_mask(sample: Sample, size: Size) -> Iterator[str]:
+    if sample.mask is None:
+        yield from ["mask_missing"] if sample.label == TAMPERED else []
+        return
+    problem = "mask_unreadable"
+    try:
+        stored = read_mask(sample.mask)
+        if sample.label != TAMPERED:
+            yield from ["mask_unexpected"] if stored.any() else []
+            return
+        problem = "mask_other_shape"
+        box = mask_box(fit_mask(stored, size))
+    except BadInput:
+        yield problem
+        return
+    with opened(sample.mask) as image:
+        binary = image.mode == "1" or bool(np.isin(np.asarray(image), (0, 255)).all())
+    checks = {
+        "mask_empty": box is None,
+        "mask_resized": mask_size(stored) != size,
+        "mask_not_binary": not binary,
+        "box_mismatch": box and sample.bbox and box_iou(box, sample.bbox) < 0.9,
+    }
+    yield from (kind for kind, found in checks.items() if found)

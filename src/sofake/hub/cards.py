@@ -1,0 +1,107 @@
+"""Cards, made from what was measured. With a namespace, their snippets name the repositories on the Hub."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from huggingface_hub import DatasetCard, DatasetCardData, EvalResult, ModelCard, ModelCardData, SpaceCard, SpaceCardData
+from markupsafe import Markup
+
+from sofake.core.files import read_json
+from sofake.core.resources import render
+from sofake.data.published import SO_FAKE
+from sofake.data.store import read_configs
+from sofake.hub.licenses import hub_license
+from sofake.models.stored import read_description, training_note
+
+SCORES_FILE = "scores.json"
+SHEET_FILE = "examples.jpg"
+
+_TAGS = ["image-forensics", "deepfake-detection", "so-fake"]
+_SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "100K<n<1M"), (10**7, "1M<n<10M"))
+
+
+def dataset_card(folder: Path, namespace: str | None = None) -> str:
+    configs = read_configs(folder)
+    rows = sum(split["rows"] for config in configs.values() for split in config["splits"].values())
+    data = DatasetCardData(
+        pretty_name="sofake",
+        license=hub_license([name for config in configs.values() for name in config["licenses"]]),
+        task_categories=["image-classification", "image-segmentation"],
+        size_categories=[next((name for limit, name in _SIZES if rows < limit), "10M<n<100M")],
+        tags=_TAGS,
+        configs=[
+            {
+                "config_name": name,
+                # `datasets` keys its cache on this YAML and not on the files. Without the hash it would serve old rows.
+                "description": f"{config['origin']}, content hash {config['content_hash']}",
+                "data_files": [{"split": split, "path": f"{name}/{split}-*.parquet"} for split in config["splits"]],
+            }
+            for name, config in configs.items()
+        ],
+    )
+    body = render(
+        "dataset_scripts/dataset_card.md",
+        name=_named("sofake", namespace),
+        configs=configs,
+        sheets={name: f"{name}/{SHEET_FILE}" for name in configs if (folder / name / SHEET_FILE).exists()},
+        as_code=_as_code,
+        citation=SO_FAKE,
+    )
+    return str(DatasetCard(f"---\n{data.to_yaml()}\n---\n{body}"))
+
+
+def model_card(folder: Path, namespace: str | None = None) -> str:
+    model, name = read_description(folder), folder.resolve().name
+    results = read_json(folder / SCORES_FILE) if (folder / SCORES_FILE).exists() else []
+    trained = model["trained_on"]["dataset"]
+    measured = [
+        EvalResult(
+            task_type="image-classification",
+            dataset_type=_named(result["dataset"]["name"], namespace),
+            dataset_name=result["dataset"]["name"],
+            dataset_config=result["dataset"]["config"],
+            dataset_split=result["dataset"]["split"],
+            metric_type=key,
+            metric_value=round(value, 4),
+        )
+        for result in results
+        for key, value in result["scores"].items()
+        if value is not None
+    ]
+    data = ModelCardData(
+        model_name=name,
+        library_name="transformers",
+        pipeline_tag="image-text-to-text" if model["kind"] == "r1" else "image-classification",
+        base_model=model["base_model"] if "/" in model["base_model"] else None,
+        datasets=[_named(trained, namespace)] if "/" in _named(trained, namespace) else None,
+        tags=_TAGS,
+        eval_results=measured or None,
+    )
+    body = render(
+        "hub_model/model_card.md",
+        title=name,
+        name=_named(name, namespace),
+        dataset=_named(trained, namespace),
+        model=model,
+        note=training_note(model),
+        results=results,
+        as_code=_as_code,
+        citation=SO_FAKE,
+    )
+    return str(ModelCard(f"---\n{data.to_yaml()}\n---\n{body}"))
+
+
+def space_card(title: str, sdk: str, body: str, **settings: Any) -> str:
+    data = SpaceCardData(title=title, sdk=sdk, license="apache-2.0", **settings)
+    return str(SpaceCard(f"---\n{data.to_yaml()}\n---\n{body}"))
+
+
+def _named(name: str, namespace: str | None) -> str:
+    return f"{namespace}/{name}" if namespace and name.startswith("sofake") and "/" not in name else name
+
+
+def _as_code(value: Any) -> Markup:
+    """YAML as an indented block, which nothing inside it can close."""
+    lines = yaml.safe_dump(value, sort_keys=False, default_flow_style=None).splitlines()
+    return Markup("\n".join(f"    {line}" for line in lines))

@@ -1,0 +1,56 @@
+"""The `evaluate` modules as folders that stand alone: the scoring code is copied in from the one place it lives."""
+
+import re
+from pathlib import Path
+
+from sofake.core.files import MARKER, atomic_folder, write_json
+from sofake.core.resources import PACKAGE, bundled, render
+from sofake.core.version import FORMAT_VERSION
+from sofake.hub.cards import space_card
+from sofake.metrics.scores import KEYS, METRIC_VERSION
+
+MODULES = {"sofake-metrics": tuple(KEYS), **{f"sofake-{part}": (part,) for part in KEYS}}
+
+_IMPORT = re.compile(r"^from sofake\.(\w+)\.(\w+) import", re.MULTILINE)
+
+
+def metric_files(name: str, namespace: str | None = None) -> dict[str, str]:
+    """The files of one module's repository, by name."""
+    script = bundled(f"evaluation/{name}/{name}.py").read_text(encoding="utf-8")
+    siblings: dict[str, str] = {}
+    pending = _IMPORT.findall(script)
+    while pending:
+        layer, module = pending.pop()
+        if f"{layer}_{module}" not in siblings:
+            siblings[f"{layer}_{module}"] = code = (PACKAGE / layer / f"{module}.py").read_text(encoding="utf-8")
+            pending += _IMPORT.findall(code)
+    # `evaluate` copies only the files that the main one imports by name, so it has to name them all.
+    script += "\n\n" + "".join(f"from .{sibling} import __doc__ as _{sibling}\n" for sibling in sorted(siblings))
+    files = {
+        f"{stem}.py": _IMPORT.sub(r"from .\1_\2 import", code) for stem, code in {name: script, **siblings}.items()
+    }
+    values = {
+        "name": name,
+        "load_as": f"{namespace}/{name}" if namespace else name,
+        "parts": MODULES[name],
+        "version": METRIC_VERSION,
+    }
+    return files | {
+        "README.md": space_card(
+            name, "static", render(f"evaluation/{name}/card.md", **values), tags=["evaluate", "metric"]
+        ),
+        "index.html": render("evaluation/pages/metric.html", **values),
+        "requirements.txt": "evaluate\nnumpy\npillow\n",
+    }
+
+
+def write_metric_module(name: str, workspace: Path) -> None:
+    files, target = metric_files(name), workspace / name
+    if all((target / file).is_file() and (target / file).read_bytes() == text.encode() for file, text in files.items()):
+        return
+    with atomic_folder(target) as folder:
+        for file, text in files.items():
+            (folder / file).write_bytes(text.encode())
+        write_json(
+            folder / MARKER, {"format_version": FORMAT_VERSION, "kind": "metric", "metric_version": METRIC_VERSION}
+        )

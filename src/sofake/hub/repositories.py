@@ -1,0 +1,130 @@
+"""What a workspace publishes. Files are named here one by one, so nothing else, such as a checkpoint, can leave."""
+
+import importlib.metadata
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, conditions_of, rank
+from sofake.benchmark.results import RESULT_FILE, read_result
+from sofake.core.files import MARKER, write_file
+from sofake.core.hashing import digest
+from sofake.core.resources import bundled, render
+from sofake.data.store import read_configs
+from sofake.hub.cards import SHEET_FILE, dataset_card, model_card, space_card
+from sofake.hub.metric_bundle import MODULES, metric_files
+from sofake.hub.vendoring import vendored_files
+from sofake.models.stored import HEAD_FOLDER, read_description
+
+MODELS = ("sofake-r1", "sofake-evidence")
+
+_MODEL_FILES = (
+    *("*.safetensors", "*.safetensors.index.json", "*config.json", "tokenizer.json", "*.jinja"),
+    *("vocab.json", "merges.txt", "*_tokens*.json", "tokenizer.model", "scores.json", MARKER),
+)
+
+Files = Mapping[str, Path | bytes]
+
+
+@dataclass(frozen=True)
+class Repository:
+    name: str
+    kind: str
+    files: Files
+    sdk: str | None = None
+    licenses: Mapping[str, int] = field(default_factory=dict)
+
+
+def repositories(workspace: Path, namespace: str) -> Iterator[Repository]:
+    if read_configs(workspace / "sofake"):
+        yield _dataset(workspace / "sofake", namespace)
+    models = [name for name in MODELS if (workspace / name / MARKER).exists()]
+    for name in models:
+        stored = [path for pattern in _MODEL_FILES for path in (workspace / name).glob(pattern)]
+        stored += [path for pattern in _MODEL_FILES for path in (workspace / name / HEAD_FOLDER).glob(pattern)]
+        files = {path.relative_to(workspace / name).as_posix(): path for path in stored}
+        yield Repository(name, "model", files | model_extras(workspace / name, namespace))
+    for name in MODULES:
+        if (workspace / name / MARKER).exists():
+            yield Repository(
+                name, "space", {file: text.encode() for file, text in metric_files(name, namespace).items()}, "static"
+            )
+    if results := sorted(
+        (workspace / "runs" / "results").glob(f"*/{RESULT_FILE}"), key=lambda path: path.stat().st_mtime
+    ):
+        yield _leaderboard(results)
+    if models:
+        yield _demo(f"{namespace}/{models[0]}")
+
+
+def model_extras(folder: Path, namespace: str | None = None) -> dict[str, Path | bytes]:
+    """What makes a model's folder a whole repository: its card, its recipes and the handler."""
+    recipes = {f"recipes/{name}.yaml": _yaml(values) for name, values in read_description(folder)["recipes"].items()}
+    card = model_card(folder, namespace).encode()
+    return {"README.md": card, "handler.py": bundled("hub_model/handler.py"), **recipes, **vendored_files()}
+
+
+def complete_model(folder: Path) -> None:
+    for name, content in model_extras(folder).items():
+        data = content if isinstance(content, bytes) else content.read_bytes()
+        if not (folder / name).exists() or (folder / name).read_bytes() != data:
+            write_file(folder / name, data)
+
+
+def _yaml(values: object) -> bytes:
+    return yaml.safe_dump(values, sort_keys=False).encode()
+
+
+def _dataset(folder: Path, namespace: str) -> Repository:
+    files: dict[str, Path | bytes] = {"README.md": dataset_card(folder, namespace).encode()}
+    licenses: dict[str, int] = defaultdict(int)
+    for name, config in read_configs(folder).items():
+        shards = [file for split in config["splits"].values() for file in split["files"]]
+        archives = [f"webdataset/{Path(file).stem}.tar" for file in shards]
+        optional = [file for file in (SHEET_FILE, *archives) if (folder / name / file).exists()]
+        files |= {f"{name}/{file}": folder / name / file for file in (MARKER, *shards, *optional)}
+        files[f"{name}/recipe.yaml"] = _yaml(config["recipe"])
+        for license, rows in config["licenses"].items():
+            licenses[license] += rows
+    return Repository("sofake", "dataset", files, licenses=licenses)
+
+
+def _leaderboard(paths: list[Path]) -> Repository:
+    """One table for each set of results that can be ranked together, with each model's latest result."""
+    comparable: dict[str, dict[str, dict[str, object]]] = defaultdict(dict)
+    for result in map(read_result, paths):
+        comparable[digest(conditions_of(result))][result["model"]["name"]] = result
+    boards = {key[:8]: rank(list(results.values())) for key, results in sorted(comparable.items())}
+    body = "# sofake leaderboard\n\nScored by sofake, an independent implementation of the So-Fake paper.\n\n"
+    texts = {
+        "README.md": space_card("sofake leaderboard", "static", body + as_markdown(list(boards.values()))),
+        "index.html": as_html(list(boards.values())),
+        **{f"tables/{key}.csv": as_csv(board) for key, board in boards.items()},
+    }
+    return Repository("sofake-leaderboard", "space", {name: text.encode() for name, text in texts.items()}, "static")
+
+
+def _demo(model: str) -> Repository:
+    try:
+        version = importlib.metadata.version("gradio")
+    except importlib.metadata.PackageNotFoundError:
+        version = None  # the Hub then picks its latest
+    card = space_card(
+        "sofake",
+        "gradio",
+        render("hub_model/demo_card.md", model=model),
+        sdk_version=version,
+        app_file="app.py",
+        python_version="3.11",
+        models=[model],
+    )
+    own = {
+        "README.md": card.encode(),
+        "app.py": bundled("hub_model/app.py"),
+        "demo.json": json.dumps({"model": model}).encode(),
+    }
+    return Repository("sofake-demo", "space", {**own, **vendored_files()}, "gradio")

@@ -1,0 +1,115 @@
+"""Sending repositories to the Hub. Each changes in one commit, so an interrupted push leaves it as it was."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
+
+from sofake.core.errors import SofakeError, first_line
+from sofake.core.files import MARKER
+from sofake.hub.licenses import may_publish
+from sofake.hub.privacy import check_text, shard_without_positions
+from sofake.hub.repositories import Repository
+
+_TEXT = (".md", ".json", ".yaml", ".txt", ".html", ".csv", ".jinja")
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt")
+# Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
+_OURS = (
+    *("*/*-[0-9][0-9][0-9][0-9][0-9].parquet", "*/webdataset/*.tar", f"*/{MARKER}", "*/examples.jpg", "*/recipe.yaml"),
+    *("model*.safetensors*", "evidence/*", "recipes/*.yaml", "scores.json"),
+    *("vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
+)
+
+
+def check_repositories(repositories: Sequence[Repository], workspace: Path) -> None:
+    for repository in repositories:
+        for name, content in repository.files.items():
+            if name.endswith(_TEXT) and name not in _VOCABULARIES:
+                text = (content if isinstance(content, bytes) else content.read_bytes()).decode(errors="replace")
+                check_text(f"{repository.name}/{name}", text, workspace, get_token())
+
+
+def check_licenses(repository: Repository) -> None:
+    if barred := {name: rows for name, rows in repository.licenses.items() if not may_publish(name)}:
+        listed = ", ".join(f"{name} ({rows} rows)" for name, rows in list(barred.items())[:5])
+        raise SofakeError(
+            f"The dataset would be public, and these licences are missing or not known to allow that: {listed}. "
+            "Keep it private, state the licences in its recipe, or pass --override-licenses if you hold the rights."
+        )
+
+
+def upload(
+    repositories: Sequence[Repository], namespace: str, scratch: Path, *, public: bool, override_licenses: bool
+) -> None:
+    """Every check comes before the first write."""
+    api = HfApi()
+    with _explained():
+        _check_access(api, namespace)
+        was_public = {repository.name: _is_public(api, namespace, repository) for repository in repositories}
+        for repository in repositories:
+            if was_public[repository.name] and not override_licenses:
+                check_licenses(repository)
+        for repository in repositories:
+            where: dict[str, Any] = {"repo_id": f"{namespace}/{repository.name}", "repo_type": repository.kind}
+            # It opens only after the commit, so that rows from an earlier private push are never shown at its head.
+            api.create_repo(**where, private=True, exist_ok=True, space_sdk=repository.sdk)
+            stale = [name for name in api.list_repo_files(**where) if name not in repository.files and _is_ours(name)]
+            scratch.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=scratch) as copies:
+                changes = [*_additions(repository, Path(copies)), *map(CommitOperationDelete, stale)]
+                api.create_commit(**where, operations=changes, commit_message="Publish with sofake")
+            if public and not was_public[repository.name]:
+                api.update_repo_settings(**where, private=False)
+
+
+def _additions(repository: Repository, copies: Path) -> Iterator[CommitOperationAdd]:
+    """The client leaves out the files that the Hub already has."""
+    for name, content in sorted(repository.files.items()):
+        shard = isinstance(content, Path) and name.endswith(".parquet")
+        yield CommitOperationAdd(name, shard_without_positions(Path(str(content)), copies / name) if shard else content)
+
+
+def _is_ours(name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in _OURS)
+
+
+def _is_public(api: HfApi, namespace: str, repository: Repository) -> bool:
+    try:
+        return not api.repo_info(f"{namespace}/{repository.name}", repo_type=repository.kind).private
+    except RepositoryNotFoundError:
+        return False
+
+
+def _check_access(api: HfApi, namespace: str) -> None:
+    mend = "Create a write token in your Hub settings, then run `hf auth login` or set HF_TOKEN."
+    if not get_token():
+        raise SofakeError(f"You are not logged in to the Hub. {mend}")
+    user = api.whoami()
+    token = user.get("auth", {}).get("accessToken", {})
+    scopes = token.get("fineGrained", {}).get("scoped", [])
+    writes = any("repo.write" in scope.get("permissions", ()) for scope in scopes)
+    if token.get("role") == "read" or (token.get("role") == "fineGrained" and not writes):
+        raise SofakeError(f"Your Hub token is read-only. {mend}")
+    names = [user["name"], *(org["name"] for org in user.get("orgs", ()) if org.get("roleInOrg") != "read")]
+    if namespace.lower() not in map(str.lower, names):
+        raise SofakeError(f"Your token cannot write to '{namespace}'. It can write to: {', '.join(names)}.")
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (HfHubHTTPError, httpx2.HTTPError, ConnectionError, RuntimeError) as error:
+        if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+            raise SofakeError(
+                "The Hub refused your token. Log in again with `hf auth login`, using a write token."
+            ) from error
+        raise SofakeError(
+            f"The push was cut short: {first_line(error)}. Run it again; nothing is sent twice."
+        ) from error

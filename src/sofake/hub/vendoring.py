@@ -1,0 +1,27 @@
+"""What a repository needs to run sofake's code, which is not on PyPI: a copy of it, and its requirements."""
+
+import importlib.metadata
+import re
+from pathlib import Path
+
+from sofake.core.resources import PACKAGE
+
+_NOT_FOR_DETECTION = {
+    "datasets",
+    "diffusers",
+    "evaluate",
+    "matplotlib",
+    "peft",
+    "scikit-image",
+    "scikit-learn",
+    "timm",
+    "trl",
+}
+
+
+def vendored_files() -> dict[str, Path | bytes]:
+    sources = {path.relative_to(PACKAGE): path for path in sorted(PACKAGE.rglob("*.py"))}
+    files = {f"vendor/sofake/{name.as_posix()}": path for name, path in sources.items() if name.parts[0] != "bundled"}
+    stated = [line for line in importlib.metadata.requires("sofake") or () if "extra ==" not in line]
+    needed = [line for line in stated if re.split(r"[<>=!~; ]", line)[0] not in _NOT_FOR_DETECTION]
+    return {**files, "requirements.txt": "".join(f"{line}\n" for line in needed).encode()}

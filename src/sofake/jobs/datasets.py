@@ -1,0 +1,143 @@
+"""Building, pulling and auditing datasets."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sofake.core.errors import SofakeError
+from sofake.core.execute import Executor
+from sofake.core.files import MARKER, PathLike, write_file, write_json
+from sofake.data.audit import audit_sources
+from sofake.data.encoding import Encoding
+from sofake.data.layout import Mappings
+from sofake.data.pull import Pull, open_upstream, published_name
+from sofake.data.reader import open_source
+from sofake.data.store import read_configs
+from sofake.forge.builder import build_config
+from sofake.forge.explain import with_explanation
+from sofake.forge.plan import plan
+from sofake.forge.recipe import BuildRecipe
+from sofake.hub.cards import SHEET_FILE, dataset_card
+from sofake.hub.sheet import example_sheet
+from sofake.jobs.workspace import locate, locate_recipe
+
+logger = logging.getLogger(__name__)
+
+DATASET = "sofake"
+
+
+def build(
+    recipe: PathLike | Mapping[str, Any],
+    *,
+    out: PathLike = ".",
+    limit: int | None = None,
+    dry_run: bool = False,
+    replace: bool = False,
+    executor: str = "local",
+    workers: int = 1,
+    audit: bool = True,
+) -> dict[str, Any]:
+    """Make one config of `<out>/sofake` from photographs, and return its description.
+
+    `recipe` is a YAML file, a shipped recipe's name, or the same keys as a dict. `limit` is the most photographs to
+    use. With `dry_run` nothing is made or spent, and the plan is returned.
+    """
+    if isinstance(recipe, Mapping):
+        settings = BuildRecipe.parse(recipe)
+    else:
+        settings = BuildRecipe.load(locate_recipe(recipe, out, "dataset_scripts"))
+    if limit is not None:
+        settings = BuildRecipe.parse(settings.model_dump() | {"limit": limit})
+    if dry_run:
+        return plan(settings)
+    build_config(settings, Path(out, DATASET), Path(out, "runs"), Executor(executor, workers), replace=replace)
+    return _finish(Path(out, DATASET), settings.config, audit)
+
+
+def pull(
+    source: PathLike,
+    *,
+    out: PathLike = ".",
+    config: str | None = None,
+    split: str | None = None,
+    per_class: int | None = None,
+    seed: int = 0,
+    revision: str | None = None,
+    source_config: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    label_map: Mapping[str, str] | None = None,
+    license: str | None = None,
+    normalize: bool = False,
+    explain: bool = False,
+    replace: bool = False,
+) -> dict[str, Any]:
+    """Bring a dataset into one config of `<out>/sofake`, and return its description.
+
+    `source` is `set`, `ood`, `sid`, a Hub id, a copy of a repository, class folders or a manifest.
+    """
+    if per_class is not None and per_class < 1:
+        raise SofakeError("--per-class must be at least 1.")
+    mappings = Mappings(columns or {}, label_map or {})
+    upstream = open_upstream(source, source_config, revision, mappings)
+    if (config := config or published_name(upstream) or upstream.facts.get("config")) is None:
+        raise SofakeError(f"Name the config that {upstream.name} should become, for example with --config ood.")
+    job = Pull(
+        upstream,
+        split,
+        per_class,
+        seed,
+        Encoding() if normalize else None,
+        license,
+        with_explanation if explain else None,
+    )
+    description = job.install(Path(out, DATASET), config, Path(out, "runs"), mappings, replace=replace)
+    for name, entry in description["splits"].items():
+        if per_class and (short := [f"{rows} {label}" for label, rows in entry["labels"].items() if rows < per_class]):
+            logger.warning("The split '%s' gave only %s rows.", name, " and ".join(short))
+    return _finish(Path(out, DATASET), config, audited=False)
+
+
+def audit(
+    dataset: PathLike = DATASET,
+    *,
+    out: PathLike = ".",
+    config: str | None = None,
+    split: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    label_map: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """Look for shortcuts, leaks, duplicates and broken masks. A workspace's dataset gets the result on its card.
+
+    The report's top-level figures are those of the config with the worst shortcut; `configs` holds each one's own.
+    """
+    name, mappings = locate(dataset, out), Mappings(columns or {}, label_map or {})
+    first = open_source(name, config, mappings=mappings)
+    names = [config] if config else first.facts.get("configs", [first.name])
+    sources = (
+        {each: open_source(name, each, mappings=mappings) for each in names} if len(names) > 1 else {names[0]: first}
+    )
+    if split and len(sources) > 1:
+        sources = {each: source for each, source in sources.items() if split in source.splits} or sources
+    stored = read_configs(Path(name))
+    reports = audit_sources(sources, {each: entry["generators"] for each, entry in stored.items()}, split)
+    if stored and split is None and Path(name).resolve() == Path(out, DATASET).resolve():
+        for each, report in reports.items():
+            write_json(Path(name, each, MARKER), stored[each] | {"audit": report})
+        write_file(Path(name, "README.md"), dataset_card(Path(name)))
+    worst = max(reports.values(), key=lambda report: report["shortcut_auroc"] or 0)
+    return {
+        "passed": not any(report["faults"] for report in reports.values()),
+        **{key: worst.get(key) for key in ("shortcut_auroc", "shortcut_interval", "worst_feature")},
+        "configs": reports,
+    }
+
+
+def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:
+    write_file(dataset / "README.md", dataset_card(dataset))  # first, since `load_dataset` goes by it
+    if not (dataset / config / SHEET_FILE).exists():
+        write_file(dataset / config / SHEET_FILE, example_sheet(open_source(dataset, config)))
+        write_file(dataset / "README.md", dataset_card(dataset))
+    if audited and "audit" not in read_configs(dataset)[config]:
+        audit(out=dataset.parent, config=config)
+    return read_configs(dataset)[config]

@@ -1,0 +1,44 @@
+"""Publishing a workspace to the Hub."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from sofake.core.errors import SofakeError
+from sofake.core.files import PathLike
+from sofake.hub.repositories import repositories
+from sofake.hub.upload import check_licenses, check_repositories, upload
+
+
+def push(
+    namespace: str, *, out: PathLike = ".", public: bool = False, dry_run: bool = False, override_licenses: bool = False
+) -> dict[str, Any]:
+    """Publish the dataset, the models, the metric modules, the leaderboard and the demo, and return what was sent.
+
+    New repositories are private unless `public`. `dry_run` makes the same checks on the files, and uses no network.
+    """
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", namespace):
+        raise SofakeError(
+            f"'{namespace}' is not a namespace. Give your user name or organisation alone, with no slash."
+        )
+    if not (found := list(repositories(Path(out), namespace))):
+        raise SofakeError(
+            f"There is nothing to publish in {Path(out).resolve()}. Run `sofake run`, or name a workspace with --out."
+        )
+    check_repositories(found, Path(out))
+    for repository in found if public and not override_licenses else ():
+        check_licenses(repository)
+    if not dry_run:
+        upload(found, namespace, Path(out, "runs"), public=public, override_licenses=override_licenses)
+    listed = [
+        {
+            "id": f"{namespace}/{repository.name}",
+            "type": repository.kind,
+            "files": {
+                name: len(data) if isinstance(data, bytes) else data.stat().st_size
+                for name, data in sorted(repository.files.items())
+            },
+        }
+        for repository in found
+    ]
+    return {"dry_run": dry_run, "public": public, "repositories": listed}

@@ -1,0 +1,57 @@
+"""Training the head and the policy, and the steps before and between the stock `trl` commands."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sofake.core.errors import SofakeError
+from sofake.core.files import PathLike
+from sofake.core.settings import read_yaml
+from sofake.hub.repositories import complete_model
+from sofake.jobs.workspace import locate, locate_recipe
+from sofake.training.merge import merge_adapter
+from sofake.training.policy import train_policy
+from sofake.training.prepare import PREPARE_FILE, PrepareRecipe, prepare_policy
+
+
+def train(
+    recipe: PathLike, *, out: PathLike = ".", overrides: Mapping[str, Any] | None = None, replace: bool = False
+) -> dict[str, Any]:
+    """Train the evidence head, SFT or GRPO, whichever the recipe describes, and return the run's description.
+
+    `overrides` take the place of the recipe's own top-level keys. A run that was stopped goes on from its checkpoint.
+    """
+    path = locate_recipe(recipe, out, "trl_recipes")
+    if path.is_dir():
+        raise SofakeError(f"{path} is a folder. Name its sft.yaml or its grpo.yaml.")
+    values = read_yaml(path) | dict(overrides or {})
+    if "task" not in values:
+        return train_policy(values, Path(out), replace=replace)
+    from sofake.training.head import HeadRecipe, train_head
+
+    settings = HeadRecipe.parse(values, path)
+    description = train_head(settings, Path(out), replace=replace)
+    complete_model(Path(out, settings.output))
+    return description | {"output": settings.output}
+
+
+def prepare(
+    recipe: PathLike, *, out: PathLike = ".", overrides: Mapping[str, Any] | None = None, replace: bool = False
+) -> dict[str, Any]:
+    """Write the base model's folder and the training view. `recipe` is a recipe's folder, or any file in it."""
+    path = locate_recipe(recipe, out, "trl_recipes")
+    if path.is_dir() or (path.is_file() and "model" not in read_yaml(path)):
+        path = (path if path.is_dir() else path.parent) / PREPARE_FILE
+    settings = PrepareRecipe.parse(read_yaml(path) | dict(overrides or {}), path)
+    return prepare_policy(settings, Path(out), replace=replace) | {"output": settings.output}
+
+
+def merge(
+    adapter: PathLike, *, to: PathLike | None = None, out: PathLike = ".", replace: bool = False
+) -> dict[str, Any]:
+    """Merge a LoRA adapter into its base. The model goes to `to` in the workspace, or else to `<adapter>-merged`."""
+    folder = Path(locate(adapter, out)).absolute()
+    target = Path(out, to) if to else folder.with_name(f"{folder.name}-merged")
+    description = merge_adapter(folder, target, Path(out), replace=replace)
+    complete_model(target)
+    return description | {"output": str(target)}
