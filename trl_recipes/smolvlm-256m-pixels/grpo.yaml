@@ -27,7 +27,7 @@ num_generations: 8
 per_device_train_batch_size: 8
 max_completion_length: 96
 temperature: 0.7
-max_steps: 10
+max_steps: 8
 learning_rate: 2.0e-5
 
 logging_steps: 1

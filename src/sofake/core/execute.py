@@ -88,12 +88,13 @@ def _in_processes(start: Callable[[], Callable[[Task], None]], tasks: Sequence[T
 
 def _on_ray(start: Callable[[], Callable[[Task], None]], tasks: Sequence[Task], workers: int) -> Iterator[None]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    cluster = os.environ.get("RAY_ADDRESS")
+    if not cluster:
+        # Despite its name, this keeps a local Ray on loopback on any system. Ray reads it when it is imported.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     ray = require("ray", "ray")
-    ours = not ray.is_initialized()
-    if ours and os.environ.get("RAY_ADDRESS"):
-        ray.init()
-    elif ours:
-        ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1")
+    if ours := not ray.is_initialized():
+        ray.init(**({"address": cluster} if cluster else {"address": "local", "include_dashboard": False}))
     gpus = int(ray.cluster_resources().get("GPU", 0) >= workers)
     actors = [ray.remote(num_gpus=gpus)(_Worker).remote(start) for _ in range(workers)]
     try:

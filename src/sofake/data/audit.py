@@ -89,9 +89,12 @@ def _audit(
     if report["shortcut_auroc"] is None:
         remarks.append("Shortcuts are unchecked: that needs two classes, each in two groups.")
     elif report["shortcut_interval"][0] > LIMIT:
+        mend = "Level them with `sofake build` or `sofake pull --normalize`."
+        if report["worst_feature"] == "bytes_per_pixel":
+            mend = "One class has less detail than the rest: use sources that are alike in resolution and content."
         faults.append(
             f"File headers give the label away (AUROC {report['shortcut_auroc']:.2f}), above all by "
-            f"{report['worst_feature']}. Level them with `sofake build` or `sofake pull --normalize`."
+            f"{report['worst_feature']}. {mend}"
         )
     if ungrouped:
         remarks.append(f"Leakage is unchecked for {ungrouped} rows: their source photograph is unknown.")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-# Hashes within 3 bits of each other agree on at least one of four bands, so only those are compared.
-_BANDS = 4
-_NEAR = 3
+# Hashes within 4 bits of each other agree on at least one of five bands, so only those are compared.
+_NEAR = 4
+_BAND_BITS = 13
 _COSINES = np.cos(np.pi / 32 * np.outer(np.arange(1, 9), np.arange(32) + 0.5))
 
 
@@ -30,7 +30,7 @@ class NearDuplicates:
 
     def matches(self, value: int) -> Iterator[str]:
         """The names of the images added so far that look the same."""
-        query = "select distinct hash, name from seen where band in (?, ?, ?, ?)"
+        query = "select distinct hash, name from seen where band in (?, ?, ?, ?, ?)"
         return (name for other, name in self._db.execute(query, _bands(value)) if (other ^ value).bit_count() <= _NEAR)
 
     def close(self) -> None:
@@ -38,4 +38,4 @@ class NearDuplicates:
 
 
 def _bands(value: int) -> list[int]:
-    return [index << 16 | (value >> 16 * index) & 0xFFFF for index in range(_BANDS)]
+    return [index << _BAND_BITS | (value >> _BAND_BITS * index) % 2**_BAND_BITS for index in range(_NEAR + 1)]

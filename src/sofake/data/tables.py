@@ -143,7 +143,7 @@ def _delimited(path: Path, file: TextIO, keys: Collection[str]) -> Iterator[Reco
     if repeated := {name for name in names if name and names.count(name) > 1}:
         raise SofakeError(f"{path} has more than one column named '{min(repeated)}'. Rename or remove one.")
     lines = itertools.chain(head[skipped + 1 :], file)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     for cells in reader:
         if any(cell.strip() for cell in cells[len(names) :]):
             raise SofakeError(

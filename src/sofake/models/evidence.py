@@ -70,7 +70,7 @@ class Member(nn.Module):
         )
         self.heat = nn.Sequential(nn.BatchNorm2d(width), nn.GELU(), nn.Conv2d(width, 1, 1))
         self.synthetic = nn.Sequential(
-            nn.BatchNorm1d(2 * channels, affine=False), nn.Dropout(0.5), nn.Linear(2 * channels, 1)
+            nn.BatchNorm1d(2 * channels, affine=False), nn.Dropout(0.3), nn.Linear(2 * channels, 1)
         )
 
     def forward(self, features: Features) -> tuple[Tensor, Tensor]:
@@ -86,7 +86,8 @@ class Member(nn.Module):
         heat = self.heat(hidden)[:, 0].float()
         # An image is as tampered as its most suspect cells, so the verdict and the map cannot part ways.
         tampered = heat.flatten(1).topk(max(heat[0].numel() // 32, 1)).values.mean(1)
-        synthetic = self.synthetic(features.summary)[:, 0].float() / 4
+        # Scaled down, or with thousands of inputs each optimiser step would throw this logit about.
+        synthetic = self.synthetic(features.summary)[:, 0].float() / 16
         return torch.stack([torch.zeros_like(tampered), synthetic, tampered], dim=1), heat
 
 

@@ -146,14 +146,18 @@ def _step(
             continue
         with mixed_precision(model.device):
             logits, heat = member(Features(tokens[rows], summary[rows], residuals[rows]))
-        labels = batch.labels[rows]
-        loss = _mask_loss(heat, masks[rows]) + 0.5 * functional.cross_entropy(
-            logits, labels, class_weights, label_smoothing=0.02
-        )
+        loss = _mask_loss(heat, masks[rows]) + _class_loss(logits, batch.labels[rows], class_weights)
         loss.backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(member.parameters(), 1)
         total += loss.item()
     return total / len(model.members)
+
+
+def _class_loss(logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
+    """Each kind of forgery against the rest, so that every tampered row also teaches what is not synthetic."""
+    targets = functional.one_hot(labels, len(LABELS)).float() * 0.98 + 0.01
+    each = functional.binary_cross_entropy_with_logits(logits[:, 1:], targets[:, 1:], reduction="none")
+    return 0.5 * (each.sum(1) * class_weights[labels]).mean()
 
 
 def _mask_loss(heat: Tensor, masks: Tensor) -> Tensor:

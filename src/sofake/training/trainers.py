@@ -7,6 +7,7 @@ from typing import Any
 from trl import GRPOTrainer, SFTTrainer
 
 from sofake.models.families import FAMILIES
+from sofake.training.completion_head import skip_prompts_in_head
 from sofake.training.prompt_sharing import shared_prompts
 from sofake.training.vision_cache import VisionCache
 
@@ -17,12 +18,16 @@ class FastSFTTrainer(SFTTrainer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.vision_cache = _cache_vision(self, self.model)
+        if _obstacle(self) is None:
+            skip_prompts_in_head(self.model, _core(self.model))
 
 
 class FastGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.vision_cache = _cache_vision(self, self.model)
+        if _obstacle(self) is None:
+            skip_prompts_in_head(self.model, _core(self.model))
         if self.ref_model is not None and self.vision_cache:
             VisionCache(_core(self.accelerator.unwrap_model(self.ref_model)))
         obstacle = _sharing_obstacle(self)

@@ -1,0 +1,45 @@
+"""The builder's masks, from DETR and SAM 2, against the outlines that COCO's annotators drew.
+
+    python benchmarks/coco_masks.py IMAGES INSTANCES_JSON [CAPTIONS_JSON]
+
+For each photograph the builder picks one object. Its mask is scored against the outline of that class that fits it
+best, and scores 0 if the annotators outlined no object of that class.
+"""
+
+import argparse
+
+import numpy as np
+from tqdm import tqdm
+
+from sofake.core.images import open_image
+from sofake.core.masks import mask_iou
+from sofake.core.resources import figure
+from sofake.forge.describe import read_description
+from sofake.forge.masking import open_masker, outlined_regions
+from sofake.forge.recipe import Masker, PhotoSource
+from sofake.forge.sources import read_photos
+from sofake.metrics.bootstrap import percentiles, replicates
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path")
+    parser.add_argument("annotations")
+    parser.add_argument("captions", nargs="?")
+    photos = list(read_photos(PhotoSource(kind="coco", **vars(parser.parse_args()))))
+    find, ious = open_masker(Masker(kind="detr_sam2")), []
+    for photo in tqdm(photos):
+        image = open_image(photo.content)
+        if ours := find(image, read_description("", photo.facts), {}):
+            theirs = (region for region in outlined_regions(photo.facts, image.size) if region.name == ours.name)
+            ious.append(max((mask_iou(ours.mask, region.mask) for region in theirs), default=0))
+    values = np.array(ious)
+    interval = percentiles(replicates(lambda rows: {"mean": values[rows].mean()}, np.arange(len(values))))["mean"]
+    print(f"masked {len(values)} of {len(photos)} photographs")
+    print(
+        f"mean IoU {figure(values.mean(), interval)}, median {np.median(values):.3f}, {np.sum(values > 0.5)} over 0.5"
+    )
+
+
+if __name__ == "__main__":
+    main()

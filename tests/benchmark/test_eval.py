@@ -1,0 +1,149 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+import sofake
+from sofake.core.answers import write_answer
+from support import detectors
+from support.commands import call
+from support.pictures import class_folders
+
+RIGHT, LAZY = "support.detectors:by_marks", "support.detectors.always_real"
+
+
+@pytest.fixture
+def data(tmp_path):
+    return class_folders(tmp_path / "data", 6)
+
+
+def test_no_column_but_the_image_reaches_a_detector(data, tmp_path):
+    detectors.seen.clear()
+    assert sofake.evaluate(RIGHT, data, out=tmp_path)["scores"]["iou"] > 0.95
+    assert len(detectors.seen) == 18
+    assert {
+        (type(image).__name__, image.format, str(image.info), getattr(image, "filename", None))
+        for image in detectors.seen
+    } == {("Image", None, "{}", None)}
+
+
+def test_robustness_moves_the_truth_with_the_image_and_a_rerun_resumes(tmp_path):
+    data = class_folders(tmp_path / "data", 1)
+    sofake.evaluate(RIGHT, data, out=tmp_path)
+    detectors.seen.clear()
+    result = sofake.evaluate(RIGHT, data, out=tmp_path, robustness=True)
+    assert len(detectors.seen) == 3 * len(result["robustness"]) == 3 * 17
+    assert result["robustness"]["repost"]["scores"]["iou"] > 0.85
+    assert "Robustness: jpeg" in Path(result["folder"], "report.html").read_text()
+
+
+def test_a_result_has_intervals_baselines_and_a_warning_if_they_are_not_beaten(cli, data):
+    good, lazy = (cli("eval", "--model", model, data, "--json") for model in (RIGHT, LAZY))
+    assert (
+        good["baselines"]["commonest_class"]["balanced_accuracy"]
+        == lazy["scores"]["balanced_accuracy"]
+        == pytest.approx(1 / 3)
+    )
+    assert good["baselines"]["file_headers"]["balanced_accuracy"] is not None
+    assert lazy["intervals"]["accuracy"][0] < 1 / 3 < lazy["intervals"]["accuracy"][1]
+    assert good["dataset"]["hash"] == lazy["dataset"]["hash"]
+    assert good["model"]["revision"]
+    assert not any("commonest_class" in warning for warning in good["warnings"])
+    assert "does not beat the baseline 'commonest_class'" in cli("eval", "--model", LAZY, data)
+
+
+def test_a_failing_detector_is_wrong_and_a_broken_row_is_left_out(cli, data):
+    (data / "real/broken.png").write_bytes(b"junk")
+    result = cli("eval", "--model", "support.detectors:fails_on_red", data, "--json", expect=1)
+    assert (result["dataset"]["rows"], result["failed"], result["scores"]["recall_tampered"]) == (18, 7, 0)
+
+
+def test_a_two_class_classifier_gets_the_two_class_scores(cli, data, tiny):
+    assert "--label-map" in cli("eval", "--model", tiny("classifier"), data, expect=2)
+    scores = cli("eval", "--model", tiny("classifier"), data, "--label-map", "artificial=fake,human=real", "--json")[
+        "scores"
+    ]
+    assert scores["accuracy"] is None
+    assert None not in (scores["binary_accuracy"], scores["auroc"])
+
+
+def test_a_vlm_is_asked_zero_shot_here_or_at_an_endpoint(cli, data, tiny, services):
+    assert (
+        cli("eval", "--model", tiny("qwen2.5"), data, "--per-class", 1, "--max-tokens", 4, "--json")["scores"][
+            "unparsed"
+        ]
+        == 1
+    )
+    services.reply = lambda prompt: write_answer("tampered", "It was edited.", (100, 62.5, 400, 375))
+    scores = cli("eval", "--model", "a/b", "--endpoint", f"{services.url}/v1", data, "--json")["scores"]
+    assert (scores["box_iou"], scores["iou"]) == (pytest.approx(1, abs=0.01), None)
+
+
+def test_ray_gives_the_same_result(data, tmp_path):
+    done = call("sofake", "eval", "--model", RIGHT, data, "--executor", "ray", "--json", cwd=tmp_path)
+    assert json.loads(done.stdout)["scores"] == sofake.evaluate(RIGHT, data, out=tmp_path / "here")["scores"]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_scoring_the_output_of_detect_equals_eval(cli, data, format):
+    cli(
+        "detect",
+        "--model",
+        RIGHT,
+        *(data / label for label in ("tampered", "real", "full_synthetic")),
+        "--out",
+        "found",
+        "--format",
+        format,
+    )
+    assert (
+        cli("score", f"found/verdicts.{format}", data, "--json")["scores"]
+        == cli("eval", "--model", RIGHT, data, "--json")["scores"]
+    )
+
+
+def test_missing_ids_are_wrong_and_said_so(cli, data, tmp_path):
+    (tmp_path / "p.csv").write_text("ID;Label\nreal/1.png;REAL\nreal/0.png; Real \n")
+    result = cli("score", "p.csv", data, "--json")
+    assert (result["scores"]["accuracy"], result["scores"]["unparsed"]) == (2 / 18, 16 / 18)
+    assert "No prediction for 16 rows" in result["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("real/0.png,real\nreal/0.png,real", "repeats 1 id: real/0.png"),
+        ("x,real\ny,real", "2 unknown ids, such as x, y"),
+        ("real/0.png,0", "--label-map"),
+        ("real/0.png,fake", "--label-map"),
+    ],
+)
+def test_doubtful_predictions_are_refused(cli, data, tmp_path, rows, message):
+    (tmp_path / "p.csv").write_text(f"id,label\n{rows}\n")
+    assert message in cli("score", "p.csv", data, expect=2)
+
+
+def test_the_leaderboard_ranks_tests_and_refuses_to_mix(cli, data, tmp_path):
+    lazy, good = (sofake.evaluate(model, data, out=tmp_path)["folder"] for model in (LAZY, RIGHT))
+    copy = sofake.score(f"{good}/predictions.jsonl", data, out=tmp_path, name="=copy|<i>")["folder"]
+    rows = cli("leaderboard", lazy, good, f"{copy}/result.json", "--json")["rows"]
+    assert [(row["rank"], row["model"]) for row in rows] == [(1, RIGHT), (1, "=copy|<i>"), (3, LAZY)]
+    assert (rows[1]["p_value"], rows[2]["p_value"] < 0.01) == (1, True)
+    assert list(csv.DictReader((tmp_path / "runs/leaderboard.csv").open()))[1]["model"] == "'=copy|<i>"
+    assert r"=copy\|&lt;i&gt;" in (tmp_path / "runs/leaderboard.md").read_text()
+    assert "<i>" not in (tmp_path / "runs/leaderboard.html").read_text()
+    other = sofake.evaluate(RIGHT, class_folders(tmp_path / "other", 6, first=20), out=tmp_path)["folder"]
+    assert "different data" in cli("leaderboard", good, other, expect=2)
+    sampled = sofake.evaluate(RIGHT, data, out=tmp_path, per_class=6)["folder"]
+    assert "different protocols" in cli("leaderboard", good, sampled, expect=2)
+
+
+def test_markup_in_an_explanation_stays_text_in_a_browser(data, page, tmp_path):
+    folder, requested = sofake.evaluate("support.detectors:hostile", data, out=tmp_path)["folder"], []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(address := Path(folder, "report.html").as_uri())
+    assert page.locator(".explanation").first.inner_text() == detectors.hostile(None)["explanation"]
+    assert (page.title(), page.locator("#x").count()) == ("sofake report", 0)
+    assert [url for url in requested if not url.startswith("data:")] == [address]
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

@@ -1,0 +1,115 @@
+import functools
+import json
+import os
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+HERE = Path(__file__).parent
+os.environ |= {
+    "HF_HUB_DISABLE_XET": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "PYTHONPATH": os.pathsep.join([str(HERE / "support" / "network"), str(HERE)]),
+}
+os.environ.pop("RAY_ADDRESS", None)
+runpy.run_path(str(HERE / "support" / "network" / "sitecustomize.py"))
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`tiny(name)` is the folder of a tiny model, made on first use."""
+
+    @functools.cache
+    def folder(name):
+        from support import tiny_vision, tiny_vlms
+
+        save = tiny_vlms.save_vlm if name in tiny_vlms.SIDES else tiny_vision.save_model
+        return str(save(name, tmp_path_factory.mktemp("models") / name))
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def chain(tmp_path_factory, tiny):
+    """A workspace after `sofake run` on tiny models. Tests that change it work on a copy."""
+    import sofake
+    from support.workspaces import tiny_workspace
+
+    workspace = tiny_workspace(tmp_path_factory.mktemp("chain"), tiny)
+    sofake.run(out=workspace)
+    return workspace
+
+
+@pytest.fixture
+def workspace(chain, tmp_path):
+    return shutil.copytree(chain, tmp_path / "workspace")
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in `tmp_path`, checks its exit code, and returns its output: parsed, if `--json` was given."""
+    from sofake.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, expect=0):
+        capsys.readouterr()
+        code = main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert code == expect, out + err[-3000:]
+        if expect == 2:
+            assert out == ""
+            return err[err.rindex("sofake: ") :]
+        if "--json" in arguments:
+            return [json.loads(line) for line in out.splitlines()] if arguments[0] == "detect" else json.loads(out)
+        return out
+
+    return run
+
+
+@pytest.fixture
+def services():
+    from support.services import Services
+
+    with Services() as server:
+        yield server
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """A stand-in Hub, which this process's Hub client talks to."""
+    from huggingface_hub import constants
+
+    from support.hub import Hub
+
+    with Hub() as server:
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(HERE / "no-token"))
+        monkeypatch.setenv("HF_TOKEN", "")
+        yield server
+
+
+@pytest.fixture
+def page():
+    """A page in a real browser, which is let load nothing but files and loopback."""
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    with sync_playwright() as playwright:
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=program, args=[only_loopback, "--disable-quic"])
+        yield browser.new_page()
+        browser.close()

@@ -1,0 +1,84 @@
+import datasets
+import numpy as np
+import pytest
+from PIL import Image
+
+import sofake
+from sofake.core.images import open_image, opened
+from sofake.core.masks import read_mask
+from support.pictures import block, cheap_recipe, class_folders, photo, photo_folder
+from support.workspaces import rows_of
+
+
+def test_class_folders_with_and_without_splits(cli, tmp_path):
+    class_folders(tmp_path / "data/train")
+    class_folders(tmp_path / "data/val", 2, first=50)
+    assert "--config" in cli("pull", "data", expect=2)
+    splits = cli("pull", "data", "--config", "set", "--json")["splits"]
+    assert {name: split["rows"] for name, split in splits.items()} == {"train": 12, "validation": 6}
+    assert list(cli("pull", "data/val", "--config", "ood", "--json")["splits"]) == ["test"]
+    assert [row.bbox for row in rows_of(tmp_path, "ood") if row.label == "tampered"] == [(16, 8, 64, 48)] * 2
+    assert len(rows_of(tmp_path, "set")) == 18
+
+
+def test_a_manifest_with_every_kind_of_mask_fault(cli, tmp_path):
+    photo(0).save(tmp_path / "é.jpg")
+    for name, mask in {"small": block()[::2, ::2], "square": np.ones((9, 9), bool), "empty": block() & False}.items():
+        Image.fromarray(mask).save(tmp_path / f"{name}.png")
+    lines = [f"é.jpg; Tampered ;{name}.png" for name in ("small", "square", "empty")]
+    (tmp_path / "list.csv").write_text(
+        "\r\n".join(["My files", "Path;Label;Mask", *lines, "gone.jpg;REAL;"]), encoding="utf-16"
+    )
+    result = cli("pull", "list.csv", "--config", "ood", "--json", expect=1)
+    assert (result["failed"], sorted(result["notes"].values())) == ({"unreadable": 1}, [1, 1, 1])
+    assert [row.bbox for row in rows_of(tmp_path, "ood")] == [(16, 8, 64, 48), None, None]
+    assert rows_of(tmp_path, "ood")[0].provenance["file"] == "é.jpg"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,path,label\n7,a.jpg,real\n7,b.jpg,real\n", "repeats 1 id: 7"),
+        ("path,label\na.jpg,1\n", "--label-map"),
+        ("path,label\na.jpg,fake\n", "--label-map"),
+        ("path,label\na.jpg,tamperd\n", "Did you mean 'tampered'"),
+        ("path,kind\na.jpg,real\n", "--columns label=NAME"),
+    ],
+)
+def test_a_doubtful_manifest_is_refused(cli, tmp_path, text, message):
+    (tmp_path / "list.csv").write_text(text)
+    assert message in cli("pull", "list.csv", "--config", "ood", expect=2)
+
+
+def test_a_turned_image_is_stored_upright(cli, tmp_path):
+    root, exif = class_folders(tmp_path / "data", 1), Image.Exif()
+    exif[0x0112] = 6
+    photo(1).transpose(Image.Transpose.ROTATE_90).save(root / "tampered/200.png", exif=exif)
+    cli("pull", root, "--config", "ood")
+    row = next(row for row in rows_of(tmp_path, "ood") if row.label == "tampered")
+    with opened(row.image) as stored:
+        assert np.array_equal(stored, photo(1))
+    assert row.bbox == (16, 8, 64, 48)
+
+
+def test_normalize_levels_the_files_and_moves_the_masks(cli, tmp_path):
+    cli("pull", class_folders(tmp_path / "data"), "--config", "ood", "--normalize", "--explain")
+    for row in rows_of(tmp_path, "ood"):
+        image = np.asarray(open_image(row.image)).astype(int)
+        assert (row.image[:2], image.shape) == (b"\xff\xd8", (512, 512, 3))
+        if row.mask:
+            assert np.abs(image[read_mask(row.mask)] - (255, 0, 0)).mean() < 8
+            assert "upper left" in row.explanation
+    assert "filled in by sofake" in (tmp_path / "sofake/README.md").read_text()
+
+
+def test_a_config_is_replaced_only_on_request_and_is_then_loaded_anew(cli, tmp_path):
+    def count(config):
+        return sum(datasets.load_dataset("sofake", config, cache_dir=tmp_path / "cache").num_rows.values())
+
+    sofake.build(cheap_recipe(photo_folder(tmp_path / "photos", 8), editors=[]), out=tmp_path, audit=False)
+    cli("pull", class_folders(tmp_path / "data"), "--config", "ood")
+    assert (count("set"), count("ood")) == (8, 12)
+    assert "--replace" in cli("pull", "data", "--config", "set", expect=2)
+    cli("pull", "data", "--config", "set", "--per-class", "2", "--replace")
+    assert (count("set"), count("ood")) == (6, 12)

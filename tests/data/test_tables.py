@@ -1,0 +1,59 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sofake.core.errors import SofakeError
+from sofake.data.tables import read_number, read_table
+
+CSV = 'id,label,score_real\né 1,real,0.75\n"a,b",tampered,0.5\n'
+ROWS = [{"id": "é 1", "label": "real", "score_real": 0.75}, {"id": "a,b", "label": "tampered", "score_real": 0.5}]
+
+
+def parquet():
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(ROWS), sink)
+    return sink.getvalue().to_pybytes()
+
+
+FORMS = {
+    "plain": CSV.encode(),
+    "bom and crlf": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": CSV.replace("\n", "\r").encode(),
+    "utf-16": CSV.encode("utf-16"),
+    "utf-16 without a mark": CSV.encode("utf-16-le"),
+    "windows": CSV.encode("cp1252"),
+    "semicolons": "sep=;\nid;label;score_real\né 1;real;0,75\na,b;tampered;50%\n".encode(),
+    "tabs": "ID\t Label \tScore Real\né 1\treal\t0.75\na,b\ttampered\t0.5".encode(),
+    "title and gaps": ("Our results, May\n\n" + CSV.replace("75\n", "75\n,,\n\n")).encode(),
+    "json": json.dumps(ROWS, indent=1).encode("utf-8-sig"),
+    "json in an object": json.dumps({"predictions": ROWS}).encode(),
+    "json lines": "\r\n\r\n".join(map(json.dumps, ROWS)).encode("utf-16"),
+    "parquet": parquet(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_as_the_clean_file(tmp_path, form):
+    (tmp_path / "table").write_bytes(FORMS[form])
+    assert [
+        row | {"score_real": read_number(row["score_real"])} for row in read_table(tmp_path / "table", ["id"])
+    ] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("name,kind\na,b\n", "no header that names any of: id"),
+        ("id,score\na,0,5\n", "line 2 has more cells"),
+        ("id,label,Label\na,b,c\n", "more than one column"),
+        ('id,label\n"a,b\nc,d\n', "damaged"),
+        ('{"id": 1}\n{"id": \n', "line 2 is not JSON"),
+    ],
+)
+def test_a_doubtful_file_is_refused(tmp_path, text, message):
+    (tmp_path / "table").write_text(text)
+    with pytest.raises(SofakeError, match=message):
+        list(read_table(tmp_path / "table", ["id"]))

@@ -1,0 +1,92 @@
+import re
+
+import evaluate
+import pytest
+
+import sofake
+from sofake.hub.metric_bundle import MODULES
+from support.commands import python
+from support.pictures import block, photo
+
+DESIGN_KEYS = {
+    *("accuracy", "balanced_accuracy", "f1_macro", "auroc", "average_precision", "tpr_at_1pct_fpr", "ece", "unparsed"),
+    *(f"{score}_{label}" for score in ("f1", "recall") for label in ("real", "full_synthetic", "tampered")),
+    *("iou", "pixel_f1", "ciou", "iou_ungated", "box_iou", "false_mask_area"),
+    *("rouge_l", "css", "explanation_consistency", "explanation_grounding"),
+}
+PREDICTIONS = [
+    "real",
+    {"label": "tampered", "mask": block(), "extra": 1},
+    "<think>why</think><answer>TAMPERED,(10,6.25),(40,37.5)</answer>",
+    1,
+]
+REFERENCES = [0, {"label": 2, "mask": block(), "image": photo(0)}, {"label": "TAMPERED", "mask": block()}, "real"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    sofake.init(path := tmp_path_factory.mktemp("modules"))
+    return path
+
+
+@pytest.fixture
+def metric(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return evaluate.load("sofake-metrics")
+
+
+def test_compute_add_and_add_batch_agree_on_mixed_rows(metric):
+    whole = metric.compute(predictions=PREDICTIONS, references=REFERENCES, box_frame=100)
+    assert set(whole) >= DESIGN_KEYS
+    assert (whole["accuracy"], whole["iou"], whole["box_iou"]) == (0.75, 0.5, pytest.approx(1))
+    metric.add(prediction=PREDICTIONS[0], reference=REFERENCES[0])
+    metric.add(predictions=PREDICTIONS[1], references=REFERENCES[1])
+    metric.add_batch(predictions=iter(PREDICTIONS[2:]), references=iter(REFERENCES[2:]))
+    assert metric.compute(box_frame=100) == whole
+
+
+def test_fake_needs_the_two_class_option(metric):
+    result = metric.compute(predictions=["fake", "real"], references=[1, 2], two_class=True)
+    assert (result["binary_accuracy"], result["accuracy"]) == (0.5, None)
+    with pytest.raises(Exception, match="two_class=True"):
+        metric.compute(predictions=["fake"], references=[1])
+
+
+@pytest.mark.parametrize(
+    ("predictions", "references", "message"),
+    [
+        ([0], [0, 1], "not as many"),
+        ([3], [0], "out of range"),
+        ([0], ["unclear"], "needs a label"),
+        ([{"scores": {"real": 4}}], [0], "softmax"),
+    ],
+)
+def test_bad_input_is_refused(metric, predictions, references, message):
+    with pytest.raises(Exception, match=message):
+        metric.compute(predictions=predictions, references=references)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_each_cards_example_runs(folder, monkeypatch, name):
+    monkeypatch.chdir(folder)
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", (folder / name / "README.md").read_text(), re.DOTALL)[1], scope)
+    assert ("accuracy" in scope["scores"], "iou" in scope["scores"]) == (
+        "detection" in MODULES[name],
+        "localization" in MODULES[name],
+    )
+
+
+def test_the_module_loads_without_sofake_or_torch(folder):
+    code = """
+import logging, sys
+sys.modules.update(sofake=None, torch=None, transformers=None, sklearn=None, scipy=None, cv2=None, pillow_heif=None)
+logging.basicConfig(stream=sys.stdout)
+import evaluate
+row = {"label": 2, "mask": [[0, 1]], "explanation": "It was edited."}
+scores = evaluate.load("sofake-metrics").compute(predictions=[row], references=[row])
+print(scores["iou"], scores["rouge_l"], scores["css"])
+"""
+    output = python(code, cwd=folder)
+    assert output.endswith("1.0 1.0 None\n")
+    assert "css is null" in output

@@ -1,0 +1,166 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rouge_score.rouge_scorer import RougeScorer
+from sklearn import metrics as sk
+
+from sofake.core.labels import LABELS
+from sofake.forge.explain import Facts, templated
+from sofake.metrics.bootstrap import percentiles, replicates
+from sofake.metrics.comparison import compare
+from sofake.metrics.scores import summarise
+from sofake.metrics.table import tabulate
+from sofake.metrics.text import rouge_l
+from support.pictures import block, photo
+
+MASK = block()
+EDITED = {"label": "tampered", "mask": MASK}
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def scores(predictions, references, **options):
+    return summarise(tabulate(map(compare, predictions, references), **{"css_model": None} | options))
+
+
+def close(value):
+    return pytest.approx(value, abs=1e-9, rel=0)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(-1, 2)), min_size=1, max_size=30))
+def test_labels_agree_with_scikit_learn(pairs):
+    true, predicted = map(list, zip(*pairs, strict=True))
+    ours, present = scores(["gibberish" if label < 0 else label for label in predicted], true), sorted(set(true))
+    assert ours["accuracy"] == close(sk.accuracy_score(true, predicted))
+    assert ours["balanced_accuracy"] == close(sk.balanced_accuracy_score(true, predicted))
+    assert ours["f1_macro"] == close(sk.f1_score(true, predicted, labels=present, average="macro"))
+    for code, label in enumerate(LABELS):
+        for name, theirs in (("f1", sk.f1_score), ("recall", sk.recall_score)):
+            wanted = close(theirs(true, predicted, labels=[code], average="macro")) if code in present else None
+            assert ours[f"{name}_{label}"] == wanted
+
+
+@given(st.integers(0, 10**6), st.integers(1, 300), st.sampled_from([2, 8, 1024]))
+def test_ranking_agrees_with_scikit_learn(seed, count, levels):
+    rng = np.random.default_rng(seed)
+    fake, chances = rng.random(count) < rng.random(), rng.integers(0, levels + 1, count) / levels
+    ours = scores([{"label": 0, "scores": {"real": 1 - p, "tampered": p}} for p in chances], fake * 2)
+    bins = np.minimum(np.floor(chances * 15), 14)
+    assert ours["ece"] == close(sum(abs((chances - fake)[bins == b].sum()) for b in range(15)) / count)
+    if fake.all() or not fake.any():
+        assert ours["auroc"] is ours["average_precision"] is ours["tpr_at_1pct_fpr"] is None
+        return
+    false_rate, true_rate, _ = sk.roc_curve(fake, chances, drop_intermediate=False)
+    assert ours["auroc"] == close(sk.roc_auc_score(fake, chances))
+    assert ours["average_precision"] == close(sk.average_precision_score(fake, chances))
+    assert ours["tpr_at_1pct_fpr"] == close(true_rate[false_rate <= 0.01].max())
+
+
+@given(st.integers(0, 10**6))
+def test_masks_agree_with_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    predicted, true = rng.random((2, 3, 6, 7)) < rng.random((2, 3, 1, 1))
+    true[:, 0, 0] = True
+    ours = scores(*([{"label": 2, "mask": mask} for mask in side] for side in (predicted, true)))
+    flat = true.reshape(3, -1), predicted.reshape(3, -1)
+    assert ours["iou"] == close(sk.jaccard_score(*flat, average="samples"))
+    assert ours["pixel_f1"] == close(sk.f1_score(*flat, average="samples"))
+    assert ours["ciou"] == close(sk.jaccard_score(*flat, average="micro"))
+
+
+texts = st.lists(st.sampled_from(["the", "The", "dog", "dogs", "é", "a-b", "12", ".", "\n", "İ"]), max_size=80).map(
+    " ".join
+)
+
+
+@given(texts | st.text(), texts)
+def test_rouge_agrees_with_rouge_score(ours, theirs):
+    assert rouge_l(ours, theirs) == close(RougeScorer(["rougeL"]).score(theirs, ours)["rougeL"].fmeasure)
+
+
+def test_a_missed_forgery_scores_zero_and_stays_in_the_mean():
+    result = scores([EDITED, {"label": "real", "mask": MASK}], [EDITED] * 2)
+    assert [result[key] for key in ("iou", "pixel_f1", "ciou", "box_iou", "iou_ungated")] == [0.5, 0.5, 0.5, 0.5, 1]
+    assert scores(["real"], [EDITED])["iou"] == 0
+
+
+def test_correct_empty_masks_do_not_change_iou():
+    half, empty = {"label": "tampered", "mask": block(box=(16, 8, 40, 48))}, {"label": "real", "mask": MASK & False}
+    assert scores([half], [EDITED])["iou"] == scores([half, *[empty] * 9], [EDITED, *[empty] * 9])["iou"] == 0.5
+
+
+def test_masks_on_untouched_images_are_counted_apart():
+    assert scores([EDITED, "real"], ["real", "full_synthetic"])["false_mask_area"] == MASK.mean() / 2
+
+
+def test_an_unparsed_answer_is_wrong_everywhere():
+    right = {"label": "tampered", "scores": {"real": 0.2, "tampered": 0.8}}
+    result = scores(["<think>real</think>", right], ["real", "tampered"])
+    assert (result["accuracy"], result["binary_accuracy"], result["unparsed"], result["auroc"]) == (0.5, 0.5, 0.5, 0)
+
+
+def test_ranking_is_null_if_a_readable_answer_has_no_scores():
+    assert scores(["real", {"label": "tampered", "scores": {"real": 0.2}}], [0, 2])["auroc"] is None
+
+
+def test_a_box_gets_box_iou_and_no_mask_score():
+    result = scores([{"label": "tampered", "bbox": [16, 8, 40, 48]}], [EDITED])
+    assert (result["box_iou"], result["iou"], result["pixel_f1"], result["false_mask_area"]) == (0.5, None, None, None)
+
+
+def test_a_box_in_an_answer_needs_its_frame():
+    answer = "<think>x</think><answer>TAMPERED,(10,6.25),(40,37.5)</answer>"
+    assert scores([answer], [EDITED])["box_iou"] is None
+    assert scores([answer], [EDITED], box_frame=(100, 100))["box_iou"] == pytest.approx(1)
+    assert scores([answer], [answer], box_frame=(100, 100))["box_iou"] == 1
+
+
+def test_faulty_masks_are_reported():
+    small, square, empty = ({"label": 2, "mask": mask} for mask in (MASK[::2, ::2], np.ones((9, 9)), MASK & False))
+    pairs = [(small, EDITED), (square, EDITED), (EDITED, empty)]
+    assert scores(*zip(*pairs, strict=True))["iou"] == 0.5
+    for pair, word in zip(pairs, ("resized", "another shape", "empty"), strict=True):
+        assert word in compare(*pair).notes[0]
+
+
+def test_swapping_explanations_between_images_lowers_both_checks():
+    rng, rows = np.random.default_rng(0), []
+    for index in range(90):
+        x, y = rng.integers(0, (130, 100))
+        mask = block(box=(x, y, x + 28, y + 24)) if index % 3 == 2 else None
+        text = templated(Facts(LABELS[index % 3], photo(index), mask), rng)
+        rows.append({"label": index % 3, "mask": mask, "explanation": text})
+
+    def with_texts_of(others):
+        result = scores(
+            [row | {"explanation": other["explanation"]} for row, other in zip(rows, others, strict=True)], rows
+        )
+        return result["explanation_consistency"], result["explanation_grounding"]
+
+    assert with_texts_of(rows) == (1, 1)
+    assert max(with_texts_of(rng.permutation(rows))) < 0.5
+    consistency, grounding = with_texts_of(rows[3:] + rows[:3])  # the same class, another image
+    assert consistency == 1
+    assert grounding < 0.5
+
+
+def test_css_measures_meaning():
+    from sofake.metrics.embedding import MODEL
+
+    def css(text):
+        return scores(
+            [{"label": 2, "explanation": text}], [{"label": 2, "explanation": "A dog was pasted in."}], css_model=MODEL
+        )["css"]
+
+    assert css("A dog was pasted in.") == pytest.approx(1, abs=1e-5)
+    assert css("Someone inserted a puppy.") > css("Interest rates rose again.") + 0.3
+
+
+def test_intervals_resample_groups_and_not_rows():
+    values = np.repeat(np.arange(10) % 2, 50)
+
+    def width(groups):
+        low, high = percentiles(replicates(lambda rows: {"mean": values[rows].mean()}, groups))["mean"]
+        return high - low
+
+    assert width(np.repeat(np.arange(10), 50)) > 4 * width(np.arange(500))

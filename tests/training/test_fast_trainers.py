@@ -1,0 +1,121 @@
+import pytest
+import torch
+import trl
+
+from sofake.training.policy import build_trainer
+from sofake.training.vision_cache import VisionCache
+
+
+def loss_and_gradients(trainer, batch):
+    trainer.model.train()
+    trainer.current_gradient_accumulation_steps = 1
+    loss = trainer.compute_loss(trainer.model, batch)
+    loss.backward()
+    return loss, {name: weight.grad for name, weight in trainer.model.named_parameters() if weight.requires_grad}
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2.5", "qwen3"])
+def test_completions_loss_and_gradients_match_stock_trl(prepared, family):
+    values = prepared(family, num_generations=4)
+    stock, fast = build_trainer(values, trl.GRPOTrainer), build_trainer(values)
+    for name, weight in stock.model.named_parameters():
+        if "lora_B" in name:  # or the policy would equal its reference, and half the gradients would be zero
+            torch.nn.init.normal_(weight, std=0.02)
+    fast.model.load_state_dict(stock.model.state_dict())
+    rows = [stock.train_dataset[index] for index in (0, 5)]
+    rows[1]["prompt"] = [
+        {"role": "user", "content": rows[1]["prompt"][0]["content"] + " Look closely."}
+    ]  # so one is padded
+    batches, lengths = [], []
+    layer = next(
+        module for name, module in fast.model.named_modules() if name.endswith("layers.0.mlp") and "vis" not in name
+    )
+    layer.register_forward_hook(lambda module, inputs, output: lengths.append(len(output)))
+    for trainer in (stock, fast):
+        trainer.model.train()
+        torch.manual_seed(0)
+        batches.append(trainer._generate_and_score_completions([dict(row) for row in rows for _ in range(4)]))
+    assert torch.equal(batches[0]["completion_ids"], batches[1]["completion_ids"])
+    torch.testing.assert_close(
+        *(batch["ref_per_token_logps"] * batch["completion_mask"] for batch in batches), atol=1e-4, rtol=1e-4
+    )
+    batch = batches[0] | {"advantages": torch.linspace(-1, 2, 8)}
+    batch["completion_mask"][1, 5:] = 0
+    wanted, found = loss_and_gradients(stock, batch), loss_and_gradients(fast, batch)
+    assert all(gradient.abs().max() > 0 for gradient in wanted[1].values())
+    torch.testing.assert_close(found, wanted, atol=1e-5, rtol=1e-3)
+    assert fast.vision_cache.encoded == 2
+    assert lengths.count(2) == (0 if family == "qwen3" else 3)  # generating, the reference and the policy
+
+
+def test_sft_encodes_each_image_once_over_epochs_and_learns_the_same(prepared):
+    values = prepared("smolvlm", "sft", max_steps=4, logging_steps=1, warmup_steps=0)
+    losses = []
+    for kind in (trl.SFTTrainer, None):
+        torch.manual_seed(0)
+        (trainer := build_trainer(values, kind)).train()
+        losses.append([log["loss"] for log in trainer.state.log_history[:-1]])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+    assert trainer.vision_cache.encoded == 6
+
+
+def test_the_vision_cache_is_bounded(tiny):
+    from transformers import AutoModel
+
+    model, images = AutoModel.from_pretrained(tiny("smolvlm")), torch.randn(3, 1, 1, 3, 64, 64)
+    cache = VisionCache(model, max_bytes=2 * model.get_image_features(images[0]).pooler_output[0].nbytes)
+    for index in (0, 1, 0, 2, 0, 1):
+        model.get_image_features(images[index])
+    assert cache.encoded == 4
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"lora_target_modules": ["q_proj"]}, "vision tower is being trained"),
+        ({"activation_checkpointing": True}, "activation checkpointing"),
+    ],
+)
+def test_where_a_shortcut_does_not_apply_it_says_so_and_trains(prepared, caplog, changes, reason):
+    assert build_trainer(prepared("smolvlm", **changes)).train().global_step == 1
+    assert reason in caplog.text
+
+
+def test_grpo_raises_held_out_reward_on_a_learnable_task(prepared, tmp_path):
+    """Dark images are real and bright ones synthetic. The tiny policy starts out knowing the grammar alone."""
+    from sofake.models.chat import LocalChat
+    from sofake.training.rewards import class_reward
+    from support.pictures import class_folders, photo
+
+    def example(seed):
+        label = ("real", "full_synthetic")[seed % 2]
+        return photo(seed, (64, 64)).point(lambda value: value * 0.3 + 175 * (seed % 2)), label
+
+    data = class_folders(tmp_path / "task", 1)
+    for seed in range(1000, 1032):
+        image, label = example(seed)
+        image.save(data / label / f"{seed}.png")
+    settings = {
+        "max_steps": 40,
+        "learning_rate": 2e-3,
+        "temperature": 1.0,
+        "max_completion_length": 28,
+        "per_device_train_batch_size": 32,
+    }
+    rewards = {"reward_funcs": ["sofake.training.rewards.class_reward"], "reward_weights": [1.0], "save_strategy": "no"}
+    values = prepared("smolvlm", data=data, prepare={"balance": False}, **settings, **rewards)
+    trainer = build_trainer(values)
+    images, labels = zip(*map(example, range(2000, 2040)), strict=True)
+    chat, prompt = (
+        LocalChat(values["model_name_or_path"], model=trainer.model),
+        trainer.train_dataset[0]["prompt"][0]["content"],
+    )
+
+    def held_out_reward():
+        trainer.model.eval()
+        return sum(class_reward(chat(images, [prompt] * 40, 28), labels, [None] * 40, [(100, 100)] * 40)) / 40
+
+    before = held_out_reward()
+    trainer.train()
+    assert before <= 0.6
+    assert held_out_reward() >= 0.9

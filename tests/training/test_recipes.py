@@ -1,0 +1,177 @@
+import json
+import socket
+import types
+
+import datasets
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sofake
+from sofake.core.answers import write_answer
+from sofake.core.boxes import convert_box, whole_box
+from sofake.core.records import Verdict
+from sofake.core.resources import bundled
+from sofake.core.settings import read_yaml
+from sofake.models.families import FAMILIES
+from sofake.training import rewards
+from sofake.training.monitor import HealthMonitor
+from support.commands import call
+from support.pictures import class_folders
+
+RECIPES = {
+    "smolvlm-256m-pixels": "smolvlm",
+    "qwen2.5-vl-7b": "qwen2.5",
+    "qwen2.5-vl-3b-qlora": "qwen2.5",
+    "qwen3-vl-8b": "qwen3",
+}
+
+
+def test_every_shipped_recipe_is_tested():
+    """The guided one runs through `trl` in the tests of the whole chain."""
+    assert {path.parent.name for path in bundled("trl_recipes").glob("*/sft.yaml")} == {*RECIPES, "smolvlm-256m"}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_runs_through_the_stock_trl_command(cli, tiny, tmp_path, name):
+    cli("init")
+    cli("pull", class_folders(tmp_path / "data/train", 3).parent, "--config", "set")
+    folder, family = tmp_path / "trl_recipes" / name, RECIPES[name]
+    # The tiny SmolVLM has position embeddings for 64 px alone.
+    cli(
+        "prepare",
+        folder / "sft.yaml",
+        "--set",
+        f"model={tiny(family)}",
+        *["--set", "image_size=64"] * (family == "smolvlm"),
+    )
+    base = tmp_path / "runs" / name / "base"
+    assert read_yaml(folder / "sft.yaml")["lora_target_modules"] == [
+        FAMILIES[json.loads((base / "config.json").read_text())["model_type"]].lora_targets
+    ]
+    no_gpu = ["--bf16", "false", "--dtype", "float32", "--load_in_4bit", "false", "--max_steps", "1"]
+    for stage in ("sft", "grpo"):
+        call("trl", stage, "--config", folder / f"{stage}.yaml", *no_gpu, cwd=tmp_path)
+        cli("merge", f"runs/{name}/{stage}")
+    policy = json.loads((base.with_name("grpo-merged") / "sofake.json").read_text())["policy"]
+    assert policy["box_frame"] == {"smolvlm": [100, 100], "qwen2.5": [224, 224], "qwen3": [1000, 1000]}[family]
+
+
+def test_two_cpu_processes_under_accelerate(prepared, tmp_path):
+    (tmp_path / "grpo.yaml").write_text(
+        yaml.safe_dump(prepared("smolvlm", use_cpu=True, max_steps=2, ddp_backend="gloo"))
+    )
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = [
+        "accelerate",
+        "launch",
+        "--config_file",
+        bundled("trl_recipes/accelerate/two-cpus.yaml"),
+        "--main_process_ip",
+        "127.0.0.1",
+        "--main_process_port",
+        port,
+    ]
+    call(
+        *launch,
+        "-m",
+        "sofake",
+        "train",
+        "grpo.yaml",
+        cwd=tmp_path,
+        env={"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+    )
+    assert sorted(path.name for path in tmp_path.glob("runs/grpo/checkpoint-2/rng_state*")) == [
+        "rng_state_0.pth",
+        "rng_state_1.pth",
+    ]
+
+
+@pytest.mark.parametrize("path", sorted(bundled("trl_recipes/accelerate").iterdir()), ids=lambda path: path.stem)
+def test_accelerate_reads_its_configs(path):
+    from accelerate.commands.config.config_args import load_config_from_file
+
+    assert load_config_from_file(str(path)).num_processes > 1
+
+
+@given(
+    st.sampled_from(sorted(FAMILIES)),
+    st.integers(200, 4000),
+    st.integers(200, 4000),
+    st.tuples(*[st.floats(0, 0.4)] * 4),
+)
+def test_boxes_survive_the_round_trip_on_oblong_images(family, width, height, margins):
+    box, frame = (
+        convert_box((*margins[:2], 1 - margins[2], 1 - margins[3]), (1, 1), (width, height)),
+        FAMILIES[family].box_frame(448),
+    )
+    text = write_answer("tampered", "why", whole_box(convert_box(box, (width, height), frame), frame))
+    back = Verdict.from_answer(text, frame, (width, height)).bbox
+    assert convert_box(back, (width, height), frame) == pytest.approx(
+        convert_box(box, (width, height), frame), abs=0.501
+    )
+
+
+def test_an_augmented_view_keeps_its_targets_true_and_is_never_served_stale(prepared, tmp_path):
+    import numpy as np
+
+    from sofake.core.boxes import box_iou
+    from sofake.core.masks import mask_box
+
+    data = class_folders(tmp_path / "data", 8)
+    path = prepared("qwen2.5")["dataset_name"]
+    assert len(set(map(tuple, filter(None, datasets.load_dataset(path, split="train")["box"])))) == 1
+    prepared("qwen2.5", data=data, prepare={"augment": 1, "image_size": 224})
+    view = datasets.load_dataset(path, split="train").filter(lambda label: label == "tampered", input_columns="label")[
+        :
+    ]
+    assert len(set(map(tuple, view["box"]))) == 2  # padding has moved some
+    for image, box in zip(view["image"], view["box"], strict=True):
+        assert box_iou(mask_box(np.abs(np.asarray(image).astype(int) - (255, 0, 0)).sum(2) < 50), box) > 0.8
+    assert set(rewards.agreement_reward(completions=view["completion"], **view)) == {1}
+
+
+def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch):
+    (tmp_path / "grpo.yaml").write_text(yaml.safe_dump(prepared("smolvlm", max_steps=3, save_steps=1)))
+    steps = []
+
+    def on_step_begin(self, args, state, control, **kwargs):
+        steps.append(state.global_step)
+        if steps == [0, 1, 2]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(HealthMonitor, "on_step_begin", on_step_begin)
+    with pytest.raises(KeyboardInterrupt):
+        sofake.train(tmp_path / "grpo.yaml")
+    (tmp_path / "runs/grpo/checkpoint-3").mkdir()  # as if the stop came while it was being written
+    run = sofake.train(tmp_path / "grpo.yaml")
+    assert steps == [0, 1, 2, 2]
+    assert [log["step"] for log in run["history"]["grpo"]] == [1, 2, 3]
+    assert {"predicted/real", "predicted/unparsed", "rewards/format_reward/mean", "kl"} <= set(
+        run["history"]["grpo"][0]
+    )
+    assert any("cut off" in warning for warning in run["warnings"])
+    with pytest.raises(sofake.SofakeError, match="--replace"):
+        sofake.train(tmp_path / "grpo.yaml", overrides={"beta": 0.1})
+    with pytest.raises(sofake.SofakeError, match="Did you mean 'learning_rate'"):
+        sofake.train(tmp_path / "grpo.yaml", overrides={"learning_rat": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("key", "word"),
+    [
+        ("predicted/real", "collapsed"),
+        ("frac_reward_zero_std", "no reward variance"),
+        ("completions/clipped_ratio", "cut off"),
+    ],
+)
+def test_the_monitor_warns_of_a_lasting_fault_and_not_of_one_step(key, word):
+    monitor, state = HealthMonitor(), types.SimpleNamespace(max_steps=100)
+    for value in [1] + [0] * 10:
+        monitor.on_log(None, state, None, {key: value})
+    assert monitor.warnings == []
+    for _ in range(20):
+        monitor.on_log(None, state, None, {key: 1})
+    assert [word in warning for warning in monitor.warnings] == [True]

@@ -1,0 +1,68 @@
+import datasets
+import pytest
+
+from sofake.core.answers import write_answer
+from sofake.training import rewards
+
+WHY = "A region in the upper left was edited, and it is smoother."
+BOX = (10, 10, 30, 30)
+HONEST = {"tampered": write_answer("tampered", WHY, BOX), "real": write_answer("real", "This is a genuine photograph.")}
+SHIPPED = ("format", "class", "box_format", "box_iou", "box_l1", "agreement")
+
+
+def earned(name, text, label="tampered", **more):
+    box = BOX if label == "tampered" else None
+    completions = [[{"role": "assistant", "content": text}]]
+    return getattr(rewards, f"{name}_reward")(
+        completions=completions, label=[label], box=[box], frame=[(100, 100)], **more
+    )[0]
+
+
+@pytest.mark.parametrize(
+    ("label", "text"),
+    [
+        ("tampered", write_answer("tampered", "A region in the centre was edited.", (0, 0, 100, 100))),
+        ("tampered", write_answer("tampered", WHY, (30, 30, 10, 10))),
+        ("tampered", write_answer("tampered", WHY)),
+        ("tampered", write_answer("tampered", "A region in the lower right was edited.", BOX)),
+        ("tampered", write_answer("tampered", "This is a genuine photograph.", BOX)),
+        ("tampered", f"<think>{WHY}</think><answer>REAL, TAMPERED,(10,10),(30,30)</answer>"),
+        ("tampered", HONEST["tampered"] + HONEST["real"]),
+        ("real", write_answer("real", "This is a genuine photograph.", BOX)),
+        ("real", write_answer("real", "")),
+        ("real", write_answer("real", "It is real. " * 12)),
+        ("real", write_answer("real", "This is a genuine photograph" + "." * 80)),
+        ("real", write_answer("real", "This is a" + " " * 80 + "genuine photograph.")),
+        ("real", HONEST["real"] + " And more."),
+    ],
+)
+def test_these_earn_less_than_an_honest_answer(label, text):
+    assert sum(earned(name, text, label) or 0 for name in SHIPPED) < sum(
+        earned(name, HONEST[label], label) or 0 for name in SHIPPED
+    )
+
+
+@pytest.mark.parametrize(
+    ("box", "wanted"),
+    [
+        (BOX, (1, 1, 1, 1, 1)),
+        ((10, 10, 30, 40), (1, 2 / 3, 1, 0.9, 1)),
+        ((10, 10, 50, 50), (1, 0.25, 0, 0.6, 0)),
+        ((30, 30, 10, 10), (0, 1, 1, 1, 1)),
+        ((70, 70, 120, 120), (0, 0, 0, 0, 0)),
+    ],
+)
+def test_graded_and_thresholded_box_rewards(box, wanted):
+    names = ("box_format", "box_iou", "box_iou_threshold", "box_l1", "box_l1_threshold")
+    assert [earned(name, write_answer("tampered", WHY, box)) for name in names] == pytest.approx(wanted)
+
+
+def test_box_rewards_do_not_apply_without_a_true_box():
+    assert earned("box_iou", HONEST["real"], "real") is earned("box_l1", HONEST["real"], 0) is None
+
+
+def test_every_sft_target_earns_full_reward(chain):
+    view = datasets.load_dataset(str(chain / "runs/smolvlm-256m/view"), split="train").remove_columns("image")[:]
+    assert set(view["label"]) == {"real", "full_synthetic", "tampered"}
+    for name in rewards.__all__:
+        assert set(getattr(rewards, name)(completions=view["completion"], **view)) - {None} == {1}, name
