@@ -30,9 +30,8 @@ def main():
             (seconds, rows), peak = isolated(build, photos, wanted, Path(folder, str(wanted)))
             measured.append((seconds / rows, peak))
             print(f"{rows} rows: {seconds:.1f} s, peak {peak:.0f} MB")
-    print(
-        f"time for each row: ratio {measured[1][0] / measured[0][0]:.2f}; memory: ratio {measured[1][1] / measured[0][1]:.2f}"
-    )
+    (small_time, small_peak), (large_time, large_peak) = measured
+    print(f"time for each row: ratio {large_time / small_time:.2f}; memory: ratio {large_peak / small_peak:.2f}")
 
 
 if __name__ == "__main__":

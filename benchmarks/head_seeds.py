@@ -43,7 +43,9 @@ def main():
         for name, head in (("with", heads[0]), ("without", without)):
             scores = head["held_out"]["by_generator"][editor]
             print(
-                f"{name} {editor}: recall {scores['balanced_accuracy']:.3f}, iou {figure(scores['iou'])}, {scores['rows']} rows"
+                name,
+                editor,
+                {key: scores.get(key) for key in ("rows", "recall_tampered", "recall_full_synthetic", "iou")},
             )
 
 

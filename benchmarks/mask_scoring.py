@@ -63,14 +63,12 @@ def main():
     for scorer in (ours, scikit_learn, torchmetrics):
         assert np.allclose(scorer(*pairs), ours(*pairs))
         seconds[scorer] = statistics.median(timed(scorer, *pairs) for _ in range(3)) / 20
-        print(
-            f"{scorer.__name__}: {seconds[scorer] * 1000:.2f} ms a mask, {seconds[scorer] / seconds[ours]:.1f} times ours"
-        )
+        print(f"{scorer.__name__}: {seconds[scorer] * 1000:.2f} ms a mask, ratio {seconds[scorer] / seconds[ours]:.1f}")
     with tempfile.TemporaryDirectory() as folder:
         sofake.init(folder)
         for name, module in (("library", None), ("evaluate module", f"{folder}/sofake-metrics")):
             small, large = (isolated(stream, count, module)[1] for count in (1_000, 10_000))
-            print(f"{name}: peak {small:.0f} MB for 1,000 masks, {large:.0f} MB for 10,000, ratio {large / small:.2f}")
+            print(f"{name}: peak {small:.0f} MB for 1,000, {large:.0f} MB for 10,000, ratio {large / small:.2f}")
 
 
 if __name__ == "__main__":

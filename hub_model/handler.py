@@ -15,7 +15,7 @@ class EndpointHandler:
         self.detector = sofake.load_detector(path or Path(__file__).parent)
 
     def __call__(self, data):
-        """`inputs` is an image, its bytes, its bytes in base64, or a list of those. A mask comes back as a base64 PNG."""
+        """`inputs` is an image, its bytes, its bytes in base64, or a list of those. Masks come back as base64 PNG."""
         inputs = data["inputs"]
         return [self.examine(entry) for entry in inputs] if isinstance(inputs, list) else self.examine(inputs)
 

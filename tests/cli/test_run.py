@@ -9,6 +9,7 @@ import pytest
 
 import sofake
 from sofake.cli.arguments import parser
+from sofake.data.store import read_configs
 from support.commands import call, python
 from support.pictures import photo_folder
 from support.published import pictures, publish
@@ -49,7 +50,8 @@ def test_the_chain_writes_its_scores_cards_and_report(chain):
         for words in ("predicted mask", 'class="explanation"', "grpo: rewards")
     )
     assert {row.generator for row in rows_of(chain, "ood")} == {None, "toy-autoencoder-kl", "copy-move"}
-    assert summary["audit"] == {"set": [], "ood": []}
+    for config in read_configs(chain / "sofake").values():
+        assert not any(config["audit"]["counts"].values())
 
 
 def test_a_finished_step_is_not_redone_and_a_changed_one_needs_replace(cli, chain):
@@ -137,7 +139,11 @@ def test_init_never_overwrites_a_recipe(cli, tmp_path):
 
 
 def test_help_imports_nothing_heavy(tmp_path):
-    code = "import sys, sofake.cli.main as cli; cli.parser().format_help(); print({'numpy', 'torch', 'yaml', 'PIL'} & set(sys.modules))"
+    code = """
+import sys, sofake.cli.main as cli
+cli.parser().format_help()
+print({"numpy", "torch", "yaml", "PIL"} & set(sys.modules))
+"""
     assert python(code, cwd=tmp_path) == "set()\n"
 
 

@@ -140,7 +140,12 @@ def _sd3():
     encoders = [part for _ in range(2) for part in (_clip(t.CLIPTextModelWithProjection), _words())]
     return [
         d.StableDiffusion3Pipeline(
-            transformer, d.FlowMatchEulerDiscreteScheduler(), _vae(shift_factor=0.1, latent_channels=16), *encoders, _t5(), _words()
+            transformer,
+            d.FlowMatchEulerDiscreteScheduler(),
+            _vae(shift_factor=0.1, latent_channels=16),
+            *encoders,
+            _t5(),
+            _words(),
         )
     ]
 

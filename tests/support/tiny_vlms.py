@@ -16,9 +16,9 @@ ANSWERS = [
 ]
 
 _TEMPLATE = (
-    "{% for m in messages %}{{ m.role }}:\n{% if m.content is string %}{{ m.content }}{% else %}{% for c in m.content %}"
-    "{% if c.type == 'image' %}IMAGE{% else %}{{ c.text }}{% endif %}{% endfor %}{% endif %}<end>{% endfor %}"
-    "{% if add_generation_prompt %}assistant:\n{% endif %}"
+    "{% for m in messages %}{{ m.role }}:\n{% if m.content is string %}{{ m.content }}{% else %}"
+    "{% for c in m.content %}{% if c.type == 'image' %}IMAGE{% else %}{{ c.text }}{% endif %}{% endfor %}"
+    "{% endif %}<end>{% endfor %}{% if add_generation_prompt %}assistant:\n{% endif %}"
 )
 _TEXT = {
     "hidden_size": 64,

@@ -38,7 +38,7 @@ def result_plots(result: Result) -> dict[str, str]:
 
 
 def training_plots(history: dict[str, list[dict[str, float]]]) -> dict[str, str]:
-    plots = {}
+    plots: dict[str, str] = {}
     for stage, logs in history.items():
         panels = {f"{stage}: loss": ["loss"]}
         if stage == "grpo" and logs:

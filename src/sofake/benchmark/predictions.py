@@ -106,7 +106,7 @@ class Predictions:
         return dict(entries)
 
     def _fields(self, record: Record) -> dict[str, Any]:
-        fields = {name: record[name] for name in ("answer", "error", "bbox", "explanation") if name in record}
+        fields: Record = {name: record[name] for name in ("answer", "error", "bbox", "explanation") if name in record}
         for column in (column for column in _LABELS if column in record):
             label = record[column]
             is_answer = isinstance(label, str) and "<answer>" in label.lower()

@@ -93,7 +93,7 @@ def _plan(plan: Record) -> Iterator[str]:
     for label, makers in (("full_synthetic", plan["generators"]), ("tampered", plan["editors"])):
         rows += [[label, maker["name"], maker["backend"], count(maker["rows"])] for maker in makers]
     yield from _table(rows)
-    yield f"Requests to services: {'no cap' if plan['max_requests'] is None else 'at most ' + count(plan['max_requests'])}."
+    yield f"Cap on requests to services: {plan['max_requests'] or 'none'}."
     yield from (f"To download: {name}" for name in plan["downloads"])
     yield from (f"Missing: {problem}" for problem in plan["missing"])
 

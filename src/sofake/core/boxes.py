@@ -63,7 +63,8 @@ def box_area(box: Box) -> float:
 def iou(intersection: Area, first: Area, second: Area) -> Area:
     """Intersection over union, from the three areas or from arrays of them; 0 where both regions are empty."""
     union = first + second - intersection
-    return intersection / (union + (union == 0))
+    share: Area = intersection / (union + (union == 0))
+    return share
 
 
 def box_iou(a: Box, b: Box) -> float:

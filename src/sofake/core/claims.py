@@ -30,7 +30,7 @@ _BORDER = 1 / 24  # a region this near a line of the grid may be called by eithe
 
 def claimed_label(text: str) -> str | None:
     """The class that the text argues for; None when it names none, or calls the image both real and forged."""
-    claimed, denied = set(), set()
+    claimed, denied = set[str | None](), set[str | None]()
     for clause in _CLAUSE_END.split(text[:_LONGEST_TEXT].lower()):
         negation = _NEGATION.search(clause)
         for cue in _CUE.finditer(clause):

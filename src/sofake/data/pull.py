@@ -92,7 +92,7 @@ class Pull:
 
 
 def open_upstream(name: PathLike, config: str | None, revision: str | None, mappings: Mappings) -> Source:
-    """As `open_source`, and it also knows the published datasets: by `set`, `ood` and `sid`, and by their copies' names."""
+    """As `open_source`, and it knows the published datasets: as `set`, `ood` and `sid`, or by a copy's name."""
     published = PUBLISHED.get(name) if isinstance(name, str) else None
     source = open_source(published.repository if published else name, config, revision=revision, mappings=mappings)
     if (short := published_name(source)) is None:

@@ -52,7 +52,7 @@ def fit_autoencoder(design: str, steps: int, photographs: Iterable[Image.Image],
             crops.append(pool[index][y : y + _CROP, x : x + _CROP][..., rng.permutation(3)])
         batch = _tensor(np.stack(crops))
         optimizer.zero_grad()
-        torch.nn.functional.l1_loss(_round_trip(model, batch), batch).backward()  # type: ignore[no-untyped-call]
+        torch.nn.functional.l1_loss(_round_trip(model, batch), batch).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         schedule.step()

@@ -80,9 +80,8 @@ def read_description(reply: str, known: dict[str, Any]) -> Description:
     said = {key: " ".join(value.split()) for key, value in stated.items() if isinstance(value, str) and value.strip()}
     caption = known.get("caption") or said.get("caption")
     word = next((word for word in words_of(caption or "") if word in _CATEGORY_OF), None)
-    category = said.get("category", "").lower()
-    if category not in CATEGORIES:
-        category = _CATEGORY_OF[word] if word else "object" if caption else None
+    guessed = _CATEGORY_OF[word] if word else "object" if caption else None
+    category = said["category"].lower() if said.get("category", "").lower() in CATEGORIES else guessed
     return Description(caption, known.get("category") or category, said.get("object") or word, said.get("replacement"))
 
 

@@ -54,7 +54,7 @@ class _BoxThenMask:
         if self._by_phrase and not description.object:
             return None
         found = _pick(self._find(image, description.object or "", self._threshold), description, image.size)
-        return found and Region(found.name, without_specks(self._segment(image, found.box)))
+        return Region(found.name, without_specks(self._segment(image, found.box))) if found else None
 
 
 def _pick(found: "Sequence[Detection]", description: Description, size: Size) -> "Detection | None":

@@ -90,8 +90,8 @@ def draft_edit(recipe: BuildRecipe, order: Order, neighbours: Sequence[Studied],
     region = order.source.region if order.maker.name != "splice" and rng.random() >= order.maker.freeform else None
     if region is None and order.maker.prompted and not order.maker.freeform:
         raise Declined("no_object")
-    framing = recipe.encoding.draw(photo.size, rng, keep=region and mask_box(region.mask))
-    canvas, subject, layer = framing.image(photo), region and region.name, None
+    framing = recipe.encoding.draw(photo.size, rng, keep=mask_box(region.mask) if region else None)
+    canvas, subject, layer = framing.image(photo), region.name if region else None, None
     provenance: dict[str, Any] = {"region": "object" if region else "free-form"}
     moving = order.maker.backend == "built-in" and order.maker.name in ("splice", "copy-move")
     if region is None:
@@ -103,8 +103,8 @@ def draft_edit(recipe: BuildRecipe, order: Order, neighbours: Sequence[Studied],
         if order.maker.name == "splice":
             donor = _donor(order, neighbours, rng)
             region, photo = donor.region, donor.item.open()
-            theirs = recipe.encoding.draw(photo.size, rng, keep=region and mask_box(region.mask))
-            source, subject = theirs.image(photo), region and region.name
+            theirs = recipe.encoding.draw(photo.size, rng, keep=mask_box(region.mask) if region else None)
+            source, subject = theirs.image(photo), region.name if region else None
             mask = theirs.mask(region.mask) if region else free_form(source.size, rng)
             provenance = {
                 "region": "object" if region else "free-form",

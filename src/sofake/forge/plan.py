@@ -76,14 +76,15 @@ def _missing(recipe: BuildRecipe) -> Iterator[str]:
             yield f"{maker.name} is imported from a folder. Give its `path`, or take it out of the recipe."
         elif maker.backend == "folder":
             yield from _missing_folder(Path(maker.path or ""))
-        elif maker.backend in ("openai", "inference") and not (maker.base_url or os.environ.get(maker.key_name)):
-            if maker.backend == "openai" or not get_token():
+        elif maker.backend in ("openai", "inference"):
+            logged_in = maker.backend == "inference" and get_token()
+            if not (maker.base_url or os.environ.get(maker.key_name) or logged_in):
                 yield f"{maker.name} needs a key. Set {maker.key_name} in the environment."
     endpoints = any(speaker and speaker.base_url for speaker in (recipe.describer, recipe.teacher))
     if (endpoints or any(maker.backend == "openai" for maker in makers)) and not importlib.util.find_spec("openai"):
         yield "The package 'openai' is not installed. In the sofake checkout, run: pip install '.[openai]'"
     if recipe.masker and recipe.masker.kind == "lang_sam" and not importlib.util.find_spec("lang_sam"):
-        yield "The package 'lang_sam' is not installed. Install it from its git repository, or use `kind: language_sam`."
+        yield "The package 'lang_sam' is not installed. Install it from git, or use `kind: language_sam`."
     if recipe.masker and recipe.masker.kind == "annotations" and all(s.kind != "coco" for s in recipe.sources):
         yield "The masker 'annotations' needs a source of the kind 'coco'. Add one, or choose another masker."
 

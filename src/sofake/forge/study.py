@@ -88,7 +88,7 @@ class Student:
     def _with_object(self, entry: Studied) -> Studied | None:
         def compute() -> list[list[str] | None]:
             region = self._find_object(entry.item.open(), entry.description, entry.item.facts)
-            return [region and [region.name, base64.b64encode(mask_png(region.mask)).decode()]]
+            return [[region.name, base64.b64encode(mask_png(region.mask)).decode()] if region else None]
 
         assert self._recipe.masker
         settings = self._recipe.masker.model_dump(exclude={"device", "limit"})

@@ -76,8 +76,7 @@ class ShardMaker:
             except BadInput as error:  # the file changed after it was indexed
                 yield Drop(order.source.item.name, "unreadable", str(error), failed=True)
         for draft, output in self._run(maker, editing, drafts):
-            row = _drop(draft.order, "filtered", str(output)) if isinstance(output, BadInput) else None
-            row = row or self._finish(draft, output, shard)
+            row = self._finish(draft, output, shard)
             if isinstance(row, Drop):
                 declined.append((draft.order, row))
             else:
@@ -103,8 +102,10 @@ class ShardMaker:
             batch = list(same_size)
             yield from zip(batch, self._backends[key]([draft.request for draft in batch]), strict=True)
 
-    def _finish(self, draft: Draft, output: Image.Image, shard: _Shard) -> Sample | Drop:
+    def _finish(self, draft: Draft, output: Image.Image | BadInput, shard: _Shard) -> Sample | Drop:
         order, request, framing = draft.order, draft.request, draft.framing
+        if isinstance(output, BadInput):
+            return _drop(order, "filtered", str(output))
         image = open_image(output)
         if is_blank(image):
             return _drop(order, "blank", image=image)
@@ -122,7 +123,7 @@ class ShardMaker:
             framing = self._recipe.encoding.draw(image.size, seeded(order.id, "framing"))
             image = framing.image(image)
         item, description = order.source.item, order.source.description
-        generator = order.maker and item.facts.get("generator", order.maker.name)
+        generator = item.facts.get("generator", order.maker.name) if order.maker else None
         explanation, author = self._explain(Facts(order.label, image, request.mask, draft.subject, generator), order.id)
         provenance = _provenance(draft) | {
             "post_processing": framing.record() | {"format": "JPEG", "quality": self._recipe.encoding.quality},
@@ -146,7 +147,7 @@ class ShardMaker:
 
     @functools.cached_property
     def _teacher(self) -> Chat | None:
-        return self._recipe.teacher and open_chat(self._recipe.teacher, self._ledger)
+        return open_chat(self._recipe.teacher, self._ledger) if self._recipe.teacher else None
 
     def _explain(self, facts: Facts, row_id: str) -> tuple[str, str]:
         if self._recipe.teacher and self._teacher and (text := taught(self._teacher, facts)):
@@ -169,7 +170,7 @@ def _batch_key(order: Order) -> tuple[str, str]:
 
 def _drop(order: Order, reason: str, detail: str = "", image: Image.Image | None = None) -> Drop:
     name = f"{order.source.item.name} ({order.maker.name if order.maker else order.label})"
-    return Drop(name, reason, detail, image and encode(shrink(image, 512), "JPEG"))
+    return Drop(name, reason, detail, encode(shrink(image, 512), "JPEG") if image else None)
 
 
 def _provenance(draft: Draft) -> dict[str, Any]:

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import encode, open_image, opened
 from sofake.data.shards import read_parquet, write_parquet
@@ -44,7 +42,7 @@ def without_position(data: bytes) -> bytes:
     if data.startswith(b"\xff\xd8"):
         stripped = b"".join(_jpeg_without_tags(data))
         try:
-            if not has_position(stripped) and np.array_equal(open_image(stripped), pixels):
+            if not has_position(stripped) and open_image(stripped).tobytes() == pixels.tobytes():
                 return stripped
         except BadInput:
             pass
@@ -70,7 +68,7 @@ def _as_bytes(value: object) -> bytes:
 
 
 def _jpeg_without_tags(data: bytes) -> Iterator[bytes]:
-    """Leaves out EXIF, XMP, IPTC, comments, and the further pictures that phones append, which have tags of their own."""
+    """Leaves out EXIF, XMP, IPTC, comments, and the further pictures that phones append with tags of their own."""
     yield data[:2]
     position = 2
     while position + 4 <= len(data) and data[position] == 0xFF and data[position + 1] != 0xDA:

@@ -18,7 +18,7 @@ from sofake.data.store import read_configs
 from sofake.hub.cards import SHEET_FILE, dataset_card, model_card, space_card
 from sofake.hub.metric_bundle import MODULES, metric_files
 from sofake.hub.vendoring import vendored_files
-from sofake.models.stored import HEAD_FOLDER, read_description
+from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, read_description
 
 MODELS = ("sofake-r1", "sofake-evidence")
 
@@ -44,8 +44,8 @@ def repositories(workspace: Path, namespace: str) -> Iterator[Repository]:
         yield _dataset(workspace / "sofake", namespace)
     models = [name for name in MODELS if (workspace / name / MARKER).exists()]
     for name in models:
-        stored = [path for pattern in _MODEL_FILES for path in (workspace / name).glob(pattern)]
-        stored += [path for pattern in _MODEL_FILES for path in (workspace / name / HEAD_FOLDER).glob(pattern)]
+        folders = [workspace / name / part for part in ("", HEAD_FOLDER, SEGMENTER_FOLDER)]
+        stored = [path for folder in folders for pattern in _MODEL_FILES for path in folder.glob(pattern)]
         files = {path.relative_to(workspace / name).as_posix(): path for path in stored}
         yield Repository(name, "model", files | model_extras(workspace / name, namespace))
     for name in MODULES:
@@ -122,7 +122,7 @@ def _demo(model: str) -> Repository:
         python_version="3.11",
         models=[model],
     )
-    own = {
+    own: Files = {
         "README.md": card.encode(),
         "app.py": bundled("hub_model/app.py"),
         "demo.json": json.dumps({"model": model}).encode(),

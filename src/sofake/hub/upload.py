@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
 from sofake.core.errors import SofakeError, first_line
@@ -22,7 +22,7 @@ _VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt")
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
 _OURS = (
     *("*/*-[0-9][0-9][0-9][0-9][0-9].parquet", "*/webdataset/*.tar", f"*/{MARKER}", "*/examples.jpg", "*/recipe.yaml"),
-    *("model*.safetensors*", "evidence/*", "recipes/*.yaml", "scores.json"),
+    *("model*.safetensors*", "evidence/*", "segmenter/*", "recipes/*.yaml", "scores.json"),
     *("vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
 )
 
@@ -62,7 +62,10 @@ def upload(
             stale = [name for name in api.list_repo_files(**where) if name not in repository.files and _is_ours(name)]
             scratch.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=scratch) as copies:
-                changes = [*_additions(repository, Path(copies)), *map(CommitOperationDelete, stale)]
+                changes: list[CommitOperation] = [
+                    *_additions(repository, Path(copies)),
+                    *map(CommitOperationDelete, stale),
+                ]
                 api.create_commit(**where, operations=changes, commit_message="Publish with sofake")
             if public and not was_public[repository.name]:
                 api.update_repo_settings(**where, private=False)

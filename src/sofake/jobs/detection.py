@@ -102,7 +102,9 @@ def _verdicts(detector: Detector, given: list[Path], table: Path | None) -> Iter
                 stack.enter_context(partial.open("w", encoding="utf-8", errors="replace", newline="")), table.suffix
             )
         for path, verdict in zip(names, detector.stream(sources), strict=True):
-            record = {"path": printable(path)} | verdict.to_dict(table and _save_pictures(path, verdict, table.parent))
+            record = {"path": printable(path)} | verdict.to_dict(
+                _save_pictures(path, verdict, table.parent) if table else None
+            )
             if write:
                 write(record)
             yield record

@@ -16,20 +16,16 @@ def init(out: PathLike = ".") -> dict[str, Any]:
     copied = []
     for folder in ("trl_recipes", "dataset_scripts"):
         for source in sorted(bundled(folder).rglob("*.yaml")):
-            name = source.relative_to(bundled("."))
-            if source.name != "generators.yaml" and not (out / name).exists():
-                write_file(out / name, source.read_bytes())
-                copied.append(name.as_posix())
+            recipe = source.relative_to(bundled("."))
+            if source.name != "generators.yaml" and not Path(out, recipe).exists():
+                write_file(Path(out, recipe), source.read_bytes())
+                copied.append(recipe.as_posix())
     return {"metrics": list(MODULES), "recipes": copied}
 
 
 def locate(name: PathLike, out: PathLike) -> str:
-    """A dataset or model as the user named it: from here if it is here, or else from the workspace."""
-    inside = Path(out, name)
-    if Path(name).exists() or inside.exists():
-        # A checkout holds `trl_recipes/` too, so a bare name means the workspace's own where it has one.
-        return str((inside if inside.exists() else Path(name)).absolute())
-    return str(name)
+    """A dataset or a model as the user named it: in the workspace, or else from here, or else on the Hub."""
+    return next((str(path.absolute()) for path in (Path(out, name), Path(name)) if path.exists()), str(name))
 
 
 def locate_recipe(name: PathLike, out: PathLike, folder: str) -> Path:

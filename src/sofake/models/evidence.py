@@ -19,7 +19,7 @@ from sofake.core.labels import LABELS
 from sofake.models.loading import inference
 from sofake.models.residuals import RESIDUAL_CHANNELS, residual_energy
 
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], dtype=np.float32)
 
 
 class EvidenceConfig(PreTrainedConfig):  # type: ignore[misc]

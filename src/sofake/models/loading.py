@@ -22,7 +22,7 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware does bfloat16 itself. It then runs about twice as fast; emulated, it is far slower."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     abilities = torch.cpu.get_capabilities()
     return device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 

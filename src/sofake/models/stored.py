@@ -14,6 +14,8 @@ from sofake.core.version import check_format
 
 HEAD_FOLDER = "evidence"
 """Where a guided policy keeps its own head."""
+SEGMENTER_FOLDER = "segmenter"
+"""Where a policy keeps a SAM 2 that came from a local folder, and so cannot be named."""
 
 _FEW_GROUPS = 5000
 

@@ -7,6 +7,7 @@ over a third of a small model's step on a CPU.
 from typing import Any
 
 _IGNORED = -100
+_PER_POSITION = {"shift_labels", "support_ids", "score_ids"}
 
 
 def skip_prompts_in_head(model: Any, core: Any) -> None:
@@ -16,7 +17,7 @@ def skip_prompts_in_head(model: Any, core: Any) -> None:
     def cut_labels(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         nonlocal start
         labels = kwargs.get("labels")
-        if labels is None or not kwargs.get("fused_lm_head") or {"shift_labels", "support_ids", "score_ids"} & set(kwargs):
+        if labels is None or not kwargs.get("fused_lm_head") or _PER_POSITION & set(kwargs):
             return None
         start = max(int((labels != _IGNORED).any(0).int().argmax()) - 1, 0)
         return args, kwargs | {"labels": labels[:, start:]}

@@ -86,7 +86,10 @@ def _view(
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     mask = torch.full((MASK_SIDE, MASK_SIDE), -1.0 if sample.label == TAMPERED else 0.0)
     if picture.mask is not None:
-        mask = torch.tensor(np.asarray(mask_image(picture.mask).resize(mask.shape, Image.Resampling.BOX))) / 255
+        mask = (
+            torch.tensor(np.asarray(mask_image(picture.mask).resize((MASK_SIDE, MASK_SIDE), Image.Resampling.BOX)))
+            / 255
+        )
     tensors = model.extract(*model.preprocess(picture.image))._asdict() | {"masks": mask[None]}
     stored = {name: tensor.half().cpu().contiguous() for name, tensor in tensors.items()}
     row = {"group": sample.group, "generator": sample.generator, "propagated": propagated}

@@ -50,7 +50,7 @@ class HeadRecipe(Recipe):
 
 def train_head(recipe: HeadRecipe, workspace: Path, *, replace: bool) -> dict[str, Any]:
     corpus, output = recipe.data.open(workspace), workspace / recipe.output
-    settings = recipe.model_dump(mode="json", exclude={"device", "output"}) | {
+    settings: dict[str, Any] = recipe.model_dump(mode="json", exclude={"device", "output"}) | {
         "backbone": portable_model(recipe.backbone)
     }
     settings["data"]["dataset"] = corpus.source.name
@@ -147,7 +147,7 @@ def _step(
         with mixed_precision(model.device):
             logits, heat = member(Features(tokens[rows], summary[rows], residuals[rows]))
         loss = _mask_loss(heat, masks[rows]) + _class_loss(logits, batch.labels[rows], class_weights)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(member.parameters(), 1)
         total += loss.item()
     return total / len(model.members)
@@ -161,7 +161,7 @@ def _class_loss(logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor
 
 
 def _mask_loss(heat: Tensor, masks: Tensor) -> Tensor:
-    """Cross-entropy on every cell, and Dice on the edited images, so that a small edit counts as much as a large one."""
+    """Cross-entropy on every cell, and Dice on the edited images, so that small edits count as much as large."""
     known = masks[:, 0, 0] >= 0
     heat, targets = heat[known], functional.adaptive_avg_pool2d(masks[known], heat.shape[-1])
     loss = functional.binary_cross_entropy_with_logits(heat, targets, reduction="sum") / max(heat.numel(), 1)

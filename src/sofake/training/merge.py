@@ -6,8 +6,8 @@ from typing import Any
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, atomic_folder, read_json, write_json
 from sofake.core.hashing import digest, file_digest
-from sofake.models.stored import HEAD_FOLDER, finished, read_description
-from sofake.training.prepare import copy_head
+from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, finished, read_description
+from sofake.training.prepare import carry
 
 _SMALL_BYTES = 2 << 30
 
@@ -46,7 +46,7 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
     with atomic_folder(target) as folder:
         PeftModel.from_pretrained(model, str(adapter)).merge_and_unload().save_pretrained(folder)
         pretrained(AutoProcessor, base).save_pretrained(folder)
-        if (base / HEAD_FOLDER).exists():
-            copy_head(base / HEAD_FOLDER, folder)
+        for part in (HEAD_FOLDER, SEGMENTER_FOLDER):
+            carry(base / part, folder / part)
         write_json(folder / MARKER, description)
     return description

@@ -87,11 +87,12 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
 
 
 def _with_cpu_bfloat16(values: dict[str, Any]) -> dict[str, Any]:
-    """A recipe that must run anywhere says `bf16: false`. On a CPU that has bfloat16, mixed precision is far quicker."""
+    """A recipe that must run anywhere says `bf16: false`. On a CPU that has bfloat16, mixed precision is quicker."""
     from sofake.models.loading import has_bfloat16, pick_device
 
     device = pick_device()
-    return values | {"bf16": True, "use_cpu": True} if device.type == "cpu" and has_bfloat16(device) else values
+    quicker = device.type == "cpu" and has_bfloat16(device) and "use_cpu" not in values
+    return values | {"bf16": True, "use_cpu": True} if quicker else values
 
 
 def _folders(values: Mapping[str, Any], workspace: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from sofake.core.settings import Recipe
 from sofake.core.version import FORMAT_VERSION
 from sofake.forge.recipe import portable_model
 from sofake.models.families import FAMILIES
-from sofake.models.stored import HEAD_FOLDER, Policy, finished, model_folder, read_description
+from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, Policy, finished, model_folder, read_description
 from sofake.training.corpus import Corpus, Data
 from sofake.training.views import View, keep_shares
 
@@ -46,12 +46,14 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
         raise SofakeError("`mask_from: heat_map` needs a head. Name one under `evidence`, or use `sam2`.")
     corpus, base = recipe.data.open(workspace), workspace / recipe.output / "base"
     head = _head_folder(recipe.evidence, workspace) if recipe.evidence else None
-    settings = recipe.model_dump(mode="json") | {
+    segmenter = portable_model(recipe.segmenter)
+    settings: dict[str, Any] = recipe.model_dump(mode="json") | {
         "model": portable_model(recipe.model),
-        "evidence": head and read_description(head)["fingerprint"],
+        "segmenter": segmenter,
+        "evidence": head and head.name,
+        "data": recipe.data.model_dump() | {"dataset": corpus.source.name},
     }
-    settings["data"]["dataset"] = corpus.source.name
-    fingerprint = digest(settings, corpus.source.version)
+    fingerprint = digest(settings, corpus.source.version, head and read_description(head)["fingerprint"])
     view = base.with_name("view")
     if (description := finished(base, fingerprint, replace=replace)) and (view / "README.md").exists():
         return description
@@ -64,7 +66,7 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
     family.set_image_size(processor, config, recipe.image_size)
     frame = family.box_frame(recipe.image_size)
     policy = Policy(
-        recipe.image_size, frame, question(frame), bool(head), recipe.mask_from, recipe.segmenter, recipe.max_tokens
+        recipe.image_size, frame, question(frame), bool(head), recipe.mask_from, segmenter, recipe.max_tokens
     )
     data = corpus.describe()
     rows = _write_view(recipe, policy, corpus, data["labels"], head, view, fingerprint)
@@ -90,14 +92,18 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
             link(file.resolve(), folder / file.name)
         processor.save_pretrained(folder)  # no `trl` key sets the image size, so it travels in the folder
         if head:
-            copy_head(head, folder)
+            carry(head, folder / HEAD_FOLDER)
+        if Path(recipe.segmenter).is_dir():
+            carry(Path(recipe.segmenter), folder / SEGMENTER_FOLDER)
         write_json(folder / MARKER, description)
     return description
 
 
-def copy_head(head: Path, policy_folder: Path) -> None:
-    for name in ("config.json", "model.safetensors", MARKER):
-        link((head / name).resolve(), policy_folder / HEAD_FOLDER / name)
+def carry(model: Path, target: Path) -> None:
+    """Put one model inside another's folder, so that the two travel together."""
+    for pattern in ("*config.json", "*.safetensors*", MARKER):
+        for file in model.glob(pattern):
+            link(file.resolve(), target / file.name)
 
 
 def _head_folder(name: str, workspace: Path) -> Path:

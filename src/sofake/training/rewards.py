@@ -4,6 +4,7 @@ They read the training view's columns: `label`, `box` (in the policy's frame, or
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -118,7 +119,7 @@ def _has_substance(reasoning: str) -> bool:
     words = re.findall(r"[^\W\d_]{1,30}", reasoning.lower())
     if not _WORDS[0] <= len(words) <= _WORDS[1]:
         return False
-    pairs = set(zip(words, words[1:], strict=False))
+    pairs = set(itertools.pairwise(words))
     return len(pairs) >= 0.7 * (len(words) - 1) and sum(map(len, words)) >= 0.6 * len(reasoning)
 
 

@@ -77,7 +77,7 @@ class View:
         finding = self.find(picture.image, sample.group) if self.find else None
         opening = "" if finding is None else f"The finding {'holds' if finding.label == sample.label else 'is wrong'}. "
         target = write_answer(sample.label, opening + (sample.explanation or ""), box)
-        columns = {"label": [sample.label], "box": [box], "frame": [frame]}
+        columns: dict[str, list[Any]] = {"label": [sample.label], "box": [box], "frame": [frame]}
         # A source's explanation may be missing, or name a place that padding has moved. A target must earn full reward.
         if not sample.explanation or not all(
             judge([target], **columns)[0] for judge in (format_reward, agreement_reward)

@@ -58,5 +58,5 @@ class VisionCache:
 def _key(image: Tensor, layout: Tensor | None) -> bytes:
     state = hashlib.sha256(str(image.shape).encode())
     for tensor in (image,) if layout is None else (image, layout):
-        state.update(tensor.contiguous().view(torch.uint8).cpu().numpy())
+        state.update(tensor.contiguous().view(torch.uint8).cpu().numpy().data)
     return state.digest()

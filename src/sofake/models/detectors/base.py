@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -30,13 +29,10 @@ class Detector:
     @overload
     def __call__(self, images: Iterable[ImageSource]) -> list[Verdict]: ...
     def __call__(self, images: Any) -> Verdict | list[Verdict]:
-        if (
-            isinstance(images, str | bytes | os.PathLike | Mapping)
-            or not isinstance(images, Iterable)
-            or hasattr(images, "shape")
-        ):
-            return next(self.stream([images], readers=0))
-        return list(self.stream(images))
+        several = isinstance(images, Iterable) and not isinstance(images, str | bytes | Mapping)
+        if several and not hasattr(images, "shape"):
+            return list(self.stream(images))
+        return next(self.stream([images], readers=0))
 
     def stream(self, images: Iterable[ImageSource], *, readers: int = 2) -> Iterator[Verdict]:
         """Verdicts in order, in constant memory. `readers` threads decode the next images while the model works."""

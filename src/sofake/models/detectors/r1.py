@@ -17,7 +17,7 @@ from sofake.models.chat import Chat, LocalChat
 from sofake.models.detectors.base import Detector
 from sofake.models.detectors.head import HeadDetector
 from sofake.models.segmentation import Segmenter
-from sofake.models.stored import Policy
+from sofake.models.stored import SEGMENTER_FOLDER, Policy
 
 _PLAIN = {
     REAL: "No sign of editing or generation was found: the image looks real.",
@@ -49,14 +49,15 @@ class R1Detector(Detector):
 
     @functools.cached_property
     def _segment(self) -> Segmenter:
-        return Segmenter(self._policy.segmenter, self._device)
+        carried = self._folder / SEGMENTER_FOLDER
+        return Segmenter(str(carried) if carried.is_dir() else self._policy.segmenter, self._device)
 
     def _prepare(self, image: Image.Image) -> Any:
         return image, self._head and self._head._prepare(image)
 
     def _judge(self, batch: Sequence[Any]) -> list[Verdict]:
         images = [image for image, _ in batch]
-        findings = [self._head and self._head.finding(prepared) for _, prepared in batch]
+        findings = [self._head.finding(prepared) if self._head else None for _, prepared in batch]
         asked = [index for index, finding in enumerate(findings) if self._wants_words(finding)]
         prompts = [self._policy.prompt(findings[index], images[index].size) for index in asked]
         said = self._chat([images[index] for index in asked], prompts, self._policy.max_tokens) if asked else []
