@@ -1,5 +1,6 @@
 # What `sofake run` builds: no generator's weights, no key and no GPU. `--photos` fills in the source, and
-# `--generated` takes the place of the toy autoencoder under `generators`.
+# `--generated` takes the place of the toy autoencoder under `generators`. To publish the rows, give the source
+# a `license`; for `--generated`, add a generator with `backend: folder` and its `license`.
 format_version: 1
 config: set
 seed: 0

@@ -147,3 +147,27 @@ def test_markup_in_an_explanation_stays_text_in_a_browser(data, page, tmp_path):
     assert (page.title(), page.locator("#x").count()) == ("sofake report", 0)
     assert [url for url in requested if not url.startswith("data:")] == [address]
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
+def test_a_lone_score_decides_the_label(cli, data, tmp_path):
+    files = [path.relative_to(data) for path in data.glob("[!m]*/*")]
+    (tmp_path / "p.csv").write_text(
+        "id,score_fake\n" + "".join(f"{f},{0.1 if 'real' in f.parts else 0.9}\n" for f in files)
+    )
+    assert cli("score", "p.csv", data, "--two-class", "--json")["scores"]["binary_accuracy"] == 1
+
+
+def test_replace_asks_the_model_again(cli, data, services):
+    command = ("eval", "--model", "a/b", "--endpoint", f"{services.url}/v1", data, "--per-class", 1, "--json")
+    assert cli(*command)["scores"]["unparsed"] == 1
+    services.reply = lambda prompt: "REAL"
+    assert (cli(*command)["scores"]["unparsed"], cli(*command, "--replace")["scores"]["unparsed"]) == (1, 0)
+
+
+def test_samples_and_private_folders_stay_off_the_card_and_the_hub(cli, data, workspace):
+    card = (workspace / "sofake-evidence/README.md").read_text()
+    cli("eval", "--model", "sofake-evidence", "sofake", "--per-class", 1, "--out", workspace)
+    cli("eval", "--model", "sofake-evidence", data, "--out", workspace)
+    assert (workspace / "sofake-evidence/README.md").read_text() == card
+    pushed = cli("push", "ns", "--dry-run", "--out", workspace, "--json")["repositories"]
+    assert sum(name.startswith("tables/") for repo in pushed for name in repo["files"]) == 3  # set, ood, the sample

@@ -112,6 +112,7 @@ def test_a_run_on_pulled_data(hub, cli, tiny, tmp_path, monkeypatch):
         ("run --photos empty", "holds no images"),
         ("run --photos absent", "There is no folder"),
         ("run --ood empty", "holds no images"),
+        ("run --photos .", "would be read as inputs"),
         ("run --from set", "--per-class"),
         ("detect empty", "holds no images"),
         ("detect --model absent photos", "There is no model"),

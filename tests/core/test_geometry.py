@@ -84,3 +84,7 @@ def test_masks_and_boxes_follow_the_image(condition):
     moved = propagate(Picture(Image.fromarray(BYTES * 255).convert("RGB"), MASK, mask_box(MASK)), condition)
     assert mask_iou(np.asarray(moved.image.convert("L")) > 127, moved.mask) > 0.95
     assert box_iou(moved.box, mask_box(moved.mask)) > 0.95
+
+
+def test_a_wholly_transparent_mask_is_empty():
+    assert not read_mask(Image.new("RGBA", (8, 8), (255, 255, 255, 0))).any()

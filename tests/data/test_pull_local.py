@@ -7,6 +7,7 @@ import sofake
 from sofake.core.images import open_image, opened
 from sofake.core.masks import read_mask
 from support.pictures import block, cheap_recipe, class_folders, photo, photo_folder
+from support.published import pictures, repository
 from support.workspaces import rows_of
 
 
@@ -82,3 +83,48 @@ def test_a_config_is_replaced_only_on_request_and_is_then_loaded_anew(cli, tmp_p
     assert "--replace" in cli("pull", "data", "--config", "set", expect=2)
     cli("pull", "data", "--config", "set", "--per-class", "2", "--replace")
     assert (count("set"), count("ood")) == (6, 12)
+
+
+@pytest.mark.parametrize("column", ["file_name", "filename", "file", "image"])
+def test_a_manifests_paths_are_relative_to_it_and_none_of_this_machine_is_kept(cli, tmp_path, column):
+    folder = photo_folder(tmp_path / "data", 1)
+    photo_folder(tmp_path, 1).joinpath("0.jpg").write_bytes(b"another file of the same name")
+    (folder / "metadata.csv").write_text(
+        f"id,{column},label,mask,bbox\n{folder}/0.jpg,0.jpg,tampered,gone.png,60 40 100 90\n"
+    )
+    assert "masks were unreadable" in cli("pull", "data/metadata.csv", "--config", "ood")
+    assert {key: rows_of(tmp_path, "ood")[0].provenance[key] for key in ("file", "upstream_id")} == {
+        "file": "0.jpg",
+        "upstream_id": "0.jpg",
+    }
+    cli("pull", "data/metadata.csv", "--config", "levelled", "--normalize")
+    x1, y1, x2, y2 = rows_of(tmp_path, "levelled")[0].bbox
+    assert (x2 - x1) / (y2 - y1) == pytest.approx(0.8, abs=0.02)
+
+
+def test_a_mask_in_a_subfolder_serves_that_subfolder_alone(cli, tmp_path):
+    for maker in ("flux", "sd"):
+        photo_folder(tmp_path / "data/tampered" / maker, 1)
+    (tmp_path / "data/masks/sd").mkdir(parents=True)
+    Image.fromarray(block()).save(tmp_path / "data/masks/sd/0_mask.png")
+    cli("pull", "data", "--config", "ood")
+    assert [(row.generator, row.mask is None) for row in rows_of(tmp_path, "ood")] == [("flux", True), ("sd", False)]
+
+
+def test_no_folder_is_passed_over_or_read_back(cli, tmp_path):
+    for split in ("test", "extra"):
+        photo_folder(tmp_path / "data" / split / "real", 1)
+    assert "'extra' beside its splits" in cli("pull", "data", "--config", "ood", expect=2)
+    assert "inside" in cli("pull", "data/test", "--config", "ood", "--out", "data/test/out", expect=2)
+
+
+def test_configs_declared_by_data_dir_stay_apart(cli, tmp_path):
+    for name, count in (("a", 3), ("b", 6)):
+        (tmp_path / "copy" / name).mkdir(parents=True)
+        (tmp_path / "copy" / name / "test.parquet").write_bytes(
+            repository("set", pictures(count), files=1).files["data/validation-00000-of-00001.parquet"]
+        )
+    (tmp_path / "copy/README.md").write_text(
+        "---\nconfigs:\n- {config_name: a, data_dir: a}\n- {config_name: b, data_dir: b}\n---\n"
+    )
+    assert cli("pull", "copy", "--source-config", "b", "--config", "ood", "--json")["splits"]["test"]["rows"] == 6

@@ -283,3 +283,18 @@ def test_users_text_stays_text_in_a_card_and_a_secret_stops_the_push(cli, tmp_pa
     assert card.data.license == "other"
     assert not any("<img" in line for line in card.text.splitlines() if not line.startswith("    "))
     assert "access token" in cli("push", "ns", "--dry-run", expect=2)
+
+
+def test_a_config_that_the_workspace_lacks_is_removed_only_on_request(writer, cli, tmp_path):
+    for config in ("set", "ood"):
+        cli("pull", class_folders(tmp_path / config / "data", 1), "--config", config, "--out", config)
+    cli("push", "ns", "--out", "set")
+    assert "has the config 'set'" in cli("push", "ns", "--out", "ood", expect=2)
+    assert "removed set/test-00000.parquet" in cli("push", "ns", "--out", "ood", "--replace")
+
+
+def test_a_local_path_in_a_row_stops_the_push(cli, tmp_path):
+    photo(0).save(tmp_path / "a.jpg")
+    (tmp_path / "list.csv").write_text("path,label,group\na.jpg,real,/home/ann/holiday/a.jpg\n")
+    cli("pull", "list.csv", "--config", "ood")
+    assert "A row of sofake/ood/test-00000.parquet holds a path" in cli("push", "ns", "--dry-run", expect=2)

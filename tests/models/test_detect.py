@@ -155,3 +155,12 @@ def test_a_browser_uploads_an_image_and_reads_the_verdict(chain, page, tmp_path)
         expect(page.get_by_label("Explanation")).to_have_value(wanted.explanation)
     finally:
         demo.close()
+
+
+def test_with_a_false_alarm_rate_the_head_has_the_last_word(saying, chain):
+    images = [photo(seed) for seed in range(6)]
+    wanted = [
+        verdict.label for verdict in sofake.load_detector(chain / "sofake-evidence", false_alarm_rate=0.5)(images)
+    ]
+    for reply in (EDITED, write_answer("real", "It is genuine.")):
+        assert [verdict.label for verdict in saying(reply, false_alarm_rate=0.5)(images)] == wanted

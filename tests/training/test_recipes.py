@@ -146,7 +146,7 @@ def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         sofake.train(tmp_path / "grpo.yaml")
     (tmp_path / "runs/grpo/checkpoint-3").mkdir()  # as if the stop came while it was being written
-    run = sofake.train(tmp_path / "grpo.yaml")
+    run = sofake.train(tmp_path / "grpo.yaml", replace=True)  # the flag of the stopped command must not restart it
     assert steps == [0, 1, 2, 2]
     assert [log["step"] for log in run["history"]["grpo"]] == [1, 2, 3]
     assert {"predicted/real", "predicted/unparsed", "rewards/format_reward/mean", "kl"} <= set(
@@ -175,3 +175,13 @@ def test_the_monitor_warns_of_a_lasting_fault_and_not_of_one_step(key, word):
     for _ in range(20):
         monitor.on_log(None, state, None, {key: 1})
     assert [word in warning for warning in monitor.warnings] == [True]
+
+
+def test_replace_removes_only_the_trainers_own_files(prepared, tmp_path):
+    (tmp_path / "sft.yaml").write_text(yaml.safe_dump(prepared("smolvlm", "sft")))
+    (tmp_path / "runs/sft/checkpoint-9").mkdir(parents=True)
+    (tmp_path / "runs/sft/notes.txt").write_text("mine")
+    sofake.train(tmp_path / "sft.yaml", replace=True)
+    assert [(tmp_path / "runs/sft" / name).exists() for name in ("notes.txt", "checkpoint-9")] == [True, False]
+    with pytest.raises(sofake.SofakeError, match="another output_dir"):
+        sofake.train(tmp_path / "sft.yaml", overrides={"output_dir": str(tmp_path / "runs/base")}, replace=True)

@@ -26,6 +26,12 @@ def conditions_of(result: Result) -> dict[str, Any]:
     }
 
 
+def entrant(result: Result) -> str:
+    """The model's name, with the options that it was run with."""
+    options = ", ".join(f"{name}={value}" for name, value in result["model"]["options"].items())
+    return str(result["model"]["name"]) + (f" ({options})" if options else "")
+
+
 def rank(results: Sequence[Result], by: str | None = None) -> Board:
     first = results[0]
     for result in results:
@@ -47,7 +53,7 @@ def rank(results: Sequence[Result], by: str | None = None) -> Board:
     rows = [
         {
             "rank": None if value is None else values.index(value) + 1,
-            "model": result["model"]["name"],
+            "model": entrant(result),
             "revision": result["model"]["revision"],
             "scores": result["scores"],
             "intervals": result["intervals"],
@@ -84,6 +90,7 @@ def _paired_p(leader: Result, other: Result, key: str) -> float | None:
     """Two-sided, from the bootstrap. Results on the same data share their resamples, so they pair up one for one."""
     if key not in leader["replicates"] or key not in other["replicates"]:
         return None
-    gaps = np.array(leader["replicates"][key], dtype=float) - np.array(other["replicates"][key], dtype=float)
-    gaps = gaps[~np.isnan(gaps)]
+    gaps = np.array(
+        [a - b for a, b in zip(leader["replicates"][key], other["replicates"][key], strict=False) if None not in (a, b)]
+    )
     return min(2 * (min(int(np.sum(gaps <= 0)), int(np.sum(gaps >= 0))) + 1) / (len(gaps) + 1), 1.0)

@@ -45,8 +45,9 @@ class Predictions:
                 tails.setdefault("/".join(pieces[start:]), []).append(name)
 
         def find(sample: Sample) -> Entry | None:
-            names = (sample.id, sample.provenance.get("upstream_id"), sample.provenance.get("file"))
-            found = [sample.id] if sample.id in entries else next((tails[n] for n in names if n in tails), [])
+            names = (sample.id, sample.provenance.get("upstream_id", ""), sample.provenance.get("file", ""))
+            exact = [name for name in names if name in entries][:1]
+            found = exact or next((tails[name] for name in names if name in tails), [])
             if len(found) != 1:
                 missing.append(sample_name(sample))
                 return None

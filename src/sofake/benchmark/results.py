@@ -13,6 +13,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, read_json
 from sofake.core.hashing import digest
 from sofake.core.labels import LABELS
+from sofake.core.records import UNREADABLE
 from sofake.core.version import FORMAT_VERSION, check_format
 from sofake.data.headers import guess_labels
 from sofake.metrics.bootstrap import percentiles, replicates
@@ -53,7 +54,7 @@ def compile_result(outcomes: Outcomes, about: Result, conditions: Sequence[str],
             content += int(outcome["hash"], 16)  # a sum, so that the order of the rows does not matter
             trained = trained or outcome["note"]
             # A reply that cannot be parsed is a wrong answer. Any other error is a failure.
-            if (error := outcome["prediction"]["error"]) and outcome["prediction"]["answer"] is None:
+            if (error := outcome["prediction"]["error"]) and error != UNREADABLE:
                 errors += 1
                 counted.update([f"rows failed: {error}"] if len(counted) < 20 and error != "no prediction" else [])
             yield Comparison.from_json(outcome["comparison"])

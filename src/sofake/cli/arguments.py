@@ -74,7 +74,9 @@ def parser() -> argparse.ArgumentParser:
     add("paths", nargs="+", metavar="PATH", help="images, or folders of them")
     add("--format", choices=("jsonl", "csv"), help="of the verdicts in --out (default: jsonl)")
 
-    add = command("eval", "run a detector over a dataset and score it", _detector, _dataset, _scoring, _executor)
+    add = command(
+        "eval", "run a detector over a dataset and score it", _detector, _dataset, _scoring, _executor, _replace
+    )
     add("--per-class", type=_positive, metavar="N", help="score a seeded sample only")
     add("--robustness", action="store_const", const="all", help="also after propagation chains, and under sweeps")
     add("--chains", dest="robustness", action="store_const", const="chains", help="the same, without the sweeps")
@@ -92,7 +94,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("serve", "the demo page, on loopback", _detector, out=None)
     add("--port", type=_positive, help="default: 7860, or the next that is free")
 
-    add = command("push", "publish the workspace to the Hub")
+    add = command("push", "publish the workspace to the Hub", _replace)
     add("namespace", help="your user name or organisation")
     add("--public", action="store_true", help="make the repositories public")
     add("--dry-run", action="store_true", help="list every file; send nothing")
@@ -105,7 +107,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _replace(add: Any) -> None:
-    add("--replace", action="store_true", help="give up what an earlier command made here")
+    add("--replace", action="store_true", help="give up what an earlier command made")
 
 
 def _executor(add: Any) -> None:

@@ -155,6 +155,7 @@ def _pushed(result: Record) -> Iterator[str]:
         files = repository["files"]
         yield f"{repository['id']} ({repository['type']}): {len(files)} files, {sum(files.values()) / 1e6:.1f} MB"
         yield from (f"    {name}  {size:,}" for name, size in files.items() if result["dry_run"])
+        yield from (f"    removed {name}" for name in repository["removed"])
     yield (
         "Nothing was sent."
         if result["dry_run"]

@@ -89,3 +89,7 @@ def read_json(path: Path) -> Any:
         raise SofakeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except ValueError as error:
         raise SofakeError(f"{path} is not valid JSON: {error}.") from error
+
+
+def file_stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None

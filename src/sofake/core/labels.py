@@ -49,7 +49,9 @@ def read_label(value: object, mapping: Mapping[str, str] | None = None, *, allow
             f"The label {value} is a bare integer, and sources disagree on what those mean. "
             "Map them, for example with --label-map 0=real,1=full_synthetic,2=tampered"
         )
-    raise SofakeError(f"Unknown label '{value}'. {suggest(mapped, LABELS)} Or map it with --label-map {key}=real")
+    raise SofakeError(
+        f"Unknown label {str(value)[:80]!r}. {suggest(mapped, LABELS)} Or map it with --label-map {key}=real"
+    )
 
 
 def schema_label(value: object, *, allow_fake: bool = False) -> str:

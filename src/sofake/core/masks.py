@@ -49,7 +49,7 @@ def _one_channel(values: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(values.max(axis=2))
     colour, alpha = values[..., :-1].max(axis=2), values[..., -1]
     if alpha.min() == alpha.max():
-        return np.asarray(colour)
+        return np.asarray(colour if alpha.any() or colour.min() != colour.max() else alpha)
     visible = np.where(alpha > alpha.max() / 2, colour, 0)
     return np.asarray(visible if visible.any() else alpha)
 

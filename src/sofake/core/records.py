@@ -8,6 +8,8 @@ from sofake.core.boxes import Box, Size, box_in_image
 from sofake.core.labels import TAMPERED
 from sofake.core.masks import Mask
 
+UNREADABLE = "the model's answer could not be read"
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -60,7 +62,7 @@ class Verdict:
         """A model's reply as a verdict on an image of `size`. Its box is kept only if `frame` says how to read it."""
         answer = parse_answer(reply)
         if answer.label is None:
-            return cls(answer=reply, error="the model's answer could not be read")
+            return cls(answer=reply, error=UNREADABLE)
         box = box_in_image(answer.box, frame, size) if frame and answer.label == TAMPERED else None
         return cls(answer.label, bbox=box, explanation=answer.reasoning, answer=reply)
 

@@ -10,7 +10,7 @@ FORMAT_VERSION = 1
 def check_format(stated: object, what: str) -> None:
     """Refuse a stored dataset, model, recipe or result that this release cannot read."""
     if not isinstance(stated, int) or stated < 1:
-        raise SofakeError(f"{what} states no format version, so sofake did not write it. Check the path.")
+        raise SofakeError(f"{what} needs a whole number as its format_version, and has {stated!r}. Check the file.")
     if stated > FORMAT_VERSION:
         raise SofakeError(
             f"{what} has format version {stated}, and this release reads up to {FORMAT_VERSION}. Upgrade sofake."

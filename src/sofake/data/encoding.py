@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from pydantic import Field, PositiveInt, model_validator
 
-from sofake.core.boxes import Box, Size
+from sofake.core.boxes import Box, Size, box_in_image
 from sofake.core.images import encode, recompress, resize
 from sofake.core.masks import Mask, mask_image, mask_size
 from sofake.core.settings import Settings
@@ -32,6 +32,11 @@ class Framing:
     def mask(self, source: Mask) -> Mask:
         framed = mask_image(source).resize(self.size, Image.Resampling.NEAREST, box=self._pixels(mask_size(source)))
         return np.asarray(framed) > 0
+
+    def box(self, box: Box, source: Size) -> Box | None:
+        left, top, right, bottom = self._pixels(source)
+        inside = (box[0] - left, box[1] - top, box[2] - left, box[3] - top)
+        return box_in_image(inside, (round(right - left), round(bottom - top)), self.size)
 
     def record(self) -> dict[str, Any]:
         return vars(self) | {"crop": [round(edge, 4) for edge in self.crop]}

@@ -1,6 +1,7 @@
 """How a source's columns and labels map onto ours."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -102,7 +103,7 @@ class Layout:
             row_id, provenance = upstream_id, _json_object(self._value(record, "provenance"))
         else:
             row_id = digest(place, data)
-            named = {"upstream_id": upstream_id, "file": self.file_name(record)}
+            named = {"upstream_id": upstream_id and shareable_name(upstream_id), "file": self.file_name(record)}
             provenance = {key: value for key, value in named.items() if value is not None}
         texts = {name: self.text(record, name) for name in TEXT_COLUMNS}
         return Sample(
@@ -118,7 +119,8 @@ class Layout:
 
     def file_name(self, record: Record) -> str | None:
         image = self._value(record, "image")
-        name = self.text(record, "file") or (image.get("path") if isinstance(image, dict) else None)
+        name = record.get("_name") or self.text(record, "file")
+        name = name or (image.get("path") if isinstance(image, dict) else None)
         return shareable_name(name) if name else None
 
     def _value(self, record: Record, field: str) -> Any:
@@ -128,14 +130,15 @@ class Layout:
 def shareable_name(name: str) -> str:
     """A file's name without the folders that say where on someone's machine it lay."""
     name = name.replace("\\", "/")
-    return name.rsplit("/", 1)[-1] if name.startswith(("/", "..", "~")) or ":" in name else name
+    return name.rsplit("/", 1)[-1] if name.startswith(("/", "..", "~")) or re.match(r"[A-Za-z]:/|file:", name) else name
 
 
 def _mask_bytes(mask: Any) -> bytes:
+    """A mask that is not there is passed on as an empty file, to be reported with the other faulty masks."""
     try:
         return read_bytes(mask)
-    except BadInput as error:
-        raise BadInput(f"its mask: {error}") from error
+    except BadInput:
+        return b""
 
 
 def _json_object(text: object) -> dict[str, Any]:

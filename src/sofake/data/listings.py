@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sofake.core.errors import SofakeError
+from sofake.core.files import file_stamp
 from sofake.core.folders import check_has_images, image_files, is_clutter, printable
 from sofake.core.hashing import digest
 from sofake.core.labels import REAL, TAMPERED, known_label
@@ -17,8 +18,11 @@ from sofake.data.tables import Record, read_table
 def folder_source(root: Path, mappings: Mappings) -> Source:
     """`real/`, `full_synthetic/`, `tampered/` and `masks/`, with or without split folders above them."""
     check_has_images(root)
-    splits = [(name, folder) for folder in _folders(root) if (name := known_split(folder.name))] or [("test", root)]
-    layout = Layout(("image", "label", "mask", "file", "generator", "split"), replace(mappings, columns={}))
+    splits = [(name, folder) for folder in _folders(root) if (name := known_split(folder.name))]
+    if splits and (others := [f.name for f in _folders(root) if not known_split(f.name) and any(image_files(f))]):
+        raise SofakeError(f"{root} has '{others[0]}' beside its splits. Name it train, validation or test, or move it.")
+    splits = splits or [("test", root)]
+    layout = Layout(("image", "label", "mask", "generator", "split"), replace(mappings, columns={}))
     records = [record for split, folder in splits for record in _class_records(root, folder, split, layout)]
     if not records:
         raise SofakeError(
@@ -32,15 +36,15 @@ def manifest_source(path: Path, mappings: Mappings) -> Source:
     records = list(read_table(path, {*mappings.names("image"), *mappings.names("label")}))
     if not records:
         raise SofakeError(f"{path} lists no images.")
-    layout = Layout((*dict.fromkeys(name for record in records for name in record), "file"), mappings)
-    replace(layout, columns=list(layout.columns)[:-1]).check(path)
+    layout = Layout(tuple(dict.fromkeys(name for record in records for name in record)), mappings)
+    layout.check(path)
     refuse_repeats(path, ((layout.text(row, "split"), name) for row in records if (name := layout.text(row, "id"))))
     for number, record in enumerate(records):
         name = layout.text(record, "image")
         for column in layout.columns_for("image", "mask"):
             if isinstance(record.get(column), str):
                 record[column] = beside(path, record[column])
-        record |= {"file": name, "_place": f"{number}:{name}"}
+        record |= {"_name": name, "_place": f"{number}:{name}"}
     return _listed(path, layout, records)
 
 
@@ -76,22 +80,23 @@ def _class_records(root: Path, parent: Path, split: str, layout: Layout) -> Iter
     classes = [folder for folder in folders if folder not in mask_folders]
     if not layout.mappings.labels and not any(known_label(folder.name) or folder.name.isdigit() for folder in classes):
         return
-    masks: dict[str, list[Path]] = defaultdict(list)
-    for folder in mask_folders:
-        for path in image_files(folder):
-            masks[path.stem.removesuffix("_mask")].append(path)
+    masks = {
+        (path.parent.relative_to(folder), path.stem.removesuffix("_mask")): path.resolve()
+        for folder in mask_folders
+        for path in image_files(folder)
+    }
     for folder in classes:
         label = layout.label({"label": folder.name})
         for path in image_files(folder):
             inner, name = path.relative_to(folder), printable(path.relative_to(root))
-            named = masks.get(path.stem, []) if label == TAMPERED else []
-            if len(named) > 1:  # generators' folders may share file names
-                named = [mask for mask in named if mask.parent.name == path.parent.name]
+            # Generators' folders may share file names, so a mask in a subfolder serves that subfolder alone.
+            places = (inner.parent, folder.name / inner.parent, Path())
+            mask = next((masks[place, path.stem] for place in places if (place, path.stem) in masks), None)
             yield {
                 "image": path.resolve(),
                 "label": folder.name,
-                "mask": named[0].resolve() if named else None,
-                "file": name,
+                "mask": mask if label == TAMPERED else None,
+                "_name": name,
                 "generator": inner.parts[0] if len(inner.parts) > 1 and label != REAL else None,
                 "split": split,
                 "_place": name,
@@ -112,7 +117,3 @@ def _listed(path: Path, layout: Layout, records: list[Record]) -> Source:
     ]
     stamps = [[file_stamp(value) if isinstance(value, Path) else value for value in row.values()] for row in records]
     return Source(path.resolve().name, parts, digest(stamps, dict(layout.mappings.labels)))
-
-
-def file_stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None

@@ -116,7 +116,8 @@ def _conformed(sample: Sample, encoding: Encoding | None) -> Sample:
     provenance = dict(sample.provenance)
     if encoding:
         framing = encoding.draw(image.size, seeded(sample.id), keep=None if mask is None else mask_box(mask))
-        data, mask, box = encoding.save(framing.image(image)), None if mask is None else framing.mask(mask), None
+        data, mask = encoding.save(framing.image(image)), None if mask is None else framing.mask(mask)
+        box = box and framing.box(box, image.size)
         provenance["post_processing"] = framing.record() | {"format": "JPEG", "quality": encoding.quality}
         if mask is not None and not mask.any():
             raise BadInput("--normalize cropped its edit away; pull without it to keep this row")

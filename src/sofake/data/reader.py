@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from sofake.core.errors import SofakeError
-from sofake.core.files import PathLike
+from sofake.core.files import PathLike, file_stamp
 from sofake.data.layout import Mappings
-from sofake.data.listings import file_stamp, folder_source, manifest_source
+from sofake.data.listings import folder_source, manifest_source
 from sofake.data.parquet import ParquetShard
 from sofake.data.repositories import hub_repository, local_repository
 from sofake.data.source import Source, known_split

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from sofake.core.errors import SofakeError, first_line, suggest
-from sofake.core.files import MARKER
+from sofake.core.files import MARKER, file_stamp
 from sofake.core.hashing import digest
 from sofake.core.version import check_format
 from sofake.data.layout import Layout, Mappings
-from sofake.data.listings import file_stamp
 from sofake.data.parquet import ParquetShard
 from sofake.data.remote import HubFile, list_repository
 from sofake.data.source import PART_ROWS, Part, Shard, Source, known_split
@@ -47,7 +46,8 @@ def _repository(
     name: str, files: Files, card: Record, config: str | None, mappings: Mappings, version: str, upstream: Record
 ) -> Source:
     ours = {path.split("/")[0]: file for path, file in files.items() if path.split("/")[1:] == [MARKER]}
-    stated = {entry["config_name"]: entry.get("data_files") for entry in card.get("configs") or []}
+    listed = sorted(card.get("configs") or [], key=lambda entry: not entry.get("default"))
+    stated = {entry["config_name"]: entry for entry in listed}
     choices = sorted(ours, key=lambda choice: choice != "set") or list(stated)
     if config is not None and config not in choices and (ours or len(choices) > 1):
         raise SofakeError(f"{name} has no config '{config}'. {suggest(config, choices)}")
@@ -62,7 +62,10 @@ def _repository(
         if missing := [path for path in splits if path not in files]:
             raise SofakeError(f"{name} lacks {missing[0]}. Restore it, or make the config again with --replace.")
     else:
-        splits = dict(_splits([path for path in files if path.endswith(".parquet")], stated.get(config)))
+        entry = stated.get(config, {})
+        prefix = f"{entry['data_dir'].strip('/')}/" if entry.get("data_dir") else ""
+        inside = [path.removeprefix(prefix) for path in files if path.startswith(prefix) and path.endswith(".parquet")]
+        splits = {prefix + path: split for path, split in _splits(inside, entry.get("data_files"))}
     if not splits:
         raise SofakeError(f"{name} has no Parquet files where its card says. Check that the copy is whole.")
     shards = [ParquetShard(files[path], path, split, mappings) for path, split in splits.items()]

@@ -11,7 +11,14 @@ from sofake.data.layout import Layout
 from sofake.data.tables import Record
 
 PART_ROWS = 64
-_SPLIT_NAMES = {"val": "validation", "valid": "validation", "dev": "validation", "test_image": "test"}
+_SPLIT_NAMES = {
+    "val": "validation",
+    "valid": "validation",
+    "dev": "validation",
+    "training": "train",
+    "testing": "test",
+    "test_image": "test",
+}
 _SPLIT_NAMES |= {name: name for name in ("train", "validation", "test")}
 
 

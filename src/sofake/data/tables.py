@@ -45,8 +45,11 @@ def read_table(path: Path, keys: Collection[str]) -> Iterator[Record]:
 
 def read_number(value: object) -> float:
     """A number as a spreadsheet may have written it: with a decimal comma, or as a percentage."""
-    text = str(value).strip().replace(",", ".")
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    text = "".join(str(value).split()).replace(",", ".")
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise SofakeError(f"{value!r} is not a number. Write it plainly, with no thousands separator.") from None
 
 
 def _cell(value: object) -> object:

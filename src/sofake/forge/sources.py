@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import math
 import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -11,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.core.files import read_json
+from sofake.core.files import file_stamp, read_json
 from sofake.core.folders import image_files, is_clutter, printable
 from sofake.core.hashing import digest
 from sofake.data.layout import Mappings, shareable_name
-from sofake.data.listings import beside, file_stamp
+from sofake.data.listings import beside
 from sofake.data.remote import list_repository
 from sofake.data.tables import Record, column_name, read_table
 from sofake.forge.recipe import PhotoSource
@@ -49,6 +50,9 @@ def source_version(source: PhotoSource) -> str:
     """Changes when the source's files do."""
     if source.kind == "hub" and not Path(source.path).exists():
         return list_repository(source.path, source.revision)[0]
+    if source.kind == "manifest":
+        files = (file_stamp(photo.content) for photo in _manifest(source) if isinstance(photo.content, Path))
+        return functools.reduce(digest, files, digest(file_stamp(Path(source.path))))
     paths = [Path(name) for name in (source.path, source.annotations, source.captions) if name]
     return digest([folder_version(path) if path.is_dir() else file_stamp(path) for path in paths])
 
@@ -136,9 +140,8 @@ def _coco(source: PhotoSource) -> Iterator[Photo]:
         objects = defaultdict(list)
         for entry in instances["annotations"]:
             if isinstance(entry["segmentation"], list):  # crowds come run-length encoded, and are no single object
-                objects[entry["image_id"]].append(
-                    {"name": names[entry["category_id"]], "polygons": entry["segmentation"]}
-                )
+                polygons = [[_coordinate(value) for value in polygon] for polygon in entry["segmentation"]]
+                objects[entry["image_id"]].append({"name": names[entry["category_id"]], "polygons": polygons})
         for image in instances["images"]:
             facts = {
                 "objects": objects[image["id"]],
@@ -149,8 +152,16 @@ def _coco(source: PhotoSource) -> Iterator[Photo]:
             }
             path = (Path(source.path) / image["file_name"]).absolute()
             yield Photo(image["file_name"], path, {name: value for name, value in facts.items() if value})
-    except (KeyError, TypeError) as error:
+    except KeyError as error:
         raise SofakeError(f"{source.annotations} is not a COCO instances file: it lacks {error}.") from error
+    except (TypeError, ValueError) as error:
+        raise SofakeError(f"{source.annotations} is not a COCO instances file: {error}. Export it again.") from error
+
+
+def _coordinate(value: Any) -> float:
+    if not math.isfinite(float(value)):
+        raise ValueError(f"an outline has the coordinate {value}")
+    return float(value)
 
 
 _READERS: dict[str, Callable[[PhotoSource], Iterator[Photo]]] = {

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import encode, open_image, opened
+from sofake.data.schema import TEXT_COLUMNS
 from sofake.data.shards import read_parquet, write_parquet
 from sofake.data.tables import Record
 
 _GPS_TAG = 0x8825
 _TOKEN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[A-Za-z0-9_-]{30,})")
-_HOME = re.compile(r"(?<![\w.:/-])/(?:home|Users)/[\w.-]+/|\b[A-Z]:\\+Users\\")
+_HOME = re.compile(r"(?:(?<![\w.:/-])|file://)/(?:home|Users)/[\w.-]+/|\b[A-Z]:\\+Users\\")
 _POSITION_TEXT = re.compile(rb"GPS(?:Latitude|Longitude)|Raw profile type (?:exif|APP1|xmp)")
 
 
@@ -21,6 +22,13 @@ def check_text(name: str, text: str, workspace: Path, token: str | None) -> None
     folders = [f"{folder}/" for folder in (workspace.resolve(), Path.home()) if len(folder.parts) > 2]
     if _HOME.search(text) or any(folder in text for folder in folders):
         raise SofakeError(f"{name} holds a path on this machine. Take it out, then push again.")
+
+
+def shard_text(shard: Path) -> str:
+    import pyarrow.parquet as pq
+
+    table = pq.read_table(shard, columns=["id", "group", "provenance", *TEXT_COLUMNS])
+    return "\n".join(text for column in table.columns for text in column.to_pylist() if text)
 
 
 def has_position(data: bytes) -> bool:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, conditions_of, rank
-from sofake.benchmark.results import RESULT_FILE, read_result
+from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, conditions_of, entrant, rank
+from sofake.benchmark.results import RESULT_FILE, Result, read_result
 from sofake.core.files import MARKER, write_file
 from sofake.core.hashing import digest
 from sofake.core.resources import bundled, render
@@ -53,9 +53,9 @@ def repositories(workspace: Path, namespace: str) -> Iterator[Repository]:
             yield Repository(
                 name, "space", {file: text.encode() for file, text in metric_files(name, namespace).items()}, "static"
             )
-    if results := sorted(
-        (workspace / "runs" / "results").glob(f"*/{RESULT_FILE}"), key=lambda path: path.stat().st_mtime
-    ):
+    paths = sorted(workspace.glob(f"runs/results/*/{RESULT_FILE}"), key=lambda path: path.stat().st_mtime)
+    # A result on someone's own folder or manifest stays private.
+    if results := [result for result in map(read_result, paths) if result["dataset"]["origin"]]:
         yield _leaderboard(results)
     if models:
         yield _demo(f"{namespace}/{models[0]}")
@@ -93,12 +93,12 @@ def _dataset(folder: Path, namespace: str) -> Repository:
     return Repository("sofake", "dataset", files, licenses=licenses)
 
 
-def _leaderboard(paths: list[Path]) -> Repository:
+def _leaderboard(results: list[Result]) -> Repository:
     """One table for each set of results that can be ranked together, with each model's latest result."""
-    comparable: dict[str, dict[str, dict[str, object]]] = defaultdict(dict)
-    for result in map(read_result, paths):
-        comparable[digest(conditions_of(result))][result["model"]["name"]] = result
-    boards = {key[:8]: rank(list(results.values())) for key, results in sorted(comparable.items())}
+    comparable: dict[str, dict[str, Result]] = defaultdict(dict)
+    for result in results:
+        comparable[digest(conditions_of(result))][entrant(result)] = result
+    boards = {key[:8]: rank(list(latest.values())) for key, latest in sorted(comparable.items())}
     body = "# sofake leaderboard\n\nScored by sofake, an independent implementation of the So-Fake paper.\n\n"
     texts = {
         "README.md": space_card("sofake leaderboard", "static", body + as_markdown(list(boards.values()))),

@@ -14,17 +14,18 @@ from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import MARKER
 from sofake.hub.licenses import may_publish
-from sofake.hub.privacy import check_text, shard_without_positions
+from sofake.hub.privacy import check_text, shard_text, shard_without_positions
 from sofake.hub.repositories import Repository
 
 _TEXT = (".md", ".json", ".yaml", ".txt", ".html", ".csv", ".jinja")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt")
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
+_NUMBER = "[0-9]" * 5
 _OURS = (
-    *("*/*-[0-9][0-9][0-9][0-9][0-9].parquet", "*/webdataset/*.tar", f"*/{MARKER}", "*/examples.jpg", "*/recipe.yaml"),
-    *("model*.safetensors*", "evidence/*", "segmenter/*", "recipes/*.yaml", "scores.json"),
-    *("vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
+    *("model.safetensors*", f"model-{_NUMBER}-of-*.safetensors", "evidence/*", "segmenter/*", "scores.json"),
+    *("recipes/sft.yaml", "recipes/grpo.yaml", "vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
 )
+_IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, "examples.jpg", "recipe.yaml")
 
 
 def check_repositories(repositories: Sequence[Repository], workspace: Path) -> None:
@@ -33,6 +34,8 @@ def check_repositories(repositories: Sequence[Repository], workspace: Path) -> N
             if name.endswith(_TEXT) and name not in _VOCABULARIES:
                 text = (content if isinstance(content, bytes) else content.read_bytes()).decode(errors="replace")
                 check_text(f"{repository.name}/{name}", text, workspace, get_token())
+            elif name.endswith(".parquet") and isinstance(content, Path):
+                check_text(f"A row of {repository.name}/{name}", shard_text(content), workspace, get_token())
 
 
 def check_licenses(repository: Repository) -> None:
@@ -45,30 +48,37 @@ def check_licenses(repository: Repository) -> None:
 
 
 def upload(
-    repositories: Sequence[Repository], namespace: str, scratch: Path, *, public: bool, override_licenses: bool
-) -> None:
-    """Every check comes before the first write."""
-    api = HfApi()
+    repositories: Sequence[Repository],
+    namespace: str,
+    scratch: Path,
+    *,
+    public: bool,
+    override_licenses: bool,
+    replace: bool,
+) -> dict[str, list[str]]:
+    """Returns the files removed from each repository. Every check comes before the first write."""
+    api, was_public, stale = HfApi(), {}, {}
     with _explained():
         _check_access(api, namespace)
-        was_public = {repository.name: _is_public(api, namespace, repository) for repository in repositories}
         for repository in repositories:
+            was_public[repository.name], remote = _remote_state(api, namespace, repository)
+            stale[repository.name] = _stale(remote, repository, replace)
             if was_public[repository.name] and not override_licenses:
                 check_licenses(repository)
+        scratch.mkdir(parents=True, exist_ok=True)
         for repository in repositories:
             where: dict[str, Any] = {"repo_id": f"{namespace}/{repository.name}", "repo_type": repository.kind}
             # It opens only after the commit, so that rows from an earlier private push are never shown at its head.
             api.create_repo(**where, private=True, exist_ok=True, space_sdk=repository.sdk)
-            stale = [name for name in api.list_repo_files(**where) if name not in repository.files and _is_ours(name)]
-            scratch.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=scratch) as copies:
                 changes: list[CommitOperation] = [
                     *_additions(repository, Path(copies)),
-                    *map(CommitOperationDelete, stale),
+                    *map(CommitOperationDelete, stale[repository.name]),
                 ]
                 api.create_commit(**where, operations=changes, commit_message="Publish with sofake")
             if public and not was_public[repository.name]:
                 api.update_repo_settings(**where, private=False)
+    return stale
 
 
 def _additions(repository: Repository, copies: Path) -> Iterator[CommitOperationAdd]:
@@ -78,15 +88,24 @@ def _additions(repository: Repository, copies: Path) -> Iterator[CommitOperation
         yield CommitOperationAdd(name, shard_without_positions(Path(str(content)), copies / name) if shard else content)
 
 
-def _is_ours(name: str) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in _OURS)
+def _stale(remote: list[str], repository: Repository, replace: bool) -> list[str]:
+    configs = [name.split("/")[0] for name in remote if repository.kind == "dataset" and name.endswith(f"/{MARKER}")]
+    if not replace and (lost := [config for config in configs if f"{config}/{MARKER}" not in repository.files]):
+        raise SofakeError(
+            f"The dataset on the Hub has the config '{lost[0]}', which this workspace lacks. "
+            "Pull it into the workspace first, or pass --replace to remove it from the Hub."
+        )
+    ours = [*_OURS, *(f"{config}/{pattern}" for config in configs for pattern in _IN_A_CONFIG)]
+    return [name for name in remote if name not in repository.files and any(fnmatchcase(name, own) for own in ours)]
 
 
-def _is_public(api: HfApi, namespace: str, repository: Repository) -> bool:
+def _remote_state(api: HfApi, namespace: str, repository: Repository) -> tuple[bool, list[str]]:
+    """Whether the repository is public, and its files."""
     try:
-        return not api.repo_info(f"{namespace}/{repository.name}", repo_type=repository.kind).private
+        info = api.repo_info(f"{namespace}/{repository.name}", repo_type=repository.kind)
     except RepositoryNotFoundError:
-        return False
+        return False, []
+    return not info.private, [file.rfilename for file in info.siblings or ()]
 
 
 def _check_access(api: HfApi, namespace: str) -> None:

@@ -20,7 +20,7 @@ from sofake.jobs.datasets import DATASET, audit, build, pull
 from sofake.jobs.scoring import SECTION_FILE, evaluate
 from sofake.jobs.starter import starter_recipes
 from sofake.jobs.training import merge, prepare, train
-from sofake.jobs.workspace import init, locate_recipe
+from sofake.jobs.workspace import check_apart, init, locate_recipe
 from sofake.models.stored import read_description, training_note
 
 logger = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ def run(
     """
     workspace = Path(out)
     _check_options(photos, generated, None if source else ood, source, per_class)
+    check_apart(out, (photos, generated, ood))
     init(workspace)
     if not ((recipes := locate_recipe(recipe, out, "trl_recipes")) / "sft.yaml").exists():
         known = [path.parent.name for path in workspace.glob("trl_recipes/*/sft.yaml")]

@@ -11,6 +11,7 @@ from sofake.core.files import MARKER, PathLike, write_file, write_json
 from sofake.data.audit import audit_sources
 from sofake.data.encoding import Encoding
 from sofake.data.layout import Mappings
+from sofake.data.published import PUBLISHED
 from sofake.data.pull import Pull, open_upstream, published_name
 from sofake.data.reader import open_source
 from sofake.data.store import read_configs
@@ -20,7 +21,7 @@ from sofake.forge.plan import plan
 from sofake.forge.recipe import BuildRecipe
 from sofake.hub.cards import SHEET_FILE, dataset_card
 from sofake.hub.sheet import example_sheet
-from sofake.jobs.workspace import locate, locate_recipe
+from sofake.jobs.workspace import check_apart, locate, locate_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,11 @@ def build(
         settings = BuildRecipe.parse(settings.model_dump() | {"limit": limit})
     if dry_run:
         return plan(settings)
+    check_apart(
+        out,
+        [entry.path for entry in settings.sources if entry.kind == "folder"]
+        + [maker.path for maker in settings.generators],
+    )
     build_config(settings, Path(out, DATASET), Path(out, "runs"), Executor(executor, workers), replace=replace)
     return _finish(Path(out, DATASET), settings.config, audit)
 
@@ -79,6 +85,7 @@ def pull(
     if per_class is not None and per_class < 1:
         raise SofakeError("--per-class must be at least 1.")
     mappings = Mappings(columns or {}, label_map or {})
+    check_apart(out, [source] if Path(source).is_dir() and source not in PUBLISHED else [])
     upstream = open_upstream(source, source_config, revision, mappings)
     if (config := config or published_name(upstream) or upstream.facts.get("config")) is None:
         raise SofakeError(f"Name the config that {upstream.name} should become, for example with --config ood.")
@@ -139,5 +146,7 @@ def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:
         write_file(dataset / config / SHEET_FILE, example_sheet(open_source(dataset, config)))
         write_file(dataset / "README.md", dataset_card(dataset))
     if audited and "audit" not in read_configs(dataset)[config]:
-        audit(out=dataset.parent, config=config)
+        # Together, to find photographs that two builds share. A pulled config may be far too large to read unasked.
+        together = all(entry["origin"] == "built" for entry in read_configs(dataset).values())
+        audit(out=dataset.parent, config=None if together else config)
     return read_configs(dataset)[config]

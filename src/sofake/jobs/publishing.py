@@ -11,11 +11,18 @@ from sofake.hub.upload import check_licenses, check_repositories, upload
 
 
 def push(
-    namespace: str, *, out: PathLike = ".", public: bool = False, dry_run: bool = False, override_licenses: bool = False
+    namespace: str,
+    *,
+    out: PathLike = ".",
+    public: bool = False,
+    dry_run: bool = False,
+    override_licenses: bool = False,
+    replace: bool = False,
 ) -> dict[str, Any]:
     """Publish the dataset, the models, the metric modules, the leaderboard and the demo, and return what was sent.
 
     New repositories are private unless `public`. `dry_run` makes the same checks on the files, and uses no network.
+    `replace` allows removing a config from the Hub that the workspace lacks.
     """
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", namespace):
         raise SofakeError(
@@ -28,12 +35,16 @@ def push(
     check_repositories(found, Path(out))
     for repository in found if public and not override_licenses else ():
         check_licenses(repository)
+    removed: dict[str, list[str]] = {}
     if not dry_run:
-        upload(found, namespace, Path(out, "runs"), public=public, override_licenses=override_licenses)
+        removed = upload(
+            found, namespace, Path(out, "runs"), public=public, override_licenses=override_licenses, replace=replace
+        )
     listed = [
         {
             "id": f"{namespace}/{repository.name}",
             "type": repository.kind,
+            "removed": removed.get(repository.name, []),
             "files": {
                 name: len(data) if isinstance(data, bytes) else data.stat().st_size
                 for name, data in sorted(repository.files.items())

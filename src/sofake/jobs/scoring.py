@@ -1,6 +1,7 @@
 """Scoring detectors and prediction files, and ranking the results."""
 
 import json
+import logging
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +29,8 @@ from sofake.hub.repositories import complete_model
 from sofake.jobs.workspace import locate
 from sofake.models.detectors.spec import DetectorSpec
 
+logger = logging.getLogger(__name__)
+
 SECTION_FILE = "parts/section.json"
 _ROBUSTNESS = {False: [CLEAN], "chains": [CLEAN, *CHAINS, "format-control"], "all": list(CONDITIONS)}
 
@@ -47,12 +50,14 @@ def evaluate(
     dataset_label_map: Mapping[str, str] | None = None,
     box_frame: int | tuple[int, int] | None = None,
     max_tokens: int = 256,
+    replace: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Run a detector over one split and score it. `options` are `load_detector`'s.
 
     `model` is one of ours, a transformers VLM or image classifier, a model's name at `endpoint`, or the dotted path of
     a function. `robustness` is True, or "chains" to leave out the sweeps. The result's `folder` holds the report.
+    Verdicts from an earlier call are used again, failures included, unless `replace`.
     """
     if (conditions := _ROBUSTNESS.get("all" if robustness is True else robustness)) is None:
         raise SofakeError(f"Unknown robustness '{robustness}'. Choose all or chains.")
@@ -68,10 +73,15 @@ def evaluate(
     settings = {key: value for key, value in options.items() if key not in ("device", "endpoint")}
     identity = spec.identity() | {"options": settings | ({"box_frame": box_frame} if box_frame else {})}
     outcomes = target.outcomes(Path(out), identity, [max_tokens, options.get("endpoint")])
+    if replace:
+        shutil.rmtree(outcomes.folder, ignore_errors=True)
+    elif (spec.endpoint or spec.is_callable) and outcomes.folder.exists():
+        logger.warning("Using the verdicts already in %s. If the model has changed, pass --replace.", outcomes.folder)
     run_detector(spec, outcomes, conditions, runner)
     result = _conclude(outcomes, target.about(identity), conditions)
     folder = Path(name)
-    if not settings and (folder / MARKER).exists() and folder.resolve().parent == Path(out).resolve():
+    plain = not settings and per_class is None and target.dataset["origin"]  # a user's own folder stays private
+    if plain and (folder / MARKER).exists() and folder.resolve().parent == Path(out).resolve():
         _put_on_card(folder, result)
     return result
 
@@ -191,6 +201,9 @@ def _put_on_card(model: Path, result: Result) -> None:
         return [entry["dataset"][key] for key in ("name", "config", "split")]
 
     earlier = read_json(model / SCORES_FILE) if (model / SCORES_FILE).exists() else []
-    kept = {digest(place(entry)): entry for entry in [*earlier, {k: v for k, v in result.items() if k != "folder"}]}
+    kept = {
+        digest(place(entry)): entry
+        for entry in [*earlier, {k: v for k, v in result.items() if k not in ("folder", "notes")}]
+    }
     write_json(model / SCORES_FILE, list(kept.values()))
     complete_model(model)

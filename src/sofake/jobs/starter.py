@@ -7,7 +7,7 @@ from typing import Any
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
 from sofake.core.folders import check_has_images
-from sofake.core.labels import FULL_SYNTHETIC, REAL, known_label
+from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED, known_label
 from sofake.core.settings import read_yaml
 
 # Only photographs that their packages document as CC0 or in the public domain.
@@ -42,12 +42,15 @@ def _filled(
     recipe: dict[str, Any], out: Path, photos: PathLike | None, generated: PathLike | None, name: str, copies: int
 ) -> dict[str, Any]:
     if photos:
-        recipe["sources"] = [{"kind": "folder", "path": str(photos)}]
+        recipe["sources"] = [recipe["sources"][0] | {"kind": "folder", "path": str(photos)}]
     else:
         recipe["sources"] = [{"kind": "manifest", "path": str(_shipped(recipe["config"], out)), "name": "scikit-image"}]
         recipe["rows"] = {label: rows * _ROWS_FROM_FEW for label, rows in recipe["rows"].items()}
     if generated:
-        recipe["generators"] = [{"name": name, "backend": "folder", "path": str(generated), "copies": copies}]
+        stated = next((maker for maker in recipe["generators"] if maker.get("backend") == "folder"), {})
+        recipe["generators"] = [
+            {"name": name, "backend": "folder", "copies": copies} | stated | {"path": str(generated)}
+        ]
     return recipe
 
 
@@ -55,6 +58,11 @@ def _ood_folders(root: Path) -> tuple[Path, Path | None]:
     """A folder of photographs, or one that holds `real/` and perhaps `generated/<generator>/`."""
     check_has_images(root)
     classes = {known_label(folder.name): folder for folder in root.iterdir() if folder.is_dir()}
+    if unused := classes.get(TAMPERED) or classes.get(FAKE):
+        raise SofakeError(
+            f"--ood reads real/ and generated/, and would pass over {unused}. Move it, or score on those images "
+            f"afterwards with: sofake eval {root}"
+        )
     if FULL_SYNTHETIC in classes and REAL not in classes:
         raise SofakeError(f"{root} has generated images and no real/ folder. Add one, with photographs in it.")
     return classes.get(REAL, root), classes.get(FULL_SYNTHETIC)

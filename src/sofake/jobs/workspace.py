@@ -1,8 +1,10 @@
 """The workspace: the folder that commands work in."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
 from sofake.core.resources import bundled
 
@@ -21,6 +23,15 @@ def init(out: PathLike = ".") -> dict[str, Any]:
                 write_file(Path(out, recipe), source.read_bytes())
                 copied.append(recipe.as_posix())
     return {"metrics": list(MODULES), "recipes": copied}
+
+
+def check_apart(out: PathLike, inputs: Iterable[PathLike | None]) -> None:
+    for folder in filter(None, inputs):
+        if Path(out).resolve().is_relative_to(Path(folder).resolve()):
+            raise SofakeError(
+                f"The workspace lies inside {Path(folder).resolve()}, so its files would be read as inputs. "
+                "Choose an --out outside it."
+            )
 
 
 def locate(name: PathLike, out: PathLike) -> str:

@@ -10,9 +10,9 @@ from sofake.core.answers import parse_answer
 from sofake.core.boxes import Box, Size, box_in_image, read_box, tidy_box
 from sofake.core.errors import SofakeError
 from sofake.core.images import image_size
-from sofake.core.labels import LABELS, known_label, schema_label
+from sofake.core.labels import FAKE, LABELS, REAL, known_label, schema_label
 from sofake.core.masks import fit_mask, read_mask
-from sofake.core.records import Verdict
+from sofake.core.records import UNREADABLE, Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +26,13 @@ class Entry:
     mask: Any = None
     explanation: str | None = None
     size: Size | None = None
+    error: str | None = None
 
     def verdict(self, frame: Size | None, size: Size) -> Verdict:
         box = self.box or (box_in_image(self.framed_box, frame, size) if frame else None)
         mask = None if self.mask is None else fit_mask(read_mask(self.mask), size)
-        return Verdict(self.label, self.scores, box, mask, self.explanation)
+        error = None if self.label else self.error or UNREADABLE
+        return Verdict(self.label, self.scores, box, mask, self.explanation, error)
 
 
 def read_entry(value: Any) -> Entry:
@@ -55,7 +57,8 @@ def _from_fields(fields: Mapping[str, Any]) -> Entry:
         )
     label, scores = fields.get("label"), _read_scores(fields.get("scores"))
     if label is None and "label" not in fields and fields.get("answer") is None and scores:
-        label = max(scores, key=scores.__getitem__)
+        rest = {FAKE if REAL in scores else REAL: 1 - sum(scores.values())}  # a lone score implies its opposite
+        label = max((rest | scores).items(), key=lambda chance: chance[1])[0]
     entry = read_entry(fields.get("answer") if label is None else label)
     box, size = read_box(fields.get("bbox")), None
     if (image := fields.get("image")) is not None:
@@ -64,7 +67,13 @@ def _from_fields(fields: Mapping[str, Any]) -> Entry:
         size = int(fields["width"]), int(fields["height"])
     explanation = str(fields.get("explanation") or "").strip() or entry.explanation
     return replace(
-        entry, scores=scores, box=box and tidy_box(box), mask=fields.get("mask"), explanation=explanation, size=size
+        entry,
+        scores=scores,
+        box=box and tidy_box(box),
+        mask=fields.get("mask"),
+        explanation=explanation,
+        size=size,
+        error=fields.get("error"),
     )
 
 

@@ -8,7 +8,7 @@ from sofake.core.answers import write_corners
 from sofake.core.boxes import Size, convert_box, whole_box
 from sofake.core.claims import place_name
 from sofake.core.errors import Conflict, SofakeError, first_line
-from sofake.core.files import MARKER, PathLike, check_ours, read_json
+from sofake.core.files import MARKER, PathLike, check_ours, file_stamp, read_json
 from sofake.core.records import Verdict
 from sofake.core.version import check_format
 
@@ -90,6 +90,11 @@ def model_folder(name: PathLike) -> Path:
         return Path(name)
     find_file(name, "config.json")
     return Path(snapshot_download(str(name), allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]))
+
+
+def local_version(name: str) -> list[object]:
+    """Changes when a local model's weights do. It is empty for a Hub id."""
+    return [file_stamp(file) for file in sorted(Path(name).glob("*.safetensors"))]
 
 
 def training_note(description: dict[str, Any]) -> str:

@@ -23,7 +23,7 @@ from sofake.core.version import FORMAT_VERSION
 from sofake.forge.recipe import portable_model
 from sofake.models.evidence import EvidenceConfig, EvidenceModel, Features
 from sofake.models.loading import fast_dtype, mixed_precision, pick_device, revision_of, weights
-from sofake.models.stored import finished
+from sofake.models.stored import finished, local_version
 from sofake.training.calibration import calibrate
 from sofake.training.corpus import Data
 from sofake.training.features import Batch, batches, cache_features
@@ -54,15 +54,14 @@ def train_head(recipe: HeadRecipe, workspace: Path, *, replace: bool) -> dict[st
         "backbone": portable_model(recipe.backbone)
     }
     settings["data"]["dataset"] = corpus.source.name
-    fingerprint = digest(settings, corpus.source.version)
+    fingerprint = digest(settings, corpus.source.version, local_version(recipe.backbone))
     if description := finished(output, fingerprint, replace=replace):
         return description
     data, model = corpus.describe(), _new_model(recipe)
     for name in set(recipe.leave_out) - set(data["generators"]):
         raise SofakeError(f"leave_out names '{name}', but the generators are: {', '.join(data['generators'])}.")
-    cached = digest(
-        corpus.source.version, corpus.split, recipe.backbone, model.config.layers, recipe.image_size, recipe.augment
-    )
+    backbone = (settings["backbone"], revision_of(recipe.backbone), local_version(recipe.backbone), model.config.layers)
+    cached = digest(corpus.source.version, corpus.split, backbone, recipe.image_size, recipe.augment)
     shards = cache_features(model, corpus, recipe.augment, workspace / "runs" / "features" / cached)
     checkpoints = workspace / "runs" / "evidence" / fingerprint
     losses = _fit(model, recipe, shards, data["labels"], checkpoints / "checkpoint.safetensors")

@@ -17,6 +17,7 @@ from sofake.models.detectors.outside import import_callable
 from sofake.models.stored import read_description
 
 _PATHS = ("model_name_or_path", "dataset_name", "output_dir")
+_TRAINER_FILES = ("checkpoint-[0-9]*", "adapter_config.json", "adapter_model.safetensors", "completions")
 _PRIVATE = ("hub_token", "resume_from_checkpoint", "vllm_server_base_url", "vllm_server_host", "deepspeed", "env")
 
 
@@ -104,13 +105,17 @@ def _folders(values: Mapping[str, Any], workspace: Path) -> list[Path]:
 def _claim(output: Path, description: dict[str, Any], *, replace: bool) -> dict[str, Any] | None:
     """Mark the folder as this run's, and return its description if the run has already ended."""
     earlier = read_description(output) if (output / MARKER).exists() else {}
-    if earlier.get("fingerprint") == description["fingerprint"] and not replace:
+    if earlier.get("fingerprint") == description["fingerprint"] and not (replace and "history" in earlier):
         return earlier if "history" in earlier else None
-    if any(output.glob("checkpoint-*")) or (output / "adapter_config.json").exists():
+    if earlier.get("kind", "adapter") != "adapter":
+        raise SofakeError(f"{output} holds a model or a dataset. Choose another output_dir.")
+    if left := [path for pattern in _TRAINER_FILES for path in output.glob(pattern)]:
         if not replace:
             raise Conflict(f"{output} holds a run with other data or settings. Pass --replace to train again.")
-        shutil.rmtree(output)
-    check_ours(output)
+        for path in left:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    else:
+        check_ours(output)
     write_json(output / MARKER, description)
     return None
 

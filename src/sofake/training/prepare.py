@@ -14,7 +14,15 @@ from sofake.core.settings import Recipe
 from sofake.core.version import FORMAT_VERSION
 from sofake.forge.recipe import portable_model
 from sofake.models.families import FAMILIES
-from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, Policy, finished, model_folder, read_description
+from sofake.models.stored import (
+    HEAD_FOLDER,
+    SEGMENTER_FOLDER,
+    Policy,
+    finished,
+    local_version,
+    model_folder,
+    read_description,
+)
 from sofake.training.corpus import Corpus, Data
 from sofake.training.views import View, keep_shares
 
@@ -53,7 +61,9 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
         "evidence": head and head.name,
         "data": recipe.data.model_dump() | {"dataset": corpus.source.name},
     }
-    fingerprint = digest(settings, corpus.source.version, head and read_description(head)["fingerprint"])
+    fingerprint = digest(
+        settings, corpus.source.version, local_version(recipe.model), head and read_description(head)["fingerprint"]
+    )
     view = base.with_name("view")
     if (description := finished(base, fingerprint, replace=replace)) and (view / "README.md").exists():
         return description

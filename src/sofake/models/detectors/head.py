@@ -42,6 +42,10 @@ class HeadDetector(Detector):
         self._threshold = None if false_alarm_rate is None else threshold_for(self.model.config, false_alarm_rate)
         self._ungated = ungated
 
+    @property
+    def has_threshold(self) -> bool:
+        return self._threshold is not None
+
     def finding(self, prepared: Any, fold: int | None = None) -> Verdict:
         """The verdict, with the most suspect region whatever the label."""
         size, inputs = prepared

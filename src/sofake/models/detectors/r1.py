@@ -78,15 +78,20 @@ class R1Detector(Detector):
         verdict = Verdict.from_answer(reply, self._policy.box_frame, image.size)
         if verdict.label is None:
             return verdict
-        if verdict.explanation and contradicts(verdict.explanation, verdict.label, verdict.bbox, image.size):
+        label, overruled = verdict.label, finding is not None and finding.label != verdict.label
+        if overruled and self._head and self._head.has_threshold and finding and finding.label:
+            # A false-alarm rate is a promise about the head's decisions, so with one the head has the last word.
+            label = finding.label
+            verdict = replace(verdict, label=label, bbox=self._head.gate(finding).bbox)
+        if verdict.explanation and contradicts(verdict.explanation, label, verdict.bbox, image.size):
             # The model's own words stay in `answer`; what is shown must agree with the verdict.
             where = f" Look at the {place_name(verdict.bbox, image.size)}." if verdict.bbox else ""
-            verdict = replace(verdict, explanation=_PLAIN[verdict.label] + where)
+            verdict = replace(verdict, explanation=_PLAIN[label] + where)
         if verdict.label == TAMPERED:
             verdict = replace(verdict, mask=self._mask(image, verdict.bbox, finding))
         if finding is None:
             return verdict
-        return replace(verdict, scores=finding.scores, uncertain=finding.uncertain or finding.label != verdict.label)
+        return replace(verdict, scores=finding.scores, uncertain=finding.uncertain or overruled)
 
     def _mask(self, image: Image.Image, box: Box | None, finding: Verdict | None) -> Mask | None:
         if finding and self._policy.mask_from == "heat_map":

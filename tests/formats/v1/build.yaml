@@ -1,0 +1,20 @@
+# What `sofake run` builds: no generator's weights, no key and no GPU. `--photos` fills in the source, and
+# `--generated` takes the place of the toy autoencoder under `generators`.
+format_version: 1
+config: set
+seed: 0
+splits: {train: 0.8, validation: 0.2}
+sources:
+  - {kind: folder, path: photos}
+rows: {real: 1, full_synthetic: 1, tampered: 1.5}
+train_copies: 2
+encoding: {sizes: [[384, 384]]}
+describer: {model: HuggingFaceTB/SmolVLM-256M-Instruct, image_size: 512, mode: caption, when: needed}
+masker: {kind: detr_sam2, limit: 60}
+generators:
+  - {name: toy-autoencoder-tiny, backend: autoencoder, fit: tiny}
+editors:
+  - {name: splice, weight: 3}
+  - {name: removal, weight: 2, freeform: 0.3}
+  - {name: patch-fill, weight: 2, freeform: 0.7}
+  - {name: toy-autoencoder-redraw, backend: autoencoder, fit: tiny, weight: 3, freeform: 0.7}
