@@ -14,7 +14,7 @@ run: install
 	$(BIN)/sofake run --out workspace
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,6 +10,9 @@ from hypothesis import settings
 
 HERE = Path(__file__).parent
 os.environ |= {
+    # The models are tiny, and the tests run two at a time: more threads would only fight over the cores.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
     "HF_HUB_DISABLE_XET": "1",
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -105,7 +105,7 @@ def test_scoring_the_output_of_detect_equals_eval(cli, data, format):
 
 def test_missing_ids_are_wrong_and_said_so(cli, data, tmp_path):
     (tmp_path / "p.csv").write_text("ID;Label\nreal/1.png;REAL\nreal/0.png; Real \n")
-    result = cli("score", "p.csv", data, "--json")
+    result = cli("score", "p.csv", data, "--json", expect=1)
     assert (result["scores"]["accuracy"], result["scores"]["unparsed"]) == (2 / 18, 16 / 18)
     assert "No prediction for 16 rows" in result["notes"][0]
 

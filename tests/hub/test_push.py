@@ -243,6 +243,7 @@ def test_licences(license, allowed):
 
 def located(format):
     exif = Image.Exif()
+    exif[0x010F] = "a camera"
     exif.get_ifd(0x8825).update({1: "N", 2: (48.0, 51.0, 30.0)})
     return encode(photo(0), format, exif=exif)
 

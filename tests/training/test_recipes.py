@@ -81,7 +81,7 @@ def test_two_cpu_processes_under_accelerate(prepared, tmp_path):
         "train",
         "grpo.yaml",
         cwd=tmp_path,
-        env={"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        env={"GLOO_SOCKET_IFNAME": "lo"},
     )
     assert sorted(path.name for path in tmp_path.glob("runs/grpo/checkpoint-2/rng_state*")) == [
         "rng_state_0.pth",
