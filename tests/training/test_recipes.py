@@ -3,6 +3,7 @@ import socket
 import types
 
 import datasets
+import numpy as np
 import pytest
 import yaml
 from hypothesis import given
@@ -68,7 +69,8 @@ def test_two_cpu_processes_under_accelerate(prepared, tmp_path):
         "accelerate",
         "launch",
         "--config_file",
-        bundled("trl_recipes/accelerate/two-cpus.yaml"),
+        bundled("trl_recipes/accelerate/multi-gpu.yaml"),
+        *("--num_processes", 2, "--mixed_precision", "no"),
         "--main_process_ip",
         "127.0.0.1",
         "--main_process_port",
@@ -115,11 +117,6 @@ def test_boxes_survive_the_round_trip_on_oblong_images(family, width, height, ma
 
 
 def test_an_augmented_view_keeps_its_targets_true_and_is_never_served_stale(prepared, tmp_path):
-    import numpy as np
-
-    from sofake.core.boxes import box_iou
-    from sofake.core.masks import mask_box
-
     data = class_folders(tmp_path / "data", 8)
     path = prepared("qwen2.5")["dataset_name"]
     assert len(set(map(tuple, filter(None, datasets.load_dataset(path, split="train")["box"])))) == 1
@@ -129,7 +126,7 @@ def test_an_augmented_view_keeps_its_targets_true_and_is_never_served_stale(prep
     ]
     assert len(set(map(tuple, view["box"]))) == 2  # padding has moved some
     for image, box in zip(view["image"], view["box"], strict=True):
-        assert box_iou(mask_box(np.abs(np.asarray(image).astype(int) - (255, 0, 0)).sum(2) < 50), box) > 0.8
+        assert np.abs(np.asarray(image.crop(box)).astype(int) - (255, 0, 0)).mean() < 10  # the box holds the red mark
     assert set(rewards.agreement_reward(completions=view["completion"], **view)) == {1}
 
 

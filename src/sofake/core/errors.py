@@ -1,9 +1,7 @@
 """Errors whose message is meant for the user: each names the cause and the mend."""
 
 import difflib
-import importlib
 from collections.abc import Iterable
-from typing import Any
 
 
 class SofakeError(Exception):
@@ -28,13 +26,3 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
-
-
-def require(module: str, extra: str) -> Any:
-    """Import an optional dependency."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise SofakeError(
-            f"This needs the package '{module}'. In the sofake checkout, run: pip install '.[{extra}]'"
-        ) from error

@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 
 from tqdm import tqdm
 
-from sofake.core.errors import SofakeError, require, suggest
+from sofake.core.errors import SofakeError, suggest
+from sofake.core.imports import require
 
 Task = TypeVar("Task")
 EXECUTORS = ("local", "ray")

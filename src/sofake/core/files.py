@@ -93,3 +93,17 @@ def read_json(path: Path) -> Any:
 
 def file_stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Refuse to work in a folder that another live process is working in."""
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise SofakeError(f"Another sofake process is working in {folder}. Wait for it, or stop it.") from error
+    with lock:
+        yield

@@ -1,6 +1,7 @@
-"""Finding the images in a folder."""
+"""Finding the images in a folder, and naming them."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,3 +38,9 @@ def check_has_images(folder: Path) -> None:
 def printable(path: Path | str) -> str:
     """A path as text that any file can hold, even where its bytes are not UTF-8."""
     return Path(path).as_posix().encode(errors="backslashreplace").decode()
+
+
+def shareable_name(name: str) -> str:
+    """A file's name without the folders that say where on someone's machine it lay."""
+    name = name.replace("\\", "/")
+    return name.rsplit("/", 1)[-1] if name.startswith(("/", "..", "~")) or re.match(r"[A-Za-z]:/|file:", name) else name

@@ -1,13 +1,13 @@
 """How a source's columns and labels map onto ours."""
 
 import json
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from sofake.core.boxes import read_box
 from sofake.core.errors import BadInput, SofakeError, suggest
+from sofake.core.folders import shareable_name
 from sofake.core.hashing import digest
 from sofake.core.images import read_bytes
 from sofake.core.labels import LABELS, REAL, TAMPERED, read_label
@@ -125,12 +125,6 @@ class Layout:
 
     def _value(self, record: Record, field: str) -> Any:
         return next((record[name] for name in self.columns_for(field) if record.get(name) is not None), None)
-
-
-def shareable_name(name: str) -> str:
-    """A file's name without the folders that say where on someone's machine it lay."""
-    name = name.replace("\\", "/")
-    return name.rsplit("/", 1)[-1] if name.startswith(("/", "..", "~")) or re.match(r"[A-Za-z]:/|file:", name) else name
 
 
 def _mask_bytes(mask: Any) -> bytes:

@@ -1,7 +1,7 @@
 """Sources that list files: class folders and manifests."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from sofake.core.hashing import digest
 from sofake.core.labels import REAL, TAMPERED, known_label
 from sofake.data.layout import Layout, Mappings
 from sofake.data.source import PART_ROWS, ListedPart, Source, known_split
-from sofake.data.tables import Record, read_table
+from sofake.data.tables import Record, beside, read_table, refuse_repeats
 
 
 def folder_source(root: Path, mappings: Mappings) -> Source:
@@ -46,28 +46,6 @@ def manifest_source(path: Path, mappings: Mappings) -> Source:
                 record[column] = beside(path, record[column])
         record |= {"_name": name, "_place": f"{number}:{name}"}
     return _listed(path, layout, records)
-
-
-def beside(table: Path, name: str) -> Path:
-    """The file that a table names, relative to the table and written with either kind of slash."""
-    return table.resolve().parent / Path(name.replace("\\", "/")).expanduser()
-
-
-def refuse_repeats(path: Path, ids: Iterable[tuple[str | None, str]]) -> None:
-    """Refuse a table in which an id stands twice in one split."""
-    seen, repeated = set(), []
-    for key in ids:
-        if key in seen:
-            repeated.append(key[1])
-        seen.add(key)
-    if repeated:
-        raise SofakeError(f"{path} repeats {some(repeated, 'id')}. Give each image one row.")
-
-
-def some(names: Collection[str], noun: str) -> str:
-    """A count with examples."""
-    examples = ", ".join(list(names)[:3])
-    return f"{len(names)} {noun}s, such as {examples}" if len(names) > 1 else f"1 {noun}: {examples}"
 
 
 def _folders(root: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from sofake.core.boxes import tidy_box
 from sofake.core.errors import BadInput
-from sofake.core.files import PathLike
+from sofake.core.files import PathLike, exclusive
 from sofake.core.hashing import digest, seeded
 from sofake.core.images import encode, open_image, opened, orientation
 from sofake.core.labels import TAMPERED
@@ -23,7 +23,7 @@ from sofake.data.published import PUBLISHED
 from sofake.data.reader import open_source
 from sofake.data.sampling import choose_rows
 from sofake.data.source import Part, Source, read_samples, sample_name
-from sofake.data.staging import Staging, exclusive
+from sofake.data.staging import Staging
 from sofake.data.store import finished_config
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,5 @@
 """Shards on their way to becoming a config. Each is marked when finished, so that work resumes after any stop."""
 
-import contextlib
 import json
 import logging
 import shutil
@@ -119,20 +118,6 @@ class Staging:
         if drop.image:
             write_file(self.folder / "drops" / drop.reason / f"{name}.jpg", drop.image)
         return replace(drop, image=None)
-
-
-@contextlib.contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Refuse to work in a folder that another live process is working in."""
-    import filelock
-
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
-    except filelock.Timeout as error:
-        raise SofakeError(f"Another sofake process is working in {folder}. Wait for it, or stop it.") from error
-    with lock:
-        yield
 
 
 def _count(item: Sample | Drop, counts: dict[str, Counter[str]]) -> None:

@@ -155,3 +155,25 @@ def _delimited(path: Path, file: TextIO, keys: Collection[str]) -> Iterator[Reco
             )
         if cells != header:  # files joined end to end repeat it
             yield {name: cell for name, cell in itertools.zip_longest(names, cells) if name}
+
+
+def beside(table: Path, name: str) -> Path:
+    """The file that a table names, relative to the table and written with either kind of slash."""
+    return table.resolve().parent / Path(name.replace("\\", "/")).expanduser()
+
+
+def refuse_repeats(path: Path, ids: Iterable[tuple[str | None, str]]) -> None:
+    """Refuse a table in which an id stands twice in one split."""
+    seen, repeated = set(), []
+    for key in ids:
+        if key in seen:
+            repeated.append(key[1])
+        seen.add(key)
+    if repeated:
+        raise SofakeError(f"{path} repeats {some(repeated, 'id')}. Give each image one row.")
+
+
+def some(names: Collection[str], noun: str) -> str:
+    """A count with examples."""
+    examples = ", ".join(list(names)[:3])
+    return f"{len(names)} {noun}s, such as {examples}" if len(names) > 1 else f"1 {noun}: {examples}"

@@ -6,9 +6,10 @@ from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
+from sofake.core.files import exclusive
 from sofake.core.hashing import digest
 from sofake.data.catalogue import generator_key
-from sofake.data.staging import Staging, exclusive
+from sofake.data.staging import Staging
 from sofake.data.store import finished_config, read_configs
 from sofake.forge.backends import fitted_folder
 from sofake.forge.index import PHOTOGRAPH, Index

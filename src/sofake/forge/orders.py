@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from sofake.core.hashing import digest, seeded
 from sofake.core.images import shrink
 from sofake.core.labels import FULL_SYNTHETIC, REAL, TAMPERED
-from sofake.core.masks import mask_box
+from sofake.core.masks import Mask, mask_box
 from sofake.data.encoding import Framing
 from sofake.forge.editors import Request
 from sofake.forge.index import PHOTOGRAPH
+from sofake.forge.masking import Region
 from sofake.forge.quality import mask_fault
 from sofake.forge.recipe import BuildRecipe, Maker
 from sofake.forge.regions import free_form, grow, move_onto
@@ -86,40 +88,44 @@ def draft_image(recipe: BuildRecipe, order: Order) -> Draft:
 def draft_edit(recipe: BuildRecipe, order: Order, neighbours: Sequence[Studied], attempt: int) -> Draft:
     """`neighbours` are the shard's photographs: a donor is one of them, and so never comes from another split."""
     assert order.maker
-    rng, photo, description = seeded(order.id, attempt), order.source.item.open(), order.source.description
-    region = order.source.region if order.maker.name != "splice" and rng.random() >= order.maker.freeform else None
-    if region is None and order.maker.prompted and not order.maker.freeform:
+    maker, rng, description = order.maker, seeded(order.id, attempt), order.source.description
+    region = order.source.region if maker.name != "splice" and rng.random() >= maker.freeform else None
+    if region is None and maker.prompted and not maker.freeform:
         raise Declined("no_object")
-    framing = recipe.encoding.draw(photo.size, rng, keep=mask_box(region.mask) if region else None)
-    canvas, subject, layer = framing.image(photo), region.name if region else None, None
-    provenance: dict[str, Any] = {"region": "object" if region else "free-form"}
-    moving = order.maker.backend == "built-in" and order.maker.name in ("splice", "copy-move")
-    if region is None:
-        mask = free_form(canvas.size, rng, (0.04, 0.15)) if moving else free_form(canvas.size, rng)
-    else:
-        mask = framing.mask(region.mask) if moving else grow(framing.mask(region.mask), max(min(canvas.size) // 80, 1))
+    moving = maker.backend == "built-in" and maker.name in ("splice", "copy-move")
+    framing, canvas, mask = _framed(recipe, order.source, region, rng, small=moving)
+    layer, provenance = None, {}
     if moving:
         source = canvas
-        if order.maker.name == "splice":
+        if maker.name == "splice":
             donor = _donor(order, neighbours, rng)
-            region, photo = donor.region, donor.item.open()
-            theirs = recipe.encoding.draw(photo.size, rng, keep=mask_box(region.mask) if region else None)
-            source, subject = theirs.image(photo), region.name if region else None
-            mask = theirs.mask(region.mask) if region else free_form(source.size, rng)
-            provenance = {
-                "region": "object" if region else "free-form",
-                "donor": {"file": donor.item.name, "group": donor.item.group, "license": donor.item.facts["license"]},
+            _, source, mask = _framed(recipe, donor, region := donor.region, rng)
+            provenance["donor"] = {
+                "file": donor.item.name,
+                "group": donor.item.group,
+                "license": donor.item.facts["license"],
             }
         if (moved := move_onto(canvas, source, mask, rng, same_image=source is canvas)) is None:
             raise Declined("mask_too_small")
         layer, mask = moved
+    elif region:
+        mask = grow(mask, max(min(canvas.size) // 80, 1))  # or the object's rim would be left behind
     if fault := mask_fault(mask, recipe.quality):
         raise Declined(fault)
-    prompt = ""
-    if order.maker.prompted:
-        subject = (description.replacement or subject) if region else None
-        prompt = subject or description.caption or "a photograph"
-    return Draft(order, Request(canvas, _seed(rng), prompt, mask, layer), framing, subject, provenance)
+    subject = (description.replacement if maker.prompted else None) or region.name if region else None
+    prompt = subject or description.caption or "a photograph" if maker.prompted else ""
+    request = Request(canvas, _seed(rng), prompt, mask, layer)
+    return Draft(order, request, framing, subject, {"region": "object" if region else "free-form", **provenance})
+
+
+def _framed(
+    recipe: BuildRecipe, source: Studied, region: Region | None, rng: np.random.Generator, *, small: bool = False
+) -> tuple[Framing, Image.Image, Mask]:
+    """The photograph under the encoding policy, with the object's mask in that frame, or else a free-form one."""
+    photo = source.item.open()
+    framing = recipe.encoding.draw(photo.size, rng, keep=mask_box(region.mask) if region else None)
+    mask = framing.mask(region.mask) if region else free_form(framing.size, rng, (0.04, 0.15 if small else 0.35))
+    return framing, framing.image(photo), mask
 
 
 def _donor(order: Order, neighbours: Sequence[Studied], rng: np.random.Generator) -> Studied:

@@ -1,6 +1,5 @@
 """A build recipe. docs/building.md describes each key."""
 
-from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -10,7 +9,7 @@ from sofake.core.errors import suggest
 from sofake.core.settings import Recipe, Settings
 from sofake.data.catalogue import catalogue, catalogue_name
 from sofake.data.encoding import Encoding
-from sofake.data.layout import shareable_name
+from sofake.models.stored import portable_model
 
 BUILT_IN_EDITORS = ("splice", "copy-move", "removal", "patch-fill")
 # These say how a build runs, not what it makes, so changing them does not forbid a resume.
@@ -180,11 +179,6 @@ class BuildRecipe(Recipe):
         """What decides the rows, with nothing that tells of the machine: safe to publish."""
         cleaned: dict[str, Any] = _portable(self.model_dump(mode="json", exclude_defaults=True))
         return {"format_version": self.format_version, "config": self.config, "seed": self.seed} | cleaned
-
-
-def portable_model(name: str) -> str:
-    """A Hub id as it is; a local model by its folder's name alone."""
-    return Path(name).resolve().name if Path(name).exists() else shareable_name(name)
 
 
 def _portable(value: Any, key: str = "") -> Any:

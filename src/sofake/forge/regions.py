@@ -21,8 +21,8 @@ def without_specks(mask: Mask) -> Mask:
     return mask if count < 3 else np.isin(pieces, 1 + np.flatnonzero(areas >= areas.max() / 5))
 
 
-def free_form(size: Size, rng: np.random.Generator, area: tuple[float, float] = (0.04, 0.35)) -> Mask:
-    """One irregular blob, as a brush would leave it."""
+def free_form(size: Size, rng: np.random.Generator, area: tuple[float, float]) -> Mask:
+    """One irregular blob, as a brush would leave it, whose share of the image lies within `area`."""
     y, x = np.mgrid[0:1:64j, 0:1:64j]
     centre, stretch, angle = rng.uniform(0.15, 0.85, 2), rng.uniform(1, 2), rng.uniform(0, np.pi)
     along = (x - centre[0]) * np.cos(angle) + (y - centre[1]) * np.sin(angle)

@@ -13,12 +13,11 @@ from typing import Any
 
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import file_stamp, read_json
-from sofake.core.folders import image_files, is_clutter, printable
+from sofake.core.folders import image_files, is_clutter, printable, shareable_name
 from sofake.core.hashing import digest
-from sofake.data.layout import Mappings, shareable_name
-from sofake.data.listings import beside
+from sofake.data.layout import Mappings
 from sofake.data.remote import list_repository
-from sofake.data.tables import Record, column_name, read_table
+from sofake.data.tables import Record, beside, column_name, read_table
 from sofake.forge.recipe import PhotoSource
 
 _FACTS = {

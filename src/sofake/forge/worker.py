@@ -26,10 +26,11 @@ from sofake.forge.explain import Facts, taught, templated
 from sofake.forge.index import PHOTOGRAPH, Index
 from sofake.forge.orders import Declined, Draft, Order, draft_edit, draft_image, plan_orders
 from sofake.forge.quality import edit_fault, is_blank
-from sofake.forge.recipe import BuildRecipe, Maker, portable_model
+from sofake.forge.recipe import BuildRecipe, Maker
 from sofake.forge.study import Student, Studied
 from sofake.models.chat import Chat
 from sofake.models.services import Ledger
+from sofake.models.stored import portable_model
 
 _FREE_ATTEMPTS = 3
 

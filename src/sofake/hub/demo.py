@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sofake.core.errors import require
 from sofake.core.images import open_image, shrink
+from sofake.core.imports import require
 from sofake.core.masks import overlay
 from sofake.models.detectors.base import Detector
 

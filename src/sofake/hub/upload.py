@@ -102,7 +102,7 @@ def _stale(remote: list[str], repository: Repository, replace: bool) -> list[str
 def _remote_state(api: HfApi, namespace: str, repository: Repository) -> tuple[bool, list[str]]:
     """Whether the repository is public, and its files."""
     try:
-        info = api.repo_info(f"{namespace}/{repository.name}", repo_type=repository.kind)
+        info: Any = api.repo_info(f"{namespace}/{repository.name}", repo_type=repository.kind)
     except RepositoryNotFoundError:
         return False, []
     return not info.private, [file.rfilename for file in info.siblings or ()]

@@ -47,7 +47,7 @@ def _filled(
         recipe["sources"] = [{"kind": "manifest", "path": str(_shipped(recipe["config"], out)), "name": "scikit-image"}]
         recipe["rows"] = {label: rows * _ROWS_FROM_FEW for label, rows in recipe["rows"].items()}
     if generated:
-        stated = next((maker for maker in recipe["generators"] if maker.get("backend") == "folder"), {})
+        stated: dict[str, Any] = next((maker for maker in recipe["generators"] if maker.get("backend") == "folder"), {})
         recipe["generators"] = [
             {"name": name, "backend": "folder", "copies": copies} | stated | {"path": str(generated)}
         ]

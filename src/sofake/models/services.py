@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sofake.core.errors import BadInput, SofakeError, first_line, require
+from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.core.files import write_file
 from sofake.core.hashing import digest
+from sofake.core.imports import require
 
 _ATTEMPTS = 6
 _LONGEST_WAIT = 600

@@ -9,6 +9,7 @@ from sofake.core.boxes import Size, convert_box, whole_box
 from sofake.core.claims import place_name
 from sofake.core.errors import Conflict, SofakeError, first_line
 from sofake.core.files import MARKER, PathLike, check_ours, file_stamp, read_json
+from sofake.core.folders import shareable_name
 from sofake.core.records import Verdict
 from sofake.core.version import check_format
 
@@ -106,3 +107,8 @@ def training_note(description: dict[str, Any]) -> str:
     if data["groups"] < _FEW_GROUPS:
         note += f" They come from only {data['groups']} source images, so expect errors on any other kind of image."
     return f"{note} A verdict is evidence, not proof."
+
+
+def portable_model(name: str) -> str:
+    """A Hub id as it is; a local model by its folder's name alone."""
+    return Path(name).resolve().name if Path(name).exists() else shareable_name(name)

@@ -20,10 +20,9 @@ from sofake.core.hashing import digest, seeded
 from sofake.core.labels import LABELS
 from sofake.core.settings import Recipe
 from sofake.core.version import FORMAT_VERSION
-from sofake.forge.recipe import portable_model
 from sofake.models.evidence import EvidenceConfig, EvidenceModel, Features
 from sofake.models.loading import fast_dtype, mixed_precision, pick_device, revision_of, weights
-from sofake.models.stored import finished, local_version
+from sofake.models.stored import finished, local_version, portable_model
 from sofake.training.calibration import calibrate
 from sofake.training.corpus import Data
 from sofake.training.features import Batch, batches, cache_features

@@ -35,6 +35,10 @@ class HealthMonitor(TrainerCallback):  # type: ignore[misc]
         self.warnings: list[str] = []
         self._recent = {name: collections.deque[float](maxlen=_WINDOW) for name in _ALARMS}
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        for logs in state.log_history:  # from before a resume
+            self.on_log(args, state, control, logs)
+
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
         for name in _ALARMS.keys() & logs.keys():
             recent, (limit, warning) = self._recent[name], _ALARMS[name]

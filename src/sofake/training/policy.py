@@ -12,8 +12,8 @@ import yaml
 from sofake.core.errors import Conflict, SofakeError, first_line, suggest
 from sofake.core.files import MARKER, check_ours, write_json
 from sofake.core.hashing import digest, file_digest
+from sofake.core.imports import import_callable
 from sofake.core.version import FORMAT_VERSION
-from sofake.models.detectors.outside import import_callable
 from sofake.models.stored import read_description
 
 _PATHS = ("model_name_or_path", "dataset_name", "output_dir")

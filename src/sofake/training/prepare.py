@@ -12,7 +12,6 @@ from sofake.core.files import MARKER, atomic_folder, check_ours, link, write_jso
 from sofake.core.hashing import digest
 from sofake.core.settings import Recipe
 from sofake.core.version import FORMAT_VERSION
-from sofake.forge.recipe import portable_model
 from sofake.models.families import FAMILIES
 from sofake.models.stored import (
     HEAD_FOLDER,
@@ -21,6 +20,7 @@ from sofake.models.stored import (
     finished,
     local_version,
     model_folder,
+    portable_model,
     read_description,
 )
 from sofake.training.corpus import Corpus, Data

@@ -1,17 +1,14 @@
 """Other people's detectors: a zero-shot language model, an image classifier, a Python callable."""
 
-import pkgutil
-import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from sofake.core.answers import question
 from sofake.core.boxes import Size
-from sofake.core.errors import SofakeError, first_line
+from sofake.core.errors import SofakeError
 from sofake.core.images import shrink
+from sofake.core.imports import import_callable
 from sofake.core.labels import read_label
 from sofake.core.records import Verdict
 from sofake.metrics.inputs import read_entry
@@ -72,16 +69,3 @@ class CallableDetector(Detector):
 
     def _judge(self, batch: Sequence[Image.Image]) -> list[Verdict]:
         return [read_entry(self._function(image)).verdict(self._box_frame, image.size) for image in batch]
-
-
-def import_callable(dotted: str) -> Any:
-    """`package.module:name` or `package.module.name`, from the installed packages or the current folder."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        function = pkgutil.resolve_name(dotted)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SofakeError(f"Cannot import '{dotted}': {first_line(error)}. Check the dotted path.") from error
-    if not callable(function):
-        raise SofakeError(f"'{dotted}' cannot be called. Name a function, as in package.module:function.")
-    return function

@@ -12,9 +12,10 @@ from sofake.core.boxes import Size
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.files import MARKER, read_json
 from sofake.core.hashing import digest, file_digest
+from sofake.core.imports import import_callable
 from sofake.models.chat import EndpointChat, LocalChat
 from sofake.models.detectors.base import Detector
-from sofake.models.detectors.outside import CallableDetector, ClassifierDetector, ZeroShotDetector, import_callable
+from sofake.models.detectors.outside import CallableDetector, ClassifierDetector, ZeroShotDetector
 from sofake.models.families import FAMILIES
 from sofake.models.services import Service
 from sofake.models.stored import HEAD_FOLDER, Policy, find_file, model_folder, read_description, training_note
@@ -35,7 +36,6 @@ class DetectorSpec:
     false_alarm_rate: float | None = None
     mask_from: str | None = None
     endpoint: str | None = None
-    key_env: str = "OPENAI_API_KEY"
     label_map: Mapping[str, str] = field(default_factory=dict)
     box_frame: Size | None = None
     max_tokens: int = 256
@@ -73,7 +73,7 @@ class DetectorSpec:
         if self.false_alarm_rate is not None or self.mask_from:
             raise SofakeError(f"{self.model} is not a sofake model. Leave out --false-alarm-rate and --mask-from.")
         if self.endpoint:
-            chat = EndpointChat(self.model, Service(self.endpoint, self.key_env))
+            chat = EndpointChat(self.model, Service(self.endpoint, "OPENAI_API_KEY"))
             return ZeroShotDetector(chat, self.box_frame or _THOUSANDTHS, self.max_tokens)
         if self.is_callable:
             return CallableDetector(self.model, self.box_frame)

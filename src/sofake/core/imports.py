@@ -1,0 +1,32 @@
+"""Importing what the user names, and what is optional."""
+
+import importlib
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from sofake.core.errors import SofakeError, first_line
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SofakeError(
+            f"This needs the package '{module}'. In the sofake checkout, run: pip install '.[{extra}]'"
+        ) from error
+
+
+def import_callable(dotted: str) -> Any:
+    """`package.module:name` or `package.module.name`, from the installed packages or the current folder."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        function = pkgutil.resolve_name(dotted)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SofakeError(f"Cannot import '{dotted}': {first_line(error)}. Check the dotted path.") from error
+    if not callable(function):
+        raise SofakeError(f"'{dotted}' cannot be called. Name a function, as in package.module:function.")
+    return function
