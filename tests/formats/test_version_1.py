@@ -52,8 +52,8 @@ def test_a_head_computes_what_it_did():
     y, x = np.mgrid[:80, :120]
     pixels, residuals = model.preprocess(Image.fromarray(np.dstack([x * y % 251, x * 2, y * 3]).astype(np.uint8)))
     probabilities, heat = model(pixels, residuals)
-    found = [pixels.mean().item(), residuals.mean().item(), probabilities[0, 0].item(), heat.mean().item()]
-    assert found == pytest.approx([0, 0, 0, 0], abs=2e-3)
+    found = [pixels.mean().item(), residuals.mean().item(), probabilities[0, 2].item(), heat.mean().item()]
+    assert found == pytest.approx([0.0828, 4.953, 0.9998, 1.392], abs=2e-3)
 
 
 def test_a_guided_policy_is_asked_as_it_was_trained():

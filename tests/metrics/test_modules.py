@@ -1,11 +1,15 @@
+import os
 import re
+import sys
+import sysconfig
+from pathlib import Path
 
 import evaluate
 import pytest
 
 import sofake
 from sofake.hub.metric_bundle import MODULES
-from support.commands import python
+from support.commands import call
 from support.pictures import block, photo
 
 DESIGN_KEYS = {
@@ -77,16 +81,33 @@ def test_each_cards_example_runs(folder, monkeypatch, name):
     )
 
 
-def test_the_module_loads_without_sofake_or_torch(folder):
+def test_the_module_loads_without_sofake_or_torch(folder, tmp_path):
+    """It runs in a view of this environment that lacks those packages."""
+    absent = (
+        "torch",
+        "transformers",
+        "sofake",
+        "sklearn",
+        "scikit",
+        "scipy",
+        "cv2",
+        "opencv",
+        "pillow_heif",
+        "pydantic",
+    )
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not package.name.startswith(absent):
+            (tmp_path / package.name).symlink_to(package)
     code = """
-import logging, sys
-sys.modules.update(sofake=None, torch=None, transformers=None, sklearn=None, scipy=None, cv2=None, pillow_heif=None)
+import importlib.util, logging, sys
+assert not any(map(importlib.util.find_spec, ("sofake", "torch")))
 logging.basicConfig(stream=sys.stdout)
 import evaluate
 row = {"label": 2, "mask": [[0, 1]], "explanation": "It was edited."}
 scores = evaluate.load("sofake-metrics").compute(predictions=[row], references=[row])
 print(scores["iou"], scores["rouge_l"], scores["css"])
 """
-    output = python(code, cwd=folder)
+    path = os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])
+    output = call(sys.executable, "-S", "-c", code, cwd=folder, env={"PYTHONPATH": path}).stdout
     assert output.endswith("1.0 1.0 None\n")
     assert "css is null" in output

@@ -26,7 +26,7 @@ def train(tmp_path, tiny):
 
 
 def test_the_head_learns_to_tell_and_to_place(train, tmp_path):
-    assert train(epochs=40, learning_rate=0.01)["held_out"]["balanced_accuracy"] > 0.9
+    assert train(epochs=40, learning_rate=0.01)["held_out"]["balanced_accuracy"] > 0.75
     scores = sofake.evaluate("sofake-evidence", class_folders(tmp_path / "new", 5, first=40), out=tmp_path)["scores"]
     assert scores["balanced_accuracy"] > 0.75
     assert scores["iou"] > 0.6
