@@ -130,8 +130,11 @@ def test_an_augmented_view_keeps_its_targets_true_and_is_never_served_stale(prep
     assert set(rewards.agreement_reward(completions=view["completion"], **view)) == {1}
 
 
-def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch):
-    (tmp_path / "grpo.yaml").write_text(yaml.safe_dump(prepared("smolvlm", max_steps=3, save_steps=1)))
+def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "sofake")
+    (tmp_path / "grpo.yaml").write_text(
+        yaml.safe_dump(prepared("smolvlm", max_steps=3, save_steps=1, log_completions=True))
+    )
     steps = []
 
     def on_step_begin(self, args, state, control, **kwargs):
@@ -149,6 +152,7 @@ def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch):
     assert {"predicted/real", "predicted/unparsed", "rewards/format_reward/mean", "kl"} <= set(
         run["history"]["grpo"][0]
     )
+    assert "Sample: '<think>" in caplog.text
     assert any("cut off" in warning for warning in run["warnings"])
     with pytest.raises(sofake.SofakeError, match="--replace"):
         sofake.train(tmp_path / "grpo.yaml", overrides={"beta": 0.1})

@@ -39,4 +39,4 @@ save_total_limit: 2
 report_to: none
 seed: 0
 log_completions: true
-num_completions_to_print: 1
+num_completions_to_print: 0  # they go to output_dir/completions; with this many rewards, TRL's table is unreadable

@@ -37,7 +37,11 @@ class FastGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
 
     def _generate_single_turn(self, *args: Any, **kwargs: Any) -> Any:
         with self._sharing(self.model, own_tokens=1):
-            return super()._generate_single_turn(*args, **kwargs)
+            generated = super()._generate_single_turn(*args, **kwargs)
+        due = self.state.global_step % max(self.state.logging_steps, 1) == 0
+        if due and self.args.log_completions and self.is_world_process_zero():
+            logger.info("Sample: %r", self.processing_class.decode(generated[0][0], skip_special_tokens=True))
+        return generated
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, *args: Any, **kwargs: Any
