@@ -35,7 +35,7 @@ def head_against_vlm(workspace, head):
 
 
 def overlap(head, folder):
-    files = [folder / f"{number}.jpg" for number in range(12)]
+    files = [folder / f"{number}.jpg" for number in range(8)]
     for number, file in enumerate(files):
         picture(number, (4000, 3000)).save(file, quality=90)
     runs = [
@@ -52,11 +52,11 @@ def count_verdicts(model, folder):
 
 def memory(model, folder):
     peaks = []
-    for count in (20, 200):
+    for count in (20, 120):
         for number in range(count):
             picture(number, (1024, 768)).save(folder / f"{number}.jpg")
         peaks.append(isolated(count_verdicts, model, folder)[1])
-    print(f"peak memory: {peaks[0]:.0f} MB for 20 files, {peaks[1]:.0f} MB for 200, ratio {peaks[1] / peaks[0]:.2f}")
+    print(f"peak memory: {peaks[0]:.0f} MB for 20 files, {peaks[1]:.0f} MB for 120, ratio {peaks[1] / peaks[0]:.2f}")
 
 
 def main():
