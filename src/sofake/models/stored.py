@@ -63,34 +63,24 @@ def finished(folder: Path, fingerprint: str, *, replace: bool) -> dict[str, Any]
     return description
 
 
-def find_file(name: PathLike, file: str) -> Path | None:
-    """One file of a local model or of a Hub model; None if the model has no such file."""
+def model_folder(name: PathLike) -> Path:
+    """The model's files on this machine, without any pickle."""
     import httpx2
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import snapshot_download
 
     if Path(name).is_dir():
-        return Path(name, file) if Path(name, file).exists() else None
+        return Path(name)
     if str(name).count("/") != 1 or Path(name).parent.is_dir():
         raise SofakeError(f"There is no model at {name}. Give a folder or a Hub id; `sofake run` trains one.")
     try:
-        return Path(hf_hub_download(str(name), file))
-    except errors.RemoteEntryNotFoundError:
-        return None
+        return Path(
+            snapshot_download(str(name), allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"])
+        )
     except (OSError, ValueError, httpx2.HTTPError) as error:
         raise SofakeError(
             f"'{name}' is neither a folder nor a model that the Hub will send: {first_line(error)} "
             "Check the name; for a private model, log in with `hf auth login`."
         ) from error
-
-
-def model_folder(name: PathLike) -> Path:
-    """The model's files on this machine, without any pickle."""
-    from huggingface_hub import snapshot_download
-
-    if Path(name).is_dir():
-        return Path(name)
-    find_file(name, "config.json")
-    return Path(snapshot_download(str(name), allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]))
 
 
 def local_version(name: str) -> list[object]:

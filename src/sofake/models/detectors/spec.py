@@ -18,7 +18,7 @@ from sofake.models.detectors.base import Detector
 from sofake.models.detectors.outside import CallableDetector, ClassifierDetector, ZeroShotDetector
 from sofake.models.families import FAMILIES
 from sofake.models.services import Service
-from sofake.models.stored import HEAD_FOLDER, Policy, find_file, model_folder, read_description, training_note
+from sofake.models.stored import HEAD_FOLDER, Policy, model_folder, read_description, training_note
 
 _CHOICES = {"explain": ("never", "flagged", "always"), "mask_from": (None, "sam2", "heat_map")}
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*[.:][A-Za-z_][\w.]*")
@@ -68,16 +68,17 @@ class DetectorSpec:
 
     def load(self, loaded: Any = None) -> Detector:
         """`loaded` is the model itself, where a transformers pipeline has already read it."""
-        if not self.endpoint and not self.is_callable and find_file(self.model, MARKER):
-            return self._ours(model_folder(self.model), loaded)
+        folder = None if self.endpoint or self.is_callable else model_folder(self.model)
+        if folder and (folder / MARKER).exists():
+            return self._ours(folder, loaded)
         if self.false_alarm_rate is not None or self.mask_from:
             raise SofakeError(f"{self.model} is not a sofake model. Leave out --false-alarm-rate and --mask-from.")
         if self.endpoint:
             chat = EndpointChat(self.model, Service(self.endpoint, "OPENAI_API_KEY"))
             return ZeroShotDetector(chat, self.box_frame or _THOUSANDTHS, self.max_tokens)
-        if self.is_callable:
+        if folder is None:
             return CallableDetector(self.model, self.box_frame)
-        if (file := find_file(self.model, "config.json")) is None:
+        if not (file := folder / "config.json").exists():
             raise SofakeError(f"{self.model} has no config.json. If it is an adapter, run `sofake merge` on it first.")
         config = read_json(file)
         if any("ImageClassification" in name for name in config.get("architectures") or ()):
