@@ -6,6 +6,7 @@ import types
 import datasets
 import numpy as np
 import pytest
+import torch
 import webdataset
 import yaml
 from PIL import Image
@@ -74,6 +75,19 @@ def test_diffusers_pipelines_generate_and_inpaint(coco, tiny, tmp_path, model, e
     made = sorted((row.label, row.provenance["model"], row.provenance["prompt"]) for row in rows)
     assert made == [("full_synthetic", model, "A dog.")] * 3 + [("tampered", edit_model, "dog")] * 3
     assert {(row.category, row.license) for row in rows} == {("animal", "Attribution License")}
+
+
+@pytest.mark.skipif(not torch.accelerator.is_available(), reason="offloading needs an accelerator")
+@pytest.mark.parametrize("offload", ["model", "sequential"])
+def test_offloading_changes_no_row(coco, tiny, tmp_path, offload):
+    options = {"num_inference_steps": 2, "width": 64, "height": 64}
+    maker = {"name": "sdxl", "backend": "diffusers", "model": tiny("sdxl"), "options": options}
+    plain, offloaded = (
+        build(coco, tmp_path / each, generators=[maker | {"offload": each}], editors=[maker | {"offload": each}])
+        for each in ("none", offload)
+    )
+    assert len(plain) == 6
+    assert offloaded == plain
 
 
 def test_a_pretrained_autoencoder_redraws(coco, tiny, tmp_path):
