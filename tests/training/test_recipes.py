@@ -18,6 +18,7 @@ from sofake.core.settings import read_yaml
 from sofake.models.families import FAMILIES
 from sofake.training import rewards
 from sofake.training.monitor import HealthMonitor
+from sofake.training.policy import build_trainer
 from support.commands import call
 from support.pictures import class_folders
 
@@ -57,6 +58,14 @@ def test_a_recipe_runs_through_the_stock_trl_command(cli, tiny, tmp_path, name):
         cli("merge", f"runs/{name}/{stage}")
     policy = json.loads((base.with_name("grpo-merged") / "sofake.json").read_text())["policy"]
     assert policy["box_frame"] == {"smolvlm": [100, 100], "qwen2.5": [224, 224], "qwen3": [1000, 1000]}[family]
+
+
+def test_kernels_from_the_hub_are_used_only_when_asked_for(prepared):
+    for path in (*bundled("trl_recipes").glob("*/sft.yaml"), *bundled("trl_recipes").glob("*/grpo.yaml")):
+        assert read_yaml(path)["model_init_kwargs"] == {"use_kernels": False}
+    values = prepared("smolvlm", "sft")
+    del values["model_init_kwargs"]
+    assert not build_trainer(values).model.use_kernels
 
 
 def test_two_cpu_processes_under_accelerate(prepared, tmp_path):

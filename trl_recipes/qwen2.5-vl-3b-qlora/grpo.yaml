@@ -8,6 +8,7 @@ bf16: true
 activation_checkpointing: false
 load_in_4bit: true
 use_bnb_nested_quant: true
+model_init_kwargs: {use_kernels: false}  # on a GPU, true downloads kernels from the Hub and runs them
 use_peft: true
 lora_r: 32
 lora_alpha: 64

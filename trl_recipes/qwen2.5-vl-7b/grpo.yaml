@@ -6,6 +6,7 @@ output_dir: runs/qwen2.5-vl-7b/grpo
 dtype: bfloat16
 bf16: true
 activation_checkpointing: false
+model_init_kwargs: {use_kernels: false}  # on a GPU, true downloads kernels from the Hub and runs them
 use_peft: true
 lora_r: 32
 lora_alpha: 64

@@ -6,6 +6,7 @@ output_dir: runs/smolvlm-256m/grpo
 dtype: float32
 bf16: false
 activation_checkpointing: false
+model_init_kwargs: {use_kernels: false}  # on a GPU, true downloads kernels from the Hub and runs them
 use_peft: true
 lora_r: 16
 lora_alpha: 32

@@ -34,10 +34,15 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
 
     grpo = stage_of(values) == "grpo"
     script, training, model = _arguments(values)
-    loading = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
-    training.model_init_kwargs = (
-        loading | {"trust_remote_code": training.trust_remote_code} | (training.model_init_kwargs or {})
-    )
+    training.model_init_kwargs = {
+        "revision": model.model_revision,
+        "attn_implementation": model.attn_implementation,
+        "dtype": model.dtype,
+        "trust_remote_code": training.trust_remote_code,
+        # On a GPU transformers would otherwise fetch code from the Hub unasked, and fail on a node with no network.
+        "use_kernels": False,
+        **(training.model_init_kwargs or {}),
+    }
     dataset = datasets.load_dataset(script.dataset_name, script.dataset_config, streaming=script.dataset_streaming)
     return (trainer_class or (FastGRPOTrainer if grpo else FastSFTTrainer))(
         model=model.model_name_or_path,
