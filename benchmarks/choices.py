@@ -12,7 +12,7 @@ import shutil
 from pathlib import Path
 
 import sofake
-from sofake.core.resources import figure
+from sofake.core.text import figure
 from sofake.data.reader import open_source
 from sofake.data.schema import features, to_row
 from sofake.data.shards import write_parquet

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from sofake.core.images import open_image
 from sofake.core.masks import mask_iou
-from sofake.core.resources import figure
+from sofake.core.text import figure
 from sofake.forge.describe import read_description
 from sofake.forge.masking import open_masker, outlined_regions
 from sofake.forge.recipe import Masker, PhotoSource

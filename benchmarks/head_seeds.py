@@ -13,7 +13,7 @@ import numpy as np
 
 import sofake
 from sofake.benchmark.results import read_result
-from sofake.core.resources import figure
+from sofake.core.text import figure
 
 
 def main():

@@ -2,7 +2,7 @@ import pytest
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import atomic, atomic_folder
-from sofake.core.resources import markdown_text, spreadsheet_text
+from sofake.core.text import markdown_text, spreadsheet_text
 from sofake.core.version import FORMAT_VERSION, check_format
 
 

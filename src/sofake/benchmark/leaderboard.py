@@ -9,7 +9,8 @@ import numpy as np
 
 from sofake.benchmark.results import Result
 from sofake.core.errors import SofakeError, suggest
-from sofake.core.resources import render, spreadsheet_text
+from sofake.core.resources import render
+from sofake.core.text import spreadsheet_text
 from sofake.metrics.scores import ALL_KEYS, LOWER_IS_BETTER
 
 Board = dict[str, Any]

@@ -10,7 +10,9 @@ from typing import Any, TextIO
 
 import sofake
 from sofake.cli.arguments import parser
+from sofake.cli.printing import describe, verdict_lines
 from sofake.core.errors import SofakeError
+from sofake.core.text import terminal_text
 
 _FUNCTIONS = {"eval": "evaluate"}
 
@@ -46,21 +48,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print_result(command: str, result: dict[str, Any], options: dict[str, Any], as_json: bool) -> int:
-    from sofake.cli.printing import describe, plain
-
-    print(json.dumps(result, indent=2) if as_json else "\n".join(map(plain, describe(command, result, options))))
+    print(
+        json.dumps(result, indent=2) if as_json else "\n".join(map(terminal_text, describe(command, result, options)))
+    )
     return int(bool(result.get("failed")) or result.get("passed") is False)
 
 
 def _print_verdicts(verdicts: Iterable[dict[str, Any]], as_json: bool, stdout: TextIO) -> int:
-    from sofake.cli.printing import plain, verdict_lines
-
     failed, note = False, None
     for verdict in verdicts:
         print(
-            json.dumps(verdict) if as_json else "\n".join(map(plain, verdict_lines(verdict))), file=stdout, flush=True
+            json.dumps(verdict) if as_json else "\n".join(map(terminal_text, verdict_lines(verdict))),
+            file=stdout,
+            flush=True,
         )
         failed, note = failed or verdict["error"] is not None, note or verdict["note"]
     if note and not as_json:
-        print(f"\n{plain(note)}", file=stdout)
+        print(f"\n{terminal_text(note)}", file=stdout)
     return int(failed)

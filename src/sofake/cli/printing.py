@@ -5,17 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sofake.core.resources import figure
+from sofake.core.text import figure
 
 Record = dict[str, Any]
 
 _HANDFUL = 50
 _RUN_KEYS = ("balanced_accuracy", "f1_macro", "auroc", "iou", "box_iou", "rouge_l", "unparsed")
-
-
-def plain(line: str) -> str:
-    """Without control characters, so that a file's name or a model's words cannot drive the terminal."""
-    return "".join(character if character.isprintable() else " " for character in line)
 
 
 def describe(command: str, result: Record, options: Record) -> Iterator[str]:

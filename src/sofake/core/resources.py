@@ -1,8 +1,9 @@
 """The four folders that ship beside the library, and the templates in them."""
 
-import re
 from pathlib import Path
 from typing import Any
+
+from sofake.core.text import figure, markdown_text
 
 PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -11,24 +12,6 @@ def bundled(name: str) -> Path:
     """A file of `dataset_scripts`, `trl_recipes`, `evaluation` or `hub_model`, in a wheel or in a checkout."""
     packed = PACKAGE / "bundled"
     return (packed if packed.is_dir() else PACKAGE.parent.parent) / name
-
-
-def markdown_text(value: object) -> str:
-    """Text that stays text in Markdown, table cells included."""
-    line = " ".join(str(value).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"[\\`*\[\]|#!~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda match: "\\" + match[0], line)
-
-
-def spreadsheet_text(value: object) -> object:
-    """A CSV cell that a spreadsheet will not run as a formula."""
-    risky = isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r"))
-    return f"'{value}" if risky else value
-
-
-def figure(value: float | None, interval: list[float] | None = None) -> str:
-    if value is None:
-        return "n/a"
-    return f"{value:.3f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
 
 
 def render(template: str, **values: Any) -> str:

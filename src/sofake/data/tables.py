@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from sofake.core.errors import SofakeError, first_line
+from sofake.core.text import some
 
 Record = dict[str, Any]
 
@@ -171,9 +172,3 @@ def refuse_repeats(path: Path, ids: Iterable[tuple[str | None, str]]) -> None:
         seen.add(key)
     if repeated:
         raise SofakeError(f"{path} repeats {some(repeated, 'id')}. Give each image one row.")
-
-
-def some(names: Collection[str], noun: str) -> str:
-    """A count with examples."""
-    examples = ", ".join(list(names)[:3])
-    return f"{len(names)} {noun}s, such as {examples}" if len(names) > 1 else f"1 {noun}: {examples}"

@@ -16,7 +16,7 @@ from sofake.core.images import encode, open_image, shrink
 from sofake.core.labels import FAKE, LABELS
 from sofake.core.masks import mask_png, overlay
 from sofake.core.records import Verdict
-from sofake.core.resources import spreadsheet_text
+from sofake.core.text import spreadsheet_text
 from sofake.models.detectors.base import Detector
 from sofake.models.detectors.spec import DetectorSpec
 

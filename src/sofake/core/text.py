@@ -1,0 +1,33 @@
+"""Values as text for a reader. A user's or a model's words stay words, wherever they are shown."""
+
+import re
+from collections.abc import Collection
+
+
+def terminal_text(line: str) -> str:
+    """Without control characters, so that a file's name or a model's words cannot drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in line)
+
+
+def markdown_text(value: object) -> str:
+    """Text that stays text in Markdown, table cells included."""
+    line = " ".join(str(value).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|#!~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda match: "\\" + match[0], line)
+
+
+def spreadsheet_text(value: object) -> object:
+    """A CSV cell that a spreadsheet will not run as a formula."""
+    risky = isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r"))
+    return f"'{value}" if risky else value
+
+
+def figure(value: float | None, interval: list[float] | None = None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:.3f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
+
+
+def some(names: Collection[str], noun: str) -> str:
+    """A count with examples."""
+    examples = ", ".join(list(names)[:3])
+    return f"{len(names)} {noun}s, such as {examples}" if len(names) > 1 else f"1 {noun}: {examples}"
