@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from sofake.benchmark.outcomes import CLEAN, Outcome, Outcomes, Piece, reference_of, skipped
-from sofake.core.boxes import Size
+from sofake.core.boxes import CORNERS, Size
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import open_image
 from sofake.core.labels import FAKE, known_label, read_label
@@ -23,7 +23,6 @@ from sofake.metrics.inputs import Entry, read_entry
 
 _IDS = ("id", "path", "file", "filename", "file_name", "image")
 _LABELS = ("label", "prediction", "predicted_label")
-_CORNERS = ("x1", "y1", "x2", "y2")
 
 
 @dataclass(frozen=True)
@@ -126,8 +125,8 @@ class Predictions:
             if FAKE in scores and not self.two_class:
                 raise SofakeError("A score for 'fake' makes these two-class predictions. Pass --two-class.")
             fields["scores"] = scores
-        if all(record.get(corner) is not None for corner in _CORNERS):
-            fields["bbox"] = [read_number(record[corner]) for corner in _CORNERS]
+        if all(record.get(corner) is not None for corner in CORNERS):
+            fields["bbox"] = [read_number(record[corner]) for corner in CORNERS]
         mask = record.get("mask")
         if not {"label", "answer", "scores", "error"} & fields.keys():
             raise SofakeError(f"It has no `label`, `answer` or scores, only: {', '.join(record)}. Rename a column.")

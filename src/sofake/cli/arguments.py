@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from sofake.core.names import POLICY
 from sofake.core.version import __version__
 
 
@@ -151,7 +152,7 @@ def _overrides(add: Any) -> None:
 
 
 def _detector(add: Any) -> None:
-    add("--model", default="sofake-r1", help="a folder, a Hub id, or package.module:function (default: sofake-r1)")
+    add("--model", default=POLICY, help=f"a folder, a Hub id, or package.module:function (default: {POLICY})")
     add("--explain", choices=("never", "flagged", "always"), help="when the language model runs (default: always)")
     add(
         "--false-alarm-rate",

@@ -14,6 +14,9 @@ Size = tuple[int, int]
 """Width, then height."""
 Area = TypeVar("Area", float, NDArray[Any])
 
+CORNERS = ("x1", "y1", "x2", "y2")
+"""The columns that hold a box in a table."""
+
 
 def read_box(value: object) -> Box | None:
     """Four numbers, as a sequence or as text such as `[1, 2, 3, 4]`. None and empty text are no box."""
@@ -27,6 +30,11 @@ def read_box(value: object) -> Box | None:
     if len(corners) != 4 or not all(map(math.isfinite, corners)):
         raise BadInput(f"A box is four numbers, x1, y1, x2, y2, but this is {str(value)[:80]!r}.")
     return corners[0], corners[1], corners[2], corners[3]
+
+
+def read_frame(frame: int | Size | None) -> Size | None:
+    """A frame as a user names it: by its width and height, or by the side of a square."""
+    return (frame, frame) if isinstance(frame, int) else frame
 
 
 def convert_box(box: Box, source: Size, target: Size) -> Box:

@@ -8,14 +8,12 @@ from huggingface_hub import DatasetCard, DatasetCardData, EvalResult, ModelCard,
 from markupsafe import Markup
 
 from sofake.core.files import read_json
+from sofake.core.names import DATASET, SCORES_FILE, SHEET_FILE
 from sofake.core.resources import render
 from sofake.data.published import SO_FAKE
 from sofake.data.store import read_configs
 from sofake.hub.licenses import hub_license
 from sofake.models.stored import read_description, training_note
-
-SCORES_FILE = "scores.json"
-SHEET_FILE = "examples.jpg"
 
 _TAGS = ["image-forensics", "deepfake-detection", "so-fake"]
 _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "100K<n<1M"), (10**7, "1M<n<10M"))
@@ -42,7 +40,7 @@ def dataset_card(folder: Path, namespace: str | None = None) -> str:
     )
     body = render(
         "dataset_scripts/dataset_card.md",
-        name=_named("sofake", namespace),
+        name=_named(DATASET, namespace),
         configs=configs,
         sheets={name: f"{name}/{SHEET_FILE}" for name in configs if (folder / name / SHEET_FILE).exists()},
         as_code=_as_code,

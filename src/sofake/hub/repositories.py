@@ -13,18 +13,17 @@ from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, condition
 from sofake.benchmark.results import RESULT_FILE, Result, read_result
 from sofake.core.files import MARKER, write_file
 from sofake.core.hashing import digest
+from sofake.core.names import DATASET, HEAD, POLICY, SCORES_FILE, SHEET_FILE
 from sofake.core.resources import bundled, render
 from sofake.data.store import read_configs
-from sofake.hub.cards import SHEET_FILE, dataset_card, model_card, space_card
+from sofake.hub.cards import dataset_card, model_card, space_card
 from sofake.hub.metric_bundle import MODULES, metric_files
 from sofake.hub.vendoring import vendored_files
 from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, read_description
 
-MODELS = ("sofake-r1", "sofake-evidence")
-
 _MODEL_FILES = (
     *("*.safetensors", "*.safetensors.index.json", "*config.json", "tokenizer.json", "*.jinja"),
-    *("vocab.json", "merges.txt", "*_tokens*.json", "tokenizer.model", "scores.json", MARKER),
+    *("vocab.json", "merges.txt", "*_tokens*.json", "tokenizer.model", SCORES_FILE, MARKER),
 )
 
 Files = Mapping[str, Path | bytes]
@@ -40,9 +39,9 @@ class Repository:
 
 
 def repositories(workspace: Path, namespace: str) -> Iterator[Repository]:
-    if read_configs(workspace / "sofake"):
-        yield _dataset(workspace / "sofake", namespace)
-    models = [name for name in MODELS if (workspace / name / MARKER).exists()]
+    if read_configs(workspace / DATASET):
+        yield _dataset(workspace / DATASET, namespace)
+    models = [name for name in (POLICY, HEAD) if (workspace / name / MARKER).exists()]
     for name in models:
         folders = [workspace / name / part for part in ("", HEAD_FOLDER, SEGMENTER_FOLDER)]
         stored = [path for folder in folders for pattern in _MODEL_FILES for path in folder.glob(pattern)]
@@ -90,7 +89,7 @@ def _dataset(folder: Path, namespace: str) -> Repository:
         files[f"{name}/recipe.yaml"] = _yaml(config["recipe"])
         for license, rows in config["licenses"].items():
             licenses[license] += rows
-    return Repository("sofake", "dataset", files, licenses=licenses)
+    return Repository(DATASET, "dataset", files, licenses=licenses)
 
 
 def _leaderboard(results: list[Result]) -> Repository:

@@ -13,6 +13,7 @@ from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import MARKER
+from sofake.core.names import SCORES_FILE, SHEET_FILE
 from sofake.hub.licenses import may_publish
 from sofake.hub.privacy import check_text, shard_text, shard_without_positions
 from sofake.hub.repositories import Repository
@@ -22,10 +23,10 @@ _VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt")
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
 _NUMBER = "[0-9]" * 5
 _OURS = (
-    *("model.safetensors*", f"model-{_NUMBER}-of-*.safetensors", "evidence/*", "segmenter/*", "scores.json"),
+    *("model.safetensors*", f"model-{_NUMBER}-of-*.safetensors", "evidence/*", "segmenter/*", SCORES_FILE),
     *("recipes/sft.yaml", "recipes/grpo.yaml", "vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
 )
-_IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, "examples.jpg", "recipe.yaml")
+_IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, SHEET_FILE, "recipe.yaml")
 
 
 def check_repositories(repositories: Sequence[Repository], workspace: Path) -> None:

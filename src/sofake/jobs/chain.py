@@ -10,13 +10,14 @@ from sofake.benchmark.report import render_report
 from sofake.core.errors import Conflict, SofakeError, suggest
 from sofake.core.files import PathLike, read_json, write_file, write_json
 from sofake.core.folders import check_has_images
+from sofake.core.names import DATASET, HEAD, POLICY
 from sofake.core.records import Sample
 from sofake.core.settings import read_yaml
 from sofake.core.version import FORMAT_VERSION
 from sofake.data.reader import open_source
 from sofake.data.source import read_samples
 from sofake.data.store import read_configs
-from sofake.jobs.datasets import DATASET, audit, build, pull
+from sofake.jobs.datasets import audit, build, pull
 from sofake.jobs.scoring import SECTION_FILE, evaluate
 from sofake.jobs.starter import starter_recipes
 from sofake.jobs.training import merge, prepare, train
@@ -24,8 +25,6 @@ from sofake.jobs.workspace import check_apart, init, locate_recipe
 from sofake.models.stored import read_description, training_note
 
 logger = logging.getLogger(__name__)
-
-_HEAD, _POLICY = "sofake-evidence", "sofake-r1"
 
 
 def run(
@@ -73,15 +72,15 @@ def run(
         "2/5 Training the evidence head",
         train,
         workspace / "trl_recipes" / "evidence.yaml",
-        overrides={"output": _HEAD},
+        overrides={"output": HEAD},
     )
     step("3/5 Preparing So-Fake-R1", prepare, recipes)
-    for stage, target in (("sft", None), ("grpo", _POLICY)):
+    for stage, target in (("sft", None), ("grpo", POLICY)):
         values = read_yaml(recipes / f"{stage}.yaml")
         step(f"3/5 Training So-Fake-R1: {stage.upper()}", train, recipes / f"{stage}.yaml")
         step(f"3/5 Merging the {stage.upper()} adapter", merge, workspace.absolute() / values["output_dir"], to=target)
     logger.info("4/5 Scoring both models")
-    results = [_scored(workspace, model, config) for model in (_HEAD, _POLICY) for config in ("set", "ood")]
+    results = [_scored(workspace, model, config) for model in (HEAD, POLICY) for config in ("set", "ood")]
     logger.info("5/5 Writing the report")
     return _report(workspace, results)
 
@@ -117,9 +116,9 @@ def _scored(workspace: Path, model: str, config: str) -> dict[str, Any]:
 
 
 def _report(workspace: Path, results: list[dict[str, Any]]) -> dict[str, Any]:
-    models = [read_description(workspace / name) for name in (_HEAD, _POLICY)]
+    models = [read_description(workspace / name) for name in (HEAD, POLICY)]
     sections = [read_json(Path(result["folder"], SECTION_FILE)) for result in results]
-    sections.sort(key=lambda shown: shown["result"]["model"]["name"] != _POLICY)  # its examples have explanations
+    sections.sort(key=lambda shown: shown["result"]["model"]["name"] != POLICY)  # its examples have explanations
     write_file(workspace / "runs" / "report.html", render_report(sections, models[0]["history"] | models[1]["history"]))
     configs = read_configs(workspace / DATASET)
     summary = {

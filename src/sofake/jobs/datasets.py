@@ -8,6 +8,7 @@ from typing import Any
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
 from sofake.core.files import MARKER, PathLike, write_file, write_json
+from sofake.core.names import DATASET, SHEET_FILE
 from sofake.data.audit import audit_sources
 from sofake.data.encoding import Encoding
 from sofake.data.layout import Mappings
@@ -19,13 +20,11 @@ from sofake.forge.builder import build_config
 from sofake.forge.explain import with_explanation
 from sofake.forge.plan import plan
 from sofake.forge.recipe import BuildRecipe
-from sofake.hub.cards import SHEET_FILE, dataset_card
+from sofake.hub.cards import dataset_card
 from sofake.hub.sheet import example_sheet
 from sofake.jobs.workspace import check_apart, locate, locate_recipe
 
 logger = logging.getLogger(__name__)
-
-DATASET = "sofake"
 
 
 def build(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
+from sofake.core.boxes import CORNERS
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, atomic, check_absent, write_file
 from sofake.core.folders import check_has_images, image_files, printable
@@ -15,18 +16,18 @@ from sofake.core.hashing import digest
 from sofake.core.images import encode, open_image, shrink
 from sofake.core.labels import FAKE, LABELS
 from sofake.core.masks import mask_png, overlay
+from sofake.core.names import POLICY
 from sofake.core.records import Verdict
 from sofake.core.text import spreadsheet_text
 from sofake.models.detectors.base import Detector
 from sofake.models.detectors.spec import DetectorSpec
 
-_CORNERS = ("x1", "y1", "x2", "y2")
 _CSV_COLUMNS = (
     "path",
     "label",
     *(f"score_{name}" for name in (*LABELS, FAKE)),
     "uncertain",
-    *_CORNERS,
+    *CORNERS,
     "mask",
     "explanation",
     "error",
@@ -57,7 +58,7 @@ def load_detector(
 def detect(
     paths: PathLike | Iterable[PathLike],
     *,
-    model: PathLike | Detector = "sofake-r1",
+    model: PathLike | Detector = POLICY,
     out: PathLike | None = None,
     format: str = "jsonl",
     replace: bool = False,
@@ -82,7 +83,7 @@ def detect(
     return _verdicts(detector, given, table)
 
 
-def serve(model: PathLike = "sofake-r1", *, port: int | None = None, block: bool = True, **options: Any) -> Any:
+def serve(model: PathLike = POLICY, *, port: int | None = None, block: bool = True, **options: Any) -> Any:
     """Serve the demo page on loopback, and return it. `options` are `load_detector`'s."""
     from sofake.hub.demo import launch
 
@@ -130,7 +131,7 @@ def _writer(file: TextIO, suffix: str) -> Callable[[dict[str, Any]], object]:
 
     def write(record: dict[str, Any]) -> None:
         scores = {f"score_{name}": value for name, value in (record["scores"] or {}).items()}
-        cells = record | scores | dict(zip(_CORNERS, record["bbox"] or (), strict=False))
+        cells = record | scores | dict(zip(CORNERS, record["bbox"] or (), strict=False))
         rows.writerow({name: spreadsheet_text(value) for name, value in cells.items()})
 
     return write

@@ -15,16 +15,17 @@ from sofake.benchmark.predictions import Predictions
 from sofake.benchmark.report import render_report, section
 from sofake.benchmark.results import RESULT_FILE, Result, brief, compile_result, read_result
 from sofake.benchmark.runner import run_detector
+from sofake.core.boxes import read_frame
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
 from sofake.core.files import MARKER, PathLike, atomic, read_json, write_file, write_json
 from sofake.core.hashing import digest, file_digest
+from sofake.core.names import DATASET, SCORES_FILE
 from sofake.core.propagation import CHAINS, CONDITIONS
 from sofake.core.version import __version__
 from sofake.data.layout import Mappings
 from sofake.data.reader import open_source
 from sofake.data.sampling import choose_rows
-from sofake.hub.cards import SCORES_FILE
 from sofake.hub.repositories import complete_model
 from sofake.jobs.workspace import locate
 from sofake.models.detectors.spec import DetectorSpec
@@ -37,7 +38,7 @@ _ROBUSTNESS = {False: [CLEAN], "chains": [CLEAN, *CHAINS, "format-control"], "al
 
 def evaluate(
     model: PathLike,
-    dataset: PathLike = "sofake",
+    dataset: PathLike = DATASET,
     *,
     out: PathLike = ".",
     config: str | None = None,
@@ -65,7 +66,7 @@ def evaluate(
         name: value for name, value in options.items() if value is not None and (name, value) != ("explain", "always")
     }
     name = str(model) if options.get("endpoint") else locate(model, out)
-    spec = DetectorSpec(name, box_frame=_frame(box_frame), max_tokens=max_tokens, ungated=True, **options)
+    spec = DetectorSpec(name, box_frame=read_frame(box_frame), max_tokens=max_tokens, ungated=True, **options)
     runner = Executor(executor, workers)
     target = _Target.open(
         locate(dataset, out), config, split, per_class, Mappings(columns or {}, dataset_label_map or {})
@@ -88,7 +89,7 @@ def evaluate(
 
 def score(
     predictions: PathLike,
-    dataset: PathLike = "sofake",
+    dataset: PathLike = DATASET,
     *,
     out: PathLike = ".",
     config: str | None = None,
@@ -114,7 +115,7 @@ def score(
     }
     outcomes = target.outcomes(Path(out), identity, [str(path.resolve())])
     try:
-        notes = Predictions(path, label_map or {}, _frame(box_frame), heat_maps, two_class).score(outcomes)
+        notes = Predictions(path, label_map or {}, read_frame(box_frame), heat_maps, two_class).score(outcomes)
     except SofakeError:
         if not (outcomes.folder / RESULT_FILE).exists():
             shutil.rmtree(outcomes.folder, ignore_errors=True)
@@ -173,10 +174,6 @@ class _Target:
         return Outcomes(
             workspace / "runs" / "results" / f"{name}-{digest(self.key, model, more, __version__)[:8]}", self.pieces
         )
-
-
-def _frame(box_frame: int | tuple[int, int] | None) -> tuple[int, int] | None:
-    return (box_frame, box_frame) if isinstance(box_frame, int) else box_frame
 
 
 def _conclude(outcomes: Outcomes, about: Result, conditions: Sequence[str], notes: Sequence[str] = ()) -> Result:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from sofake.core.boxes import read_frame
 from sofake.core.errors import SofakeError
 from sofake.metrics.comparison import Comparison, compare
 from sofake.metrics.embedding import MODEL
@@ -91,8 +92,8 @@ class Scoring:
                 notes.update(comparison.notes)
                 yield comparison
 
-        frame = (box_frame, box_frame) if isinstance(box_frame, int) else box_frame
-        table = tabulate(comparisons(), box_frame=frame, css_model=css_model if "explanation" in self.parts else None)
+        embedder = css_model if "explanation" in self.parts else None
+        table = tabulate(comparisons(), box_frame=read_frame(box_frame), css_model=embedder)
         if table["two_class"].any() and not two_class:
             raise SofakeError(
                 "The label 'fake' does not say whether an image is fully synthetic or tampered. "

@@ -13,6 +13,7 @@ from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import open_image
 from sofake.core.labels import LABELS, TAMPERED
 from sofake.core.masks import fit_mask, mask_box, read_mask
+from sofake.core.names import DATASET
 from sofake.core.propagation import Picture
 from sofake.core.records import Drop, Sample
 from sofake.core.settings import Settings
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class Data(Settings):
-    dataset: str = "sofake"
+    dataset: str = DATASET
     config: str | None = "set"
     split: str = "train"
 

@@ -18,6 +18,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, atomic, atomic_folder, write_json
 from sofake.core.hashing import digest, seeded
 from sofake.core.labels import LABELS
+from sofake.core.names import HEAD
 from sofake.core.settings import Recipe
 from sofake.core.version import FORMAT_VERSION
 from sofake.models.evidence import EvidenceConfig, EvidenceModel, Features
@@ -31,7 +32,7 @@ from sofake.training.features import Batch, batches, cache_features
 class HeadRecipe(Recipe):
     task: Literal["evidence"]
     data: Data = Data()
-    output: str = "sofake-evidence"
+    output: str = HEAD
     backbone: str = "facebook/dinov2-small"
     layers: list[PositiveInt] | None = None
     image_size: PositiveInt = 336
