@@ -71,7 +71,7 @@ def describe(chat: Chat, mode: str, images: Sequence[Image.Image]) -> list[str]:
     return ask(chat, images, [prompt] * len(images), max_tokens)
 
 
-def read_description(reply: str, known: dict[str, Any]) -> Description:
+def parse_description(reply: str, known: dict[str, Any]) -> Description:
     """What the source already knew stands. A small model cannot write JSON, so plain text is taken as the caption."""
     try:
         stated = json.loads(reply[reply.index("{") : reply.rindex("}") + 1])

@@ -10,7 +10,7 @@ from tqdm import trange
 
 from sofake.core.masks import mask_png, read_mask
 from sofake.forge.cache import Cache
-from sofake.forge.describe import Description, describe, open_chat, read_description
+from sofake.forge.describe import Description, describe, open_chat, parse_description
 from sofake.forge.index import PHOTOGRAPH, Item
 from sofake.forge.masking import FindObject, Region, open_masker
 from sofake.forge.quality import mask_fault
@@ -33,7 +33,7 @@ class Studied:
         return Region(self.object_name, read_mask(self.object_png)) if self.object_name else None
 
 
-class Student:
+class Study:
     """Loads each model on first need, which is never when the cache holds every answer."""
 
     def __init__(self, recipe: BuildRecipe, cache: Cache, ledger: Ledger, photographs: int) -> None:
@@ -41,7 +41,7 @@ class Student:
         limit = recipe.masker and recipe.masker.limit
         self._masked_share = min(limit / photographs, 1) if limit else 1
 
-    def study(self, items: Sequence[Item]) -> list[Studied]:
+    def __call__(self, items: Sequence[Item]) -> list[Studied]:
         photographs = sum(item.origin == PHOTOGRAPH for item in items)
         masks_wanted = (
             math.ceil(photographs * self._masked_share) if self._recipe.masker and self._recipe.editors else 0
@@ -51,7 +51,7 @@ class Student:
         for start in trange(0, len(items), _BATCH, desc="Captions and masks", unit="batch", leave=False, delay=1):
             batch = items[start : start + _BATCH]
             for item, reply in self._replies(batch, needed=prompted or masks_wanted > 0).items():
-                entry = Studied(item, read_description(reply, item.facts))
+                entry = Studied(item, parse_description(reply, item.facts))
                 if masks_wanted and item.origin == PHOTOGRAPH and (masked := self._with_object(entry)):
                     entry = masked
                     masks_wanted -= 1

@@ -25,9 +25,10 @@ from sofake.forge.editors import paste_back
 from sofake.forge.explain import Facts, taught, templated
 from sofake.forge.index import PHOTOGRAPH, Index
 from sofake.forge.orders import Declined, Draft, Order, draft_edit, draft_image, plan_orders
+from sofake.forge.provenance import license_of, provenance_of
 from sofake.forge.quality import edit_fault, is_blank
 from sofake.forge.recipe import BuildRecipe, Maker
-from sofake.forge.study import Student, Studied
+from sofake.forge.study import Studied, Study
 from sofake.models.chat import Chat
 from sofake.models.services import Ledger
 from sofake.models.stored import portable_model
@@ -45,11 +46,11 @@ class ShardMaker:
     def __init__(self, recipe: BuildRecipe, staging: Staging, cache: Path) -> None:
         self._recipe, self._staging, self._index = recipe, staging, Index(staging.work)
         self._ledger = Ledger(staging.folder / "requests", recipe.max_requests)
-        self._student = Student(recipe, Cache(cache), self._ledger, self._index.photographs())
+        self._study = Study(recipe, Cache(cache), self._ledger, self._index.photographs())
         self._backends: dict[str, Backend] = {}
 
     def __call__(self, name: str) -> None:
-        studied = self._student.study(self._index.items(name))
+        studied = self._study(self._index.items(name))
         shard = _Shard([entry for entry in studied if entry.item.origin == PHOTOGRAPH], NearDuplicates())
         orders = sorted(plan_orders(self._recipe, name, studied), key=_batch_key)
         made: list[Sample | Drop] = []
@@ -126,7 +127,7 @@ class ShardMaker:
         item, description = order.source.item, order.source.description
         generator = item.facts.get("generator", order.maker.name) if order.maker else None
         explanation, author = self._explain(Facts(order.label, image, request.mask, draft.subject, generator), order.id)
-        provenance = _provenance(draft) | {
+        provenance = provenance_of(self._recipe, draft) | {
             "post_processing": framing.record() | {"format": "JPEG", "quality": self._recipe.encoding.quality},
             "explained_by": author,
         }
@@ -142,8 +143,8 @@ class ShardMaker:
             category=description.category,
             caption=description.caption,
             explanation=explanation,
-            license=_license(draft),
-            provenance=provenance | self._models_used(draft),
+            license=license_of(draft),
+            provenance=provenance,
         )
 
     @functools.cached_property
@@ -155,15 +156,6 @@ class ShardMaker:
             return text, f"model: {portable_model(self._recipe.teacher.model)}"
         return templated(facts, seeded(row_id, "text")), "template"
 
-    def _models_used(self, draft: Draft) -> dict[str, Any]:
-        used: dict[str, Any] = {}
-        source = draft.order.source
-        if self._recipe.describer and source.description.caption and "caption" not in source.item.facts:
-            used["captioned_by"] = portable_model(self._recipe.describer.model)
-        if self._recipe.masker and draft.provenance.get("region") == "object":
-            used["masked_by"] = [self._recipe.masker.kind, *map(portable_model, self._recipe.masker.models)]
-        return used
-
 
 def _batch_key(order: Order) -> tuple[str, str]:
     return order.label, order.maker.model_dump_json(exclude={"device", "offload", "key_env"}) if order.maker else ""
@@ -172,37 +164,3 @@ def _batch_key(order: Order) -> tuple[str, str]:
 def _drop(order: Order, reason: str, detail: str = "", image: Image.Image | None = None) -> Drop:
     name = f"{order.source.item.name} ({order.maker.name if order.maker else order.label})"
     return Drop(name, reason, detail, encode(shrink(image, 512), "JPEG") if image else None)
-
-
-def _provenance(draft: Draft) -> dict[str, Any]:
-    item, maker, editing = draft.order.source.item, draft.order.maker, draft.order.label == TAMPERED
-    record = {"file": item.name, **{key: item.facts.get(key) for key in ("platform", "community", "url")}}
-    if maker:
-        record["backend"] = maker.backend
-    if maker and maker.backend != "folder":
-        record |= {"seed": draft.request.seed, "prompt": draft.request.prompt or None, "options": maker.options or None}
-        record |= draft.provenance | ({"object": draft.subject, "pasted_back": maker.paste_back} if editing else {})
-        if model := maker.model_for(editing):
-            record |= {"model": portable_model(model), "revision": maker.revision or _revision(model, maker.backend)}
-        elif maker.fit:
-            record["model"] = f"a toy '{maker.fit}' autoencoder, fitted for {maker.fit_steps} steps"
-    return {key: value for key, value in record.items() if value is not None}
-
-
-@functools.cache
-def _revision(model: str, backend: str) -> str | None:
-    if backend not in ("diffusers", "autoencoder"):
-        return None
-    from sofake.models.loading import revision_of
-
-    return revision_of(model)
-
-
-def _license(draft: Draft) -> str | None:
-    """A made row is bound by its photograph's licence, its donor's and its generator's, and unknown if one is."""
-    terms = [draft.order.source.item.facts["license"]]
-    if "donor" in draft.provenance:
-        terms.append(draft.provenance["donor"]["license"])
-    if draft.order.maker and draft.order.maker.license:
-        terms.append(draft.order.maker.license)
-    return " AND ".join(dict.fromkeys(terms)) if all(terms) else None
