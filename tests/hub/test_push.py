@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import socket
 import subprocess
@@ -14,7 +15,7 @@ import sofake
 from sofake.core.images import encode, open_image
 from sofake.data.shards import read_parquet
 from sofake.hub.licenses import may_publish
-from sofake.hub.privacy import has_position, without_position
+from sofake.hub.positions import has_position, without_position
 from support.commands import call, python
 from support.hub import Hub
 from support.pictures import class_folders, photo
@@ -126,8 +127,6 @@ print(json.dumps(handler.EndpointHandler(".")({"inputs": inputs})))
 
 
 def test_the_spaces_start(pushed, stranger, page):
-    import os
-
     from gradio_client import Client, handle_file
 
     for name, words in (

@@ -1,7 +1,9 @@
 """Whether a row's licence lets it be published. This is a guard against mistakes, and no legal advice."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+
+from sofake.core.errors import SofakeError
 
 _FORBIDDING = re.compile(r"\bnd\b|no ?deriv|all rights reserved|proprietary|\bnot?\b(?! known copyright| copyright)")
 _ALLOWING = re.compile(
@@ -24,6 +26,15 @@ def may_publish(license: str) -> bool:
     """Only if every part is a licence known to allow sharing changed copies."""
     parts = [re.sub(r"[\W_]+", " ", part.lower()).strip() for part in re.split(r" AND |[,;]", license)]
     return all(_ALLOWING.match(part) and not _FORBIDDING.search(part) for part in parts)
+
+
+def check_licenses(rows_by_license: Mapping[str, int]) -> None:
+    if barred := {name: rows for name, rows in rows_by_license.items() if not may_publish(name)}:
+        listed = ", ".join(f"{name} ({rows} rows)" for name, rows in list(barred.items())[:5])
+        raise SofakeError(
+            f"The dataset would be public, and these licences are missing or not known to allow that: {listed}. "
+            "Keep it private, state the licences in its recipe, or pass --override-licenses if you hold the rights."
+        )
 
 
 def hub_license(licenses: Collection[str]) -> str:

@@ -1,22 +1,31 @@
-"""Keeping tokens, local paths and photographs' positions off the Hub."""
+"""Keeping tokens and local paths off the Hub."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
-from sofake.core.errors import BadInput, SofakeError
-from sofake.core.images import encode, open_image, opened
-from sofake.data.schema import TEXT_COLUMNS
-from sofake.data.shards import read_parquet, write_parquet
-from sofake.data.tables import Record
+from huggingface_hub import get_token
 
-_GPS_TAG = 0x8825
+from sofake.core.errors import SofakeError
+from sofake.data.schema import TEXT_COLUMNS
+from sofake.hub.repositories import Repository
+
+_TEXT = (".md", ".json", ".yaml", ".txt", ".html", ".csv", ".jinja")
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt")
 _TOKEN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[A-Za-z0-9_-]{30,})")
 _HOME = re.compile(r"(?:(?<![\w.:/-])|file://)/(?:home|Users)/[\w.-]+/|\b[A-Z]:\\+Users\\")
-_POSITION_TEXT = re.compile(rb"GPS(?:Latitude|Longitude)|Raw profile type (?:exif|APP1|xmp)")
 
 
-def check_text(name: str, text: str, workspace: Path, token: str | None) -> None:
+def check_secrets(repository: Repository, workspace: Path) -> None:
+    for name, content in repository.files.items():
+        if name.endswith(_TEXT) and name not in _VOCABULARIES:
+            text = (content if isinstance(content, bytes) else content.read_bytes()).decode(errors="replace")
+            _check_text(f"{repository.name}/{name}", text, workspace)
+        elif name.endswith(".parquet") and isinstance(content, Path):
+            _check_text(f"A row of {repository.name}/{name}", _shard_text(content), workspace)
+
+
+def _check_text(name: str, text: str, workspace: Path) -> None:
+    token = get_token()
     if _TOKEN.search(text) or (token and len(token) >= 12 and token in text):
         raise SofakeError(f"{name} holds what looks like an access token. Take it out, then push again.")
     folders = [f"{folder}/" for folder in (workspace.resolve(), Path.home()) if len(folder.parts) > 2]
@@ -24,66 +33,8 @@ def check_text(name: str, text: str, workspace: Path, token: str | None) -> None
         raise SofakeError(f"{name} holds a path on this machine. Take it out, then push again.")
 
 
-def shard_text(shard: Path) -> str:
+def _shard_text(shard: Path) -> str:
     import pyarrow.parquet as pq
 
     table = pq.read_table(shard, columns=["id", "group", "provenance", *TEXT_COLUMNS])
     return "\n".join(text for column in table.columns for text in column.to_pylist() if text)
-
-
-def has_position(data: bytes) -> bool:
-    try:
-        with opened(data) as image:
-            if image.format == "PNG" and b"XIf" not in data and b"Xt" not in data:
-                return False  # asking Pillow for a PNG's tags decodes all of it
-            if _GPS_TAG in image.getexif() or image.format == "MPO":  # its further pictures have tags of their own
-                return True
-            texts = b" ".join(_as_bytes(part) for pair in image.info.items() for part in pair)
-            return any(_POSITION_TEXT.search(text) for text in (data, texts))
-    except BadInput:
-        return True  # tags that we cannot read may hold anything
-
-
-def without_position(data: bytes) -> bytes:
-    """The same pixels without tags. A JPEG keeps its compressed data; any other format becomes a PNG."""
-    pixels = open_image(data)
-    if data.startswith(b"\xff\xd8"):
-        stripped = b"".join(_jpeg_without_tags(data))
-        try:
-            if not has_position(stripped) and open_image(stripped).tobytes() == pixels.tobytes():
-                return stripped
-        except BadInput:
-            pass
-    return encode(pixels)
-
-
-def shard_without_positions(shard: Path, copy: Path) -> Path:
-    """The shard itself if none of its images says where it was taken, and otherwise a cleaned copy."""
-    import pyarrow.parquet as pq
-
-    def cleaned(row: Record) -> Record:
-        data = row["image"]["bytes"]
-        return row | {"image": {"bytes": without_position(data), "path": None}} if has_position(data) else row
-
-    if not any(has_position(row["image"]["bytes"]) for row in read_parquet(shard)):
-        return shard
-    write_parquet(copy, map(cleaned, read_parquet(shard)), pq.read_schema(shard))
-    return copy
-
-
-def _as_bytes(value: object) -> bytes:
-    return value if isinstance(value, bytes) else value.encode(errors="replace") if isinstance(value, str) else b""
-
-
-def _jpeg_without_tags(data: bytes) -> Iterator[bytes]:
-    """Leaves out EXIF, XMP, IPTC, comments, and the further pictures that phones append with tags of their own."""
-    yield data[:2]
-    position = 2
-    while position + 4 <= len(data) and data[position] == 0xFF and data[position + 1] != 0xDA:
-        end = position + 2 + int.from_bytes(data[position + 2 : position + 4], "big")
-        marker, segment = data[position + 1], data[position:end]
-        colours = marker in (0xE0, 0xEE) or segment[4:].startswith(b"ICC_PROFILE")
-        if marker < 0xE0 or colours:
-            yield segment
-        position = end
-    yield data[position : data.find(b"\xff\xd9", position) + 2]

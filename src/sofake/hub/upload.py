@@ -14,12 +14,10 @@ from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import MARKER
 from sofake.core.names import SCORES_FILE, SHEET_FILE
-from sofake.hub.licenses import may_publish
-from sofake.hub.privacy import check_text, shard_text, shard_without_positions
+from sofake.hub.licenses import check_licenses
+from sofake.hub.positions import shard_without_positions
 from sofake.hub.repositories import Repository
 
-_TEXT = (".md", ".json", ".yaml", ".txt", ".html", ".csv", ".jinja")
-_VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt")
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
 _NUMBER = "[0-9]" * 5
 _OURS = (
@@ -27,25 +25,6 @@ _OURS = (
     *("recipes/sft.yaml", "recipes/grpo.yaml", "vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
 )
 _IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, SHEET_FILE, "recipe.yaml")
-
-
-def check_repositories(repositories: Sequence[Repository], workspace: Path) -> None:
-    for repository in repositories:
-        for name, content in repository.files.items():
-            if name.endswith(_TEXT) and name not in _VOCABULARIES:
-                text = (content if isinstance(content, bytes) else content.read_bytes()).decode(errors="replace")
-                check_text(f"{repository.name}/{name}", text, workspace, get_token())
-            elif name.endswith(".parquet") and isinstance(content, Path):
-                check_text(f"A row of {repository.name}/{name}", shard_text(content), workspace, get_token())
-
-
-def check_licenses(repository: Repository) -> None:
-    if barred := {name: rows for name, rows in repository.licenses.items() if not may_publish(name)}:
-        listed = ", ".join(f"{name} ({rows} rows)" for name, rows in list(barred.items())[:5])
-        raise SofakeError(
-            f"The dataset would be public, and these licences are missing or not known to allow that: {listed}. "
-            "Keep it private, state the licences in its recipe, or pass --override-licenses if you hold the rights."
-        )
 
 
 def upload(
@@ -65,7 +44,7 @@ def upload(
             was_public[repository.name], remote = _remote_state(api, namespace, repository)
             stale[repository.name] = _stale(remote, repository, replace)
             if was_public[repository.name] and not override_licenses:
-                check_licenses(repository)
+                check_licenses(repository.licenses)
         scratch.mkdir(parents=True, exist_ok=True)
         for repository in repositories:
             where: dict[str, Any] = {"repo_id": f"{namespace}/{repository.name}", "repo_type": repository.kind}

@@ -6,8 +6,10 @@ from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike
+from sofake.hub.licenses import check_licenses
+from sofake.hub.privacy import check_secrets
 from sofake.hub.repositories import repositories
-from sofake.hub.upload import check_licenses, check_repositories, upload
+from sofake.hub.upload import upload
 
 
 def push(
@@ -32,9 +34,10 @@ def push(
         raise SofakeError(
             f"There is nothing to publish in {Path(out).resolve()}. Run `sofake run`, or name a workspace with --out."
         )
-    check_repositories(found, Path(out))
-    for repository in found if public and not override_licenses else ():
-        check_licenses(repository)
+    for repository in found:
+        check_secrets(repository, Path(out))
+        if public and not override_licenses:
+            check_licenses(repository.licenses)
     removed: dict[str, list[str]] = {}
     if not dry_run:
         removed = upload(
