@@ -65,7 +65,8 @@ def compile_result(outcomes: Outcomes, about: Result, conditions: Sequence[str],
         raise SofakeError(f"No row of the dataset could be read. {' '.join(unreadable[:1])}")
     group_of = np.unique(groups, return_inverse=True)[1]
     drawn = replicates(lambda rows: summarise(table[rows]), group_of)
-    scores, baselines = summarise(table), _baselines(table, np.array(headers), group_of)
+    scores, intervals = summarise(table), percentiles(drawn)
+    baselines = _baselines(table, np.array(headers), group_of)
     return Scored(
         about
         | {
@@ -80,13 +81,13 @@ def compile_result(outcomes: Outcomes, about: Result, conditions: Sequence[str],
                 "explained_by": sorted(authors),
             },
             "scores": scores,
-            "intervals": percentiles(drawn),
+            "intervals": intervals,
             "baselines": baselines,
             "confusion": _confusion(table),
             "curves": _curves(table),
             "slices": {name: _slices(table, group_of, [row[name] for row in slices]) for name in slices[0]},
             "robustness": {name: _under(outcomes, name) for name in conditions if name != CLEAN},
-            "warnings": list(_unbeaten(scores, percentiles(drawn), baselines)),
+            "warnings": list(_unbeaten(scores, intervals, baselines)),
             "notes": [*notes, *(f"{count} {note}." for note, count in counted.items()), *unreadable[:20]],
             "failed": errors + len(unreadable),
             "replicates": {
@@ -119,13 +120,8 @@ def _baselines(table: Table, headers: Array, groups: Array) -> dict[str, Any]:
         guessed = table.copy()
         guessed["predicted"], guessed["forged"], guessed["has_text"] = predicted, forged, False
         # Neither draws anything, so each misses every edit.
-        guessed["shared"], guessed["found"], guessed["marked"], guessed["has_mask"], guessed["has_box"] = (
-            0,
-            0,
-            0,
-            True,
-            True,
-        )
+        guessed["shared"] = guessed["found"] = guessed["marked"] = 0
+        guessed["has_mask"] = guessed["has_box"] = True
         guessed["box_iou"] *= 0
         return summarise(guessed)
 

@@ -8,7 +8,7 @@ from sofake.core.answers import write_corners
 from sofake.core.boxes import Size, convert_box, whole_box
 from sofake.core.claims import place_name
 from sofake.core.errors import Conflict, SofakeError, first_line
-from sofake.core.files import MARKER, PathLike, check_ours, file_stamp, read_json
+from sofake.core.files import MARKER, PathLike, check_ours, file_stamp, link, read_json
 from sofake.core.folders import shareable_name
 from sofake.core.records import Verdict
 from sofake.core.version import check_format
@@ -81,6 +81,13 @@ def model_folder(name: PathLike) -> Path:
             f"'{name}' is neither a folder nor a model that the Hub will send: {first_line(error)} "
             "Check the name; for a private model, log in with `hf auth login`."
         ) from error
+
+
+def carry(model: Path, target: Path) -> None:
+    """Put one model inside another's folder, so that the two travel together."""
+    for pattern in ("*config.json", "*.safetensors*", MARKER):
+        for file in model.glob(pattern):
+            link(file.resolve(), target / file.name)
 
 
 def local_version(name: str) -> list[object]:

@@ -6,8 +6,7 @@ from typing import Any
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, atomic_folder, read_json, write_json
 from sofake.core.hashing import digest, file_digest
-from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, finished, read_description
-from sofake.training.prepare import carry
+from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry, finished, read_description
 
 _SMALL_BYTES = 2 << 30
 

@@ -17,6 +17,7 @@ from sofake.models.stored import (
     HEAD_FOLDER,
     SEGMENTER_FOLDER,
     Policy,
+    carry,
     finished,
     local_version,
     model_folder,
@@ -107,13 +108,6 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
             carry(Path(recipe.segmenter), folder / SEGMENTER_FOLDER)
         write_json(folder / MARKER, description)
     return description
-
-
-def carry(model: Path, target: Path) -> None:
-    """Put one model inside another's folder, so that the two travel together."""
-    for pattern in ("*config.json", "*.safetensors*", MARKER):
-        for file in model.glob(pattern):
-            link(file.resolve(), target / file.name)
 
 
 def _head_folder(name: str, workspace: Path) -> Path:

@@ -38,7 +38,9 @@ class _Truth:
     frame: Size
 
 
-def _reward(judge: Callable[[Answer, _Truth], float | None]) -> Callable[..., list[float | None]]:
+def _reward(
+    judge: Callable[[Answer, _Truth], float | None], *, logs_classes: bool = False
+) -> Callable[..., list[float | None]]:
     """From a judge of one answer to a function that TRL can call."""
 
     def reward(
@@ -47,7 +49,7 @@ def _reward(judge: Callable[[Answer, _Truth], float | None]) -> Callable[..., li
         answers = [
             parse_answer(entry if isinstance(entry, str) else _text(entry[-1]["content"])) for entry in completions
         ]
-        if judge.__name__ == "class_reward" and (log := columns.get("log_metric")):
+        if logs_classes and (log := columns.get("log_metric")):
             for name in (*LABELS, None):
                 log(f"predicted/{name or 'unparsed'}", sum(answer.label == name for answer in answers) / len(answers))
         truths = (
@@ -68,7 +70,7 @@ def format_reward(answer: Answer, truth: _Truth) -> float:
     return float(answer.well_formed and _has_substance(answer.reasoning or ""))
 
 
-@_reward
+@functools.partial(_reward, logs_classes=True)
 def class_reward(answer: Answer, truth: _Truth) -> float:
     """The right class. It also logs the share of each predicted class."""
     return float(answer.label == truth.label)

@@ -17,17 +17,13 @@ logger = logging.getLogger(__name__)
 class FastSFTTrainer(SFTTrainer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.vision_cache = _cache_vision(self, self.model)
-        if _obstacle(self) is None:
-            skip_prompts_in_head(self.model, _core(self.model))
+        self.vision_cache = _take_shortcuts(self)
 
 
 class FastGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.vision_cache = _cache_vision(self, self.model)
-        if _obstacle(self) is None:
-            skip_prompts_in_head(self.model, _core(self.model))
+        self.vision_cache = _take_shortcuts(self)
         if self.ref_model is not None and self.vision_cache:
             VisionCache(_core(self.accelerator.unwrap_model(self.ref_model)))
         obstacle = _sharing_obstacle(self)
@@ -71,9 +67,11 @@ def _obstacle(trainer: Any) -> str | None:
     return None
 
 
-def _cache_vision(trainer: Any, model: Any) -> VisionCache | None:
-    obstacle = _obstacle(trainer)
+def _take_shortcuts(trainer: Any) -> VisionCache | None:
+    """Those that SFT and GRPO share, where they apply."""
+    model, obstacle = trainer.model, _obstacle(trainer)
     if obstacle is None:
+        skip_prompts_in_head(model, _core(model))
         towers = (getattr(_core(model), name) for name in FAMILIES[model.config.model_type].vision_modules)
         if not any(parameter.requires_grad for tower in towers for parameter in tower.parameters()):
             return VisionCache(_core(model))
