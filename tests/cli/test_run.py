@@ -183,5 +183,7 @@ def test_the_wheel_runs_the_chain_outside_the_checkout(tiny, tmp_path):
         str(tmp_path)
         in call(tmp_path / "env/bin/python", "-c", "import sofake; print(sofake.__file__)", cwd=workspace).stdout
     )
-    assert "only demonstrates the chain" in call(tmp_path / "env/bin/sofake", "run", cwd=workspace).stdout
+    done = call(tmp_path / "env/bin/sofake", "run", cwd=workspace)
+    assert "only demonstrates the chain" in done.stdout
+    assert "Training the head" in done.stderr
     assert (workspace / "trl_recipes/qwen3-vl-8b/grpo.yaml").exists()

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
+import wrapt
+
 import sofake
 from sofake.cli.arguments import parser
 from sofake.cli.printing import describe, verdict_lines
@@ -22,9 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, as_json, stdout = options.pop("command"), options.pop("json", False), sys.stdout
     if "overrides" in options:
         options["overrides"] = dict(options["overrides"])
-    # Loading reports and notices from the libraries would bury our own messages. Set these to see them.
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("DIFFUSERS_VERBOSITY", "error")
+    _quiet_libraries()
     logger, handler = logging.getLogger("sofake"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -45,6 +45,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         logger.removeHandler(handler)
+
+
+def _quiet_libraries() -> None:
+    """Their loading reports and bars would bury our own messages. Set these variables to see the reports."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("DIFFUSERS_VERBOSITY", "error")
+
+    def brief_bar(factory: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return factory(*args, **{"leave": False, "delay": 2} | options)
+
+    wrapt.register_post_import_hook(lambda module: module.set_tqdm_hook(brief_bar), "transformers.utils.logging")
 
 
 def _print_result(command: str, result: dict[str, Any], options: dict[str, Any], as_json: bool) -> int:
