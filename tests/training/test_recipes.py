@@ -1,6 +1,8 @@
+import gc
 import json
 import socket
 import types
+import weakref
 
 import datasets
 import numpy as np
@@ -167,6 +169,26 @@ def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch, 
         sofake.train(tmp_path / "grpo.yaml", overrides={"beta": 0.1})
     with pytest.raises(sofake.SofakeError, match="Did you mean 'learning_rate'"):
         sofake.train(tmp_path / "grpo.yaml", overrides={"learning_rat": 0.1})
+
+
+@pytest.mark.parametrize("stage", ["sft", "grpo"])
+def test_training_shows_a_bar_and_lets_go_of_its_model(prepared, tmp_path, monkeypatch, capsys, stage):
+    from transformers.utils import logging
+
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(prepared("smolvlm", stage)))
+    held, verbosity = [], logging.get_verbosity()
+    monkeypatch.setattr(
+        HealthMonitor, "on_step_end", lambda *args, model, **kwargs: held.extend(map(weakref.ref, model.parameters()))
+    )
+    logging.set_verbosity_error()  # as the command does
+    gc.disable()  # or a collection that happened to come would pass the test
+    try:
+        sofake.train(tmp_path / "recipe.yaml")
+        assert {weight() is None for weight in held} == {True}
+    finally:
+        gc.enable()
+        logging.set_verbosity(verbosity)
+    assert "| 1/1 [" in capsys.readouterr().err.split("train split")[-1]
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,7 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
 def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -> dict[str, Any]:
     """Train, going on from the last whole checkpoint, and return the run's description."""
     from accelerate import PartialState
+    from accelerate.utils import release_memory
 
     from sofake.training.monitor import HealthMonitor
 
@@ -76,7 +77,7 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
     with PartialState().main_process_first():
         if done := _claim(output, description, replace=replace and PartialState().is_main_process):
             return done | {"output": values["output_dir"]}
-    trainer, monitor = build_trainer(_with_cpu_bfloat16(located)), HealthMonitor()
+    trainer, monitor = build_trainer(_for_this_machine(located)), HealthMonitor()
     trainer.add_callback(monitor)
     trainer.train(resume_from_checkpoint=values.get("resume_from_checkpoint") or _last_checkpoint(output))
     trainer.save_model(str(output))
@@ -89,14 +90,18 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
             "weights": file_digest(weights) if weights.exists() else None,
         }
         write_json(output / MARKER, description)
+    del trainer  # it refers to itself, and would hold its model's memory while the next stage loads another
+    release_memory()
     return description | {"output": values["output_dir"]}
 
 
-def _with_cpu_bfloat16(values: dict[str, Any]) -> dict[str, Any]:
+def _for_this_machine(values: dict[str, Any]) -> dict[str, Any]:
     """A recipe that must run anywhere says `bf16: false`. On a CPU that has bfloat16, mixed precision is quicker."""
     from sofake.models.loading import has_bfloat16, pick_device
 
     device = pick_device()
+    # Left unset, the bar goes whenever transformers' logging is quiet, and pinning warns where it is of no use.
+    values = {"disable_tqdm": False, "dataloader_pin_memory": device.type != "cpu"} | values
     quicker = device.type == "cpu" and has_bfloat16(device) and "use_cpu" not in values
     return values | {"bf16": True, "use_cpu": True} if quicker else values
 
