@@ -15,12 +15,12 @@ lora_target_modules: ['.*text_model\..*\.(q|k|v|o|gate|up|down)_proj']
 
 max_length: null  # cutting a sequence would cut its image tokens
 per_device_train_batch_size: 2
-max_steps: 150
+max_steps: 80
 learning_rate: 1.0e-3
 warmup_steps: 5
 
 logging_steps: 5
-save_steps: 25
+save_steps: 10
 save_total_limit: 2
 report_to: none
 seed: 0

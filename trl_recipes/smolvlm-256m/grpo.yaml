@@ -28,11 +28,11 @@ num_generations: 8
 per_device_train_batch_size: 8
 max_completion_length: 96
 temperature: 0.7
-max_steps: 8
+max_steps: 4
 learning_rate: 2.0e-5
 
 logging_steps: 1
-save_steps: 2
+save_steps: 1
 save_total_limit: 2
 report_to: none
 seed: 0

@@ -7,5 +7,5 @@ image_size: 256
 evidence: sofake-evidence
 mask_from: heat_map
 balance: true
-limit: 400
+limit: 180
 max_tokens: 96

@@ -24,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, as_json, stdout = options.pop("command"), options.pop("json", False), sys.stdout
     if "overrides" in options:
         options["overrides"] = dict(options["overrides"])
+    # Read by torch as it starts. On Linux, huge pages spare a CPU the page faults of every large tensor it makes.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     _quiet_libraries()
     logger, handler = logging.getLogger("sofake"), logging.StreamHandler()
     logger.setLevel(logging.INFO)

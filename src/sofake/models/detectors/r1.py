@@ -29,7 +29,7 @@ _PLAIN = {
 class R1Detector(Detector):
     """The language model and SAM 2 are loaded when first needed, which `explain` may make never."""
 
-    batch_size = 8
+    batch_size = 16
 
     def __init__(
         self,
