@@ -31,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is progress, not a result
+        # Whatever a library prints is progress, not a result.
+        with contextlib.redirect_stdout(sys.stderr), _above_bars(logger):
             result = getattr(sofake, _FUNCTIONS.get(command, command))(**options)
             if command == "detect":
                 return _print_verdicts(result, as_json, stdout)
@@ -47,6 +48,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         logger.removeHandler(handler)
+
+
+def _above_bars(logger: logging.Logger) -> contextlib.AbstractContextManager[None]:
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
+    return logging_redirect_tqdm([logger])
 
 
 def _quiet_libraries() -> None:
