@@ -67,7 +67,7 @@ def test_kernels_from_the_hub_are_used_only_when_asked_for(prepared):
         assert read_yaml(path)["model_init_kwargs"] == {"use_kernels": False}
     values = prepared("smolvlm", "sft")
     del values["model_init_kwargs"]
-    assert not build_trainer(values).model.use_kernels
+    assert build_trainer(values).args.model_init_kwargs["use_kernels"] is False
 
 
 def test_two_cpu_processes_under_accelerate(prepared, tmp_path):
@@ -165,6 +165,10 @@ def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch, 
     )
     assert "Sample: '<think>" in caplog.text
     assert any("cut off" in warning for warning in run["warnings"])
+    values = read_yaml(tmp_path / "grpo.yaml")
+    del values["model_init_kwargs"]  # which only spells out a default
+    (tmp_path / "grpo.yaml").write_text(yaml.safe_dump(values))
+    assert sofake.train(tmp_path / "grpo.yaml")["weights"] == run["weights"]
     with pytest.raises(sofake.SofakeError, match="--replace"):
         sofake.train(tmp_path / "grpo.yaml", overrides={"beta": 0.1})
     with pytest.raises(sofake.SofakeError, match="Did you mean 'learning_rate'"):

@@ -147,7 +147,7 @@ def _overrides(add: Any) -> None:
         type=_setting,
         action="append",
         metavar="KEY=VALUE",
-        help="override a key of the recipe",
+        help="override a top-level key of the recipe",
     )
 
 

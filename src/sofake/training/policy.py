@@ -19,6 +19,8 @@ from sofake.models.stored import read_description
 _PATHS = ("model_name_or_path", "dataset_name", "output_dir")
 _TRAINER_FILES = ("checkpoint-[0-9]*", "adapter_config.json", "adapter_model.safetensors", "completions")
 _PRIVATE = ("hub_token", "resume_from_checkpoint", "vllm_server_base_url", "vllm_server_host", "deepspeed", "env")
+# On a GPU transformers would otherwise fetch code from the Hub unasked, and fail on a node with no network.
+_NO_KERNELS = {"use_kernels": False}
 
 
 def stage_of(values: Mapping[str, Any]) -> str:
@@ -39,8 +41,7 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
         "attn_implementation": model.attn_implementation,
         "dtype": model.dtype,
         "trust_remote_code": training.trust_remote_code,
-        # On a GPU transformers would otherwise fetch code from the Hub unasked, and fail on a node with no network.
-        "use_kernels": False,
+        **_NO_KERNELS,
         **(training.model_init_kwargs or {}),
     }
     dataset = datasets.load_dataset(script.dataset_name, script.dataset_config, streaming=script.dataset_streaming)
@@ -72,7 +73,9 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
     settings = {key: value for key, value in values.items() if key not in _PRIVATE}
     settings |= {key: Path(values[key]).name for key in _PATHS if Path(values[key]).is_absolute()}
     parent = read_description(base)["fingerprint"]
-    fingerprint = digest(settings, parent, read_description(view)["fingerprint"])
+    # A recipe that spells out this default is the same run as one that leaves it out.
+    decisive = {key: value for key, value in settings.items() if (key, value) != ("model_init_kwargs", _NO_KERNELS)}
+    fingerprint = digest(decisive, parent, read_description(view)["fingerprint"])
     description = {"format_version": FORMAT_VERSION, "kind": "adapter", "fingerprint": fingerprint, "base": parent}
     with PartialState().main_process_first():
         if done := _claim(output, description, replace=replace and PartialState().is_main_process):
