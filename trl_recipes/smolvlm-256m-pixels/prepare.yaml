@@ -5,5 +5,5 @@ output: runs/smolvlm-256m-pixels
 data: {dataset: sofake, config: set, split: train}
 image_size: 256
 balance: true
-limit: 180
+limit: 130
 max_tokens: 96

@@ -7,5 +7,5 @@ image_size: 256
 evidence: sofake-evidence
 mask_from: heat_map
 balance: true
-limit: 180
+limit: 130
 max_tokens: 96

@@ -15,7 +15,7 @@ lora_target_modules: ['.*text_model\..*\.(q|k|v|o|gate|up|down)_proj']
 
 max_length: null  # cutting a sequence would cut its image tokens
 per_device_train_batch_size: 2
-max_steps: 80
+max_steps: 60
 learning_rate: 1.0e-3
 warmup_steps: 5
 
