@@ -25,6 +25,7 @@ class Redrawer:
         self._device = pick_device(maker.device)
         where = {key: value for key in ("subfolder", "revision") if (value := getattr(maker, key))}
         self._model = weights(diffusers.AutoModel, name, self._device, **where)
+        self._toy = not maker.model
 
     def __call__(self, request: Request) -> Image.Image:
         width, height = request.image.size
@@ -32,7 +33,8 @@ class Redrawer:
         padded = torch.nn.functional.pad(pixels, (0, -width % 32, 0, -height % 32), mode="replicate")
         redrawn = _round_trip(self._model, padded)[0, :, :height, :width].float().permute(1, 2, 0)
         image = Image.fromarray(((redrawn.clamp(-1, 1) + 1) * 127.5).round().byte().cpu().numpy())
-        return image if request.mask is None else match_colours(request.image, image)
+        # A toy fitted on few photographs learns no colour, and grey images would give their class away.
+        return match_colours(request.image, image) if self._toy or request.mask is not None else image
 
 
 def fit_autoencoder(design: str, steps: int, photographs: Iterable[Image.Image], seed: int, folder: Path) -> None:
