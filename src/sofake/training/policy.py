@@ -99,12 +99,13 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
 
 
 def _for_this_machine(values: dict[str, Any]) -> dict[str, Any]:
-    """A recipe that must run anywhere says `bf16: false`. On a CPU that has bfloat16, mixed precision is quicker."""
+    """The recipe, with the settings that depend on where it runs. They are no part of the run's fingerprint."""
     from sofake.models.loading import has_bfloat16, pick_device
 
     device = pick_device()
     # Left unset, the bar goes whenever transformers' logging is quiet, and pinning warns where it is of no use.
     values = {"disable_tqdm": False, "dataloader_pin_memory": device.type != "cpu"} | values
+    # A recipe that must run anywhere says `bf16: false`. On a CPU that has bfloat16, mixed precision is quicker.
     quicker = device.type == "cpu" and has_bfloat16(device) and "use_cpu" not in values
     return values | {"bf16": True, "use_cpu": True} if quicker else values
 
