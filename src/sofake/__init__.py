@@ -13,7 +13,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.version import __version__
 
 if TYPE_CHECKING:
-    from sofake.core.records import Verdict
+    from sofake.core.verdicts import Verdict
     from sofake.jobs.chain import run
     from sofake.jobs.datasets import audit, build, pull
     from sofake.jobs.detection import detect, load_detector, serve
@@ -46,7 +46,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.records": ("Verdict",),
+    "core.verdicts": ("Verdict",),
     "jobs.chain": ("run",),
     "jobs.datasets": ("audit", "build", "pull"),
     "jobs.detection": ("detect", "load_detector", "serve"),

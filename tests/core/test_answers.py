@@ -6,7 +6,7 @@ from sofake.core.answers import Answer, parse_answer, question, write_answer
 from sofake.core.claims import claimed_label, place_name, points_at
 from sofake.core.errors import SofakeError
 from sofake.core.labels import LABELS, read_label
-from sofake.core.records import Verdict
+from sofake.core.verdicts import Verdict
 
 PROMPT = question((224, 224))
 

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import sofake
-from sofake.core.records import Verdict
+from sofake.core.verdicts import Verdict
 from sofake.forge.recipe import BuildRecipe
 from sofake.models.evidence import EvidenceConfig, EvidenceModel
 from sofake.models.stored import Policy

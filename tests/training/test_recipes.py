@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 import sofake
 from sofake.core.answers import write_answer
 from sofake.core.boxes import convert_box, whole_box
-from sofake.core.records import Verdict
 from sofake.core.resources import bundled
 from sofake.core.settings import read_yaml
+from sofake.core.verdicts import Verdict
 from sofake.models.families import FAMILIES
 from sofake.training import rewards
 from sofake.training.monitor import HealthMonitor

@@ -12,7 +12,8 @@ from sofake.core.errors import BadInput
 from sofake.core.files import atomic, write_file
 from sofake.core.hashing import digest
 from sofake.core.masks import mask_png
-from sofake.core.records import Drop, Sample, Verdict
+from sofake.core.records import Drop, Sample
+from sofake.core.verdicts import Verdict
 from sofake.data.headers import header_features
 from sofake.data.source import Part, read_samples
 from sofake.metrics.comparison import compare

@@ -15,8 +15,9 @@ from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import open_image
 from sofake.core.labels import FAKE, known_label, read_label
 from sofake.core.masks import read_mask
-from sofake.core.records import Drop, Sample, Verdict
+from sofake.core.records import Drop, Sample
 from sofake.core.text import some
+from sofake.core.verdicts import Verdict
 from sofake.data.source import sample_name
 from sofake.data.tables import Record, beside, read_number, read_table, refuse_repeats
 from sofake.metrics.inputs import Entry, read_entry

@@ -13,7 +13,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, read_json
 from sofake.core.hashing import digest
 from sofake.core.labels import LABELS
-from sofake.core.records import UNREADABLE
+from sofake.core.verdicts import UNREADABLE
 from sofake.core.version import FORMAT_VERSION, check_format
 from sofake.data.headers import guess_labels
 from sofake.metrics.bootstrap import percentiles, replicates

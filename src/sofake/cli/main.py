@@ -12,7 +12,8 @@ import wrapt
 
 import sofake
 from sofake.cli.arguments import parser
-from sofake.cli.printing import describe, verdict_lines
+from sofake.cli.printing import describe
+from sofake.cli.verdicts import verdict_lines
 from sofake.core.errors import SofakeError
 from sofake.core.text import terminal_text
 

@@ -23,22 +23,6 @@ def describe(command: str, result: Record, options: Record) -> Iterator[str]:
     return (printers | {"leaderboard": _board, "push": _pushed}).get(command, _trained)(result)
 
 
-def verdict_lines(verdict: Record) -> Iterator[str]:
-    label = verdict["label"]
-    if label is None:
-        yield f"{verdict['path']}: no verdict: {verdict['error']}"
-        return
-    chance = (verdict["scores"] or {}).get(label)
-    details = [
-        *([f"{chance:.0%}"] if chance is not None else []),
-        *(["uncertain"] if verdict["uncertain"] else []),
-        *(["region {:.0f},{:.0f} to {:.0f},{:.0f}".format(*verdict["bbox"])] if verdict["bbox"] else []),
-    ]
-    yield f"{verdict['path']}: {', '.join([label, *details])}"
-    if verdict["explanation"]:
-        yield f"    {verdict['explanation']}"
-
-
 def _table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -17,8 +17,8 @@ from sofake.core.images import encode, open_image, shrink
 from sofake.core.labels import FAKE, LABELS
 from sofake.core.masks import mask_png, overlay
 from sofake.core.names import POLICY
-from sofake.core.records import Verdict
 from sofake.core.text import spreadsheet_text
+from sofake.core.verdicts import Verdict
 from sofake.models.detectors.base import Detector
 from sofake.models.detectors.spec import DetectorSpec
 

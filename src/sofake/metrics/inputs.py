@@ -12,7 +12,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.images import image_size
 from sofake.core.labels import FAKE, LABELS, REAL, known_label, schema_label
 from sofake.core.masks import fit_mask, read_mask
-from sofake.core.records import UNREADABLE, Verdict
+from sofake.core.verdicts import UNREADABLE, Verdict
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from sofake.core.claims import place_name
 from sofake.core.errors import Conflict, SofakeError, first_line
 from sofake.core.files import MARKER, PathLike, check_ours, file_stamp, link, read_json
 from sofake.core.folders import shareable_name
-from sofake.core.records import Verdict
+from sofake.core.verdicts import Verdict
 from sofake.core.version import check_format
 
 HEAD_FOLDER = "evidence"

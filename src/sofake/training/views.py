@@ -18,7 +18,8 @@ from sofake.core.images import encode, resize, shrink
 from sofake.core.labels import TAMPERED
 from sofake.core.masks import resize_mask
 from sofake.core.propagation import Picture, random_chain
-from sofake.core.records import Sample, Verdict
+from sofake.core.records import Sample
+from sofake.core.verdicts import Verdict
 from sofake.data.schema import stored_image
 from sofake.data.shards import write_parquet
 from sofake.data.source import sample_name

@@ -11,7 +11,7 @@ from PIL import Image
 
 from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.core.images import ImageSource, open_image
-from sofake.core.records import Verdict
+from sofake.core.verdicts import Verdict
 
 
 class Detector:

@@ -17,7 +17,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.images import long_side_size
 from sofake.core.labels import FULL_SYNTHETIC, LABELS, REAL, TAMPERED
 from sofake.core.masks import Mask, mask_box, mask_size, resize_mask
-from sofake.core.records import Verdict
+from sofake.core.verdicts import Verdict
 from sofake.models.detectors.base import Detector
 from sofake.models.evidence import EvidenceModel
 from sofake.models.loading import pick_device, weights

@@ -10,7 +10,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.images import shrink
 from sofake.core.imports import import_callable
 from sofake.core.labels import read_label
-from sofake.core.records import Verdict
+from sofake.core.verdicts import Verdict
 from sofake.metrics.inputs import read_entry
 from sofake.models.chat import Chat
 from sofake.models.detectors.base import Detector

@@ -12,7 +12,7 @@ from sofake.core.boxes import Box
 from sofake.core.claims import contradicts, place_name
 from sofake.core.labels import FULL_SYNTHETIC, REAL, TAMPERED
 from sofake.core.masks import Mask
-from sofake.core.records import Verdict
+from sofake.core.verdicts import Verdict
 from sofake.models.chat import Chat, LocalChat
 from sofake.models.detectors.base import Detector
 from sofake.models.detectors.head import HeadDetector
