@@ -4,6 +4,7 @@ The products are torch's and not NumPy's, whose idle BLAS threads would halve th
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import cv2
@@ -36,17 +37,21 @@ RESIDUAL_CHANNELS = len(_OFFSETS) * sum(bands.shape[1] for bands in _BANDS)
 
 def residual_energy(image: Image.Image, grid: int) -> Tensor:
     """Log energies as (grid, grid, channels), over the whole image. It is worked in strips, to bound memory."""
-    pixels = np.asarray(image)
-    if min(pixels.shape[:2]) < 2 * _BLOCK:
-        pixels = np.pad(pixels, [(0, max(2 * _BLOCK - side, 0)) for side in pixels.shape[:2]] + [(0, 0)], mode="edge")
+    if min(image.size) < 2 * _BLOCK:
+        lacking = [(0, max(2 * _BLOCK - side, 0)) for side in (image.height, image.width)]
+        image = Image.fromarray(np.pad(np.asarray(image), [*lacking, (0, 0)], mode="edge"))
     maps = []
     for offset in _OFFSETS:
-        shifted = pixels[offset:, offset:]
-        across = _averaging(shifted.shape[1] // _BLOCK, grid)
-        strips = range(0, len(shifted) - _BLOCK + 1, _STRIP)
-        rows = torch.cat([across @ _block_energy(shifted[top : top + _STRIP]) for top in strips])
+        across = _averaging((image.width - offset) // _BLOCK, grid)
+        rows = torch.cat([across @ _block_energy(strip) for strip in _strips(image, offset)])
         maps.append(torch.tensordot(_averaging(len(rows), grid), rows, 1))
     return torch.cat(maps, dim=2)
+
+
+def _strips(image: Image.Image, offset: int) -> Iterator[NDArray[Any]]:
+    for top in range(offset, image.height - _BLOCK + 1, _STRIP):
+        bottom = min(top + _STRIP, image.height)
+        yield np.asarray(image.crop((offset, top, image.width, bottom)))
 
 
 def _block_energy(pixels: NDArray[Any]) -> Tensor:

@@ -1,0 +1,64 @@
+"""Finding a model's files: in a folder, or on the Hub. Only safetensors, configs and vocabularies are fetched."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from sofake.core.errors import SofakeError, first_line
+from sofake.core.files import PathLike
+
+logger = logging.getLogger(__name__)
+
+_MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model")
+# Many repositories also hold their training checkpoints and exports, each as large as the model.
+_OTHER_COPIES = ("checkpoint*/*", "runs/*", "onnx/*", "openvino/*", "original/*")
+
+
+def model_folder(name: PathLike, revision: str | None = None, files: Sequence[str] = _MODEL_FILES) -> Path:
+    """The folder that holds a model on this machine, after downloading it if need be.
+
+    Args:
+        name: a folder, or a Hub id.
+        revision: for a Hub id, the commit, branch or tag. By default, the latest.
+        files: for a Hub id, patterns for the files to fetch.
+
+    Returns:
+        The folder. For a Hub id, its name is the commit.
+    """
+    if Path(name).is_dir():
+        return Path(name)
+    if str(name).count("/") != 1 or Path(name).parent.is_dir():
+        raise SofakeError(f"There is no model at {name}. Give a folder or a Hub id; `sofake run` trains one.")
+    import httpx2
+
+    try:
+        return _download(str(name), revision, files)
+    except (OSError, ValueError, httpx2.HTTPError) as error:
+        raise SofakeError(
+            f"'{name}' could not be fetched from the Hub ({first_line(error).rstrip('.')}). "
+            "Check the name and the network; for a private model, log in with `hf auth login`."
+        ) from error
+
+
+def _download(repository: str, revision: str | None, files: Sequence[str]) -> Path:
+    import httpx2
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import DryRunError
+
+    wanted: dict[str, Any] = {"revision": revision, "allow_patterns": [*files], "ignore_patterns": [*_OTHER_COPIES]}
+    try:
+        plan = snapshot_download(repository, **wanted, dry_run=True, tqdm_class=_NoBar)
+    except (DryRunError, OSError, httpx2.HTTPError):
+        plan = []  # out of reach: the call below finds the model in the cache, or raises with the cause
+    size = sum(file.file_size or 0 for file in plan if file.will_download)
+    if size:
+        logger.warning("Downloading %s: %s.", repository, tqdm.format_sizeof(size, "B"))
+    return Path(snapshot_download(repository, **wanted, tqdm_class=tqdm if size else _NoBar))
+
+
+class _NoBar(tqdm):  # type: ignore[type-arg]
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})

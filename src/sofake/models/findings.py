@@ -1,0 +1,108 @@
+"""Running a trained evidence head on images. Detection and the training view both come in by this door."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from sofake.core.boxes import Box, Size, convert_box
+from sofake.core.images import long_side_size
+from sofake.core.labels import LABELS
+from sofake.core.masks import Mask, mask_box, mask_size
+from sofake.core.verdicts import Verdict
+from sofake.models.evidence import EvidenceModel
+from sofake.models.loading import pick_device, weights
+from sofake.models.thresholds import call_label, threshold_for
+
+_LONGEST_MASK_SIDE = 1024
+
+
+class HeadInput(NamedTuple):
+    """All that the head needs of one image. It is small, however large the image."""
+
+    size: Size
+    tensors: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """What the head makes of one image."""
+
+    label: str
+    scores: dict[str, float]
+    uncertain: bool
+    mask: Mask
+    """The most suspect region, whatever the label. It has the image's shape, and may be smaller."""
+    box: Box | None
+    """Around the largest piece of the mask, in the image's pixels. A guided policy's prompt names it."""
+    unfamiliar: bool = False
+    """The image is unlike those that the head was trained on."""
+
+
+class Head:
+    """A trained head, ready for inference.
+
+    Args:
+        folder: where it was saved.
+        device: by default, the best there is.
+        false_alarm_rate: flag about this share of real images, in place of the head's own rule.
+        model: the network, where the caller has already loaded it.
+    """
+
+    def __init__(
+        self, folder: Path, device: str | None = None, false_alarm_rate: float | None = None, model: Any = None
+    ) -> None:
+        self.model = model or weights(EvidenceModel, folder, pick_device(device))
+        self._threshold = None
+        if false_alarm_rate is not None:
+            self._threshold = threshold_for(self.model.config.real_quantiles, false_alarm_rate)
+
+    @property
+    def batch_size(self) -> int:
+        """On a CPU, larger batches only spill out of its cache."""
+        return 4 if self.model.device.type == "cpu" else 32
+
+    def prepare(self, image: Image.Image) -> HeadInput:
+        """The work on one image that needs no network. It is safe in any thread."""
+        return HeadInput(image.size, self.model.preprocess(image))
+
+    def find(self, batch: Sequence[HeadInput], fold: int | None = None) -> list[Finding]:
+        """A finding for each image; with `fold`, from the member that never saw that fold."""
+        columns = zip(*(entry.tensors for entry in batch), strict=True)
+        with torch.no_grad():
+            probabilities, heat = self.model(*map(torch.cat, columns), fold=fold)
+        rows = zip(batch, probabilities.tolist(), heat.cpu().numpy(), strict=True)
+        return [self._finding(entry.size, chances, logits) for entry, chances, logits in rows]
+
+    def out_of_fold(self, image: Image.Image, group: str) -> Verdict:
+        """What a guided policy is told of a training row: the finding of a member that never saw its group."""
+        [finding] = self.find([self.prepare(image)], self.model.fold_of(group))
+        return Verdict(finding.label, finding.scores, finding.box)
+
+    def _finding(self, size: Size, chances: list[float], heat: NDArray[Any]) -> Finding:
+        scores = dict(zip(LABELS, chances, strict=True))
+        call = call_label(scores, self._threshold)
+        small_size = long_side_size(size, min(max(size), _LONGEST_MASK_SIDE))
+        mask = heat_mask(heat, small_size, self.model.config.mask_threshold)
+        box = mask_box(_largest_piece(mask))
+        return Finding(call.label, scores, call.uncertain, mask, box and convert_box(box, mask_size(mask), size))
+
+
+def heat_mask(logits: NDArray[Any], size: Size, threshold: float) -> Mask:
+    """Never empty: where no cell reaches the threshold, it is the cells nearest to doing so."""
+    heat = cv2.resize(logits, size, interpolation=cv2.INTER_LINEAR)
+    cut = min(math.log(threshold / (1 - threshold)), heat.max() - 1)
+    return np.asarray(heat >= cut)
+
+
+def _largest_piece(mask: Mask) -> Mask:
+    _, pieces, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+    return np.asarray(pieces == 1 + stats[1:, cv2.CC_STAT_AREA].argmax())
