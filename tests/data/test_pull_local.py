@@ -6,6 +6,9 @@ from PIL import Image
 import sofake
 from sofake.core.images import open_image, opened
 from sofake.core.masks import read_mask
+from sofake.data.layout import Mappings
+from sofake.data.reader import open_source
+from sofake.data.source import read_samples, read_summaries
 from support.pictures import block, cheap_recipe, class_folders, photo, photo_folder
 from support.published import pictures, repository
 from support.workspaces import rows_of
@@ -128,3 +131,14 @@ def test_configs_declared_by_data_dir_stay_apart(cli, tmp_path):
         "---\nconfigs:\n- {config_name: a, data_dir: a}\n- {config_name: b, data_dir: b}\n---\n"
     )
     assert cli("pull", "copy", "--source-config", "b", "--config", "ood", "--json")["splits"]["test"]["rows"] == 6
+
+
+def test_two_class_data_is_read_only_where_the_caller_allows_it(tmp_path):
+    photo_folder(tmp_path / "real", 1)
+    photo_folder(tmp_path / "Fake/flux", 2)
+    with pytest.raises(sofake.SofakeError, match="--label-map"):
+        open_source(tmp_path)
+    [part] = open_source(tmp_path, mappings=Mappings(allow_fake=True)).parts()
+    wanted = [("fake", "flux"), ("fake", "flux"), ("real", None)]
+    assert [(row.label, row.generator) for row in read_samples(part)] == wanted
+    assert [(row.label, row.generator) for row in read_summaries(part)] == wanted

@@ -12,7 +12,7 @@ TAMPERED = "tampered"
 LABELS = (REAL, FULL_SYNTHETIC, TAMPERED)
 
 FAKE = "fake"
-"""What a two-class detector says. It is never a row's label."""
+"""What a two-class detector says. A row has this label only where its reader allows two-class data."""
 
 _SPELLINGS = {name: name for name in (*LABELS, FAKE)} | {
     "fully_synthetic": FULL_SYNTHETIC,

@@ -41,6 +41,8 @@ class Mappings:
 
     columns: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    allow_fake: bool = False
+    """Whether a row may be labelled just `fake`, as in two-class data. Its label is then `FAKE`."""
 
     def __post_init__(self) -> None:
         for name in self.columns:
@@ -86,7 +88,7 @@ class Layout:
             value = names[value] if 0 <= value < len(names) else None
         if value is None:
             raise BadInput("the row has no label")
-        return read_label(value, self.mappings.labels)
+        return read_label(value, self.mappings.labels, allow_fake=self.mappings.allow_fake)
 
     def generator(self, record: Record, label: str) -> str | None:
         editor = self.text(record, "editor") if label == TAMPERED else None

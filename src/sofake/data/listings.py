@@ -9,7 +9,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import file_stamp
 from sofake.core.folders import check_has_images, image_files, is_clutter, printable
 from sofake.core.hashing import digest
-from sofake.core.labels import REAL, TAMPERED, known_label
+from sofake.core.labels import FAKE, REAL, TAMPERED, known_label
 from sofake.data.layout import Layout, Mappings
 from sofake.data.source import PART_ROWS, ListedPart, Source, known_split
 from sofake.data.tables import Record, beside, read_table, refuse_repeats
@@ -73,7 +73,7 @@ def _class_records(root: Path, parent: Path, split: str, layout: Layout) -> Iter
             yield {
                 "image": path.resolve(),
                 "label": folder.name,
-                "mask": mask if label == TAMPERED else None,
+                "mask": mask if label in (TAMPERED, FAKE) else None,
                 "_name": name,
                 "generator": inner.parts[0] if len(inner.parts) > 1 and label != REAL else None,
                 "split": split,

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.hashing import digest
@@ -123,6 +123,29 @@ def read_strata(part: Part) -> list[tuple[str, str | None] | None]:
         except BadInput:
             strata.append(None)
     return strata
+
+
+class RowSummary(NamedTuple):
+    """What is known of a row without reading its image. A row whose `group` is None is a group of its own."""
+
+    label: str
+    generator: str | None
+    group: str | None
+    source: str | None
+
+
+def read_summaries(part: Part) -> Iterator[RowSummary | None]:
+    """A summary of each row, from the small columns alone. None stands for a row without a label."""
+    layout = part.layout
+    columns = layout.columns_for("label", "generator", "editor", "group", "source")
+    for record in part.read(list(dict.fromkeys(columns))):
+        try:
+            label = layout.label(record)
+        except BadInput:
+            yield None
+            continue
+        generator = layout.generator(record, label)
+        yield RowSummary(label, generator, layout.text(record, "group"), layout.text(record, "source"))
 
 
 def sample_name(sample: Sample) -> str:
