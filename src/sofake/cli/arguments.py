@@ -35,6 +35,7 @@ def parser() -> argparse.ArgumentParser:
     add("--ood", metavar="DIR", help="test images: photographs, or real/ and generated/")
     add("--from", dest="source", metavar="SOURCE", help="pull the data, such as the published `set`, and build none")
     add("--per-class", type=_positive, metavar="N", help="with --from: rows of each class in each split")
+    add("--head-only", action="store_true", help="train and score the evidence head, and no language model")
     add("--recipe", metavar="NAME", help="a folder of trl_recipes/ (default: smolvlm-256m)")
 
     command("init", "write the metric modules and the recipes")
@@ -50,6 +51,7 @@ def parser() -> argparse.ArgumentParser:
     add("--config", metavar="NAME", help="the config to write")
     add("--split", metavar="NAME", help="only this split")
     add("--per-class", type=_positive, metavar="N", help="a seeded sample of N rows of each class in each split")
+    add("--splits", type=_pairs, metavar="NAME=SHARE,...", help="divide by group, as in train=0.8,validation=0.2")
     add("--seed", type=int)
     add("--revision", help="the Hub revision to read")
     add("--source-config", metavar="NAME", help="the source's own config to read")

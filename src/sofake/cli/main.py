@@ -28,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Read by torch as it starts. On Linux, huge pages spare a CPU the page faults of every large tensor it makes.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     _quiet_libraries()
+    if not sys.stderr.isatty():
+        _forgo_escape_codes()
     logger, handler = logging.getLogger("sofake"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -43,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (SofakeError, OSError) as error:
         mend = "" if isinstance(error, SofakeError) else ". Mend that and run the command again: finished work is kept."
         print(f"sofake: {error}{mend}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("sofake: out of memory. Free some, or use fewer --workers. Finished work is kept.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("sofake: stopped. Run the same command to go on from here.", file=sys.stderr)
@@ -66,6 +71,13 @@ def _quiet_libraries() -> None:
         return factory(*args, **{"leave": False, "delay": 2} | options)
 
     wrapt.register_post_import_hook(lambda module: module.set_tqdm_hook(brief_bar), "transformers.utils.logging")
+
+
+def _forgo_escape_codes() -> None:
+    """For a log file or a pipe. Set in the environment, this reaches every library and every worker."""
+    os.environ.setdefault("TQDM_POSITION", "0")  # a bar on any other line moves the cursor to it
+    os.environ.setdefault("NO_COLOR", "1")
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
 
 
 def _print_result(command: str, result: dict[str, Any], options: dict[str, Any], as_json: bool) -> int:
