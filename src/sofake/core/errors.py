@@ -12,6 +12,16 @@ class Conflict(SofakeError):
     """Something made by another job is in the way, and only `--replace` gives it up."""
 
 
+class Damaged(Conflict):
+    """A file that sofake stored is no longer as it was written."""
+
+    def __init__(self, file: object, cause: object, mend: str) -> None:
+        super().__init__(file, cause, mend)
+
+    def __str__(self) -> str:
+        return "{} is damaged: {}. {}".format(*self.args)
+
+
 class BadInput(SofakeError):
     """One image, mask or row is unusable. A run counts it, reports it and goes on."""
 

@@ -23,7 +23,10 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
     try:
+        partial.touch()
+        usual_mode = partial.stat().st_mode
         yield partial
+        partial.chmod(usual_mode)  # safetensors saves for its owner alone
         with partial.open("r+b") as written:
             os.fsync(written.fileno())
         partial.replace(path)
@@ -87,8 +90,8 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except OSError as error:
         raise SofakeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except ValueError as error:
-        raise SofakeError(f"{path} is not valid JSON: {error}.") from error
+    except (ValueError, RecursionError) as error:
+        raise SofakeError(f"{path} is not valid JSON: {error}. Restore it, or make it again.") from error
 
 
 def file_stamp(path: Path) -> tuple[int, int] | None:

@@ -58,7 +58,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         values = yaml.safe_load(path.read_bytes())
     except OSError as error:
         raise SofakeError(f"Cannot read the recipe {path}: {error.strerror}. Check the path.") from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise SofakeError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(values, dict):
         raise SofakeError(f"{path} is not a recipe: it should hold YAML keys and values.")

@@ -3,8 +3,12 @@
 import json
 from typing import Any
 
+from sofake.core.hashing import digest
 from sofake.core.labels import LABELS
 from sofake.core.records import Sample
+
+Row = dict[str, Any]
+"""A row as pyarrow takes and gives it."""
 
 TEXT_COLUMNS = ("generator", "source", "category", "caption", "explanation", "license")
 
@@ -27,7 +31,7 @@ def stored_image(data: bytes | None) -> dict[str, Any] | None:
     return None if data is None else {"bytes": data, "path": None}  # a path could name the label
 
 
-def to_row(sample: Sample) -> dict[str, Any]:
+def to_row(sample: Sample) -> Row:
     return vars(sample) | {
         "image": stored_image(sample.image),
         "label": LABELS.index(sample.label),
@@ -35,3 +39,9 @@ def to_row(sample: Sample) -> dict[str, Any]:
         "bbox": list(sample.bbox) if sample.bbox else None,
         "provenance": json.dumps(sample.provenance, sort_keys=True, default=str),
     }
+
+
+def hash_with_row(earlier: str, row: Row) -> str:
+    """The hash of a shard's rows so far, given that of the rows before this one."""
+    mask = row["mask"]["bytes"] if row["mask"] else b""
+    return digest(earlier, row["image"]["bytes"], mask, row | {"image": None, "mask": None})

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sofake.core.errors import Conflict, SofakeError
-from sofake.core.files import MARKER, atomic_folder, link, read_json, write_file, write_json
+from sofake.core.errors import Conflict, Damaged, SofakeError
+from sofake.core.files import atomic_folder, link, write_file
 from sofake.core.hashing import digest
 from sofake.core.records import Drop, Sample
-from sofake.core.version import FORMAT_VERSION
-from sofake.data.schema import features, to_row
+from sofake.data.schema import features, hash_with_row, to_row
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
 from sofake.data.tables import Record
+from sofake.storage.configs import ConfigRecord, Split, StagedJob, StagedShard, Tallies, Upstream
+from sofake.storage.records import Counts, RecipeValues
+from sofake.storage.steps import Checksum, check_outputs, finish, is_whole
 
 logger = logging.getLogger(__name__)
-
-_TALLIES = ("generators", "sources", "licenses", "categories", "explained_by", "notes", "drops", "failed")
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,12 @@ class Staging:
     def begin(self, fingerprint: str, *, restart: bool) -> None:
         """Start, or go on with the same job. Shards of two different jobs are never mixed."""
         job = self.work / "job.json"
-        if job.exists() and read_json(job) == fingerprint:
-            return
+        try:
+            if job.exists() and StagedJob.read(job).fingerprint == fingerprint:
+                return
+        except SofakeError:
+            if not restart:
+                raise
         if any(self.work.glob("*.done.json")) and not restart:
             raise Conflict(
                 f"{self.work} holds unfinished work from another recipe or other inputs. "
@@ -46,10 +50,15 @@ class Staging:
             )
         for folder in (self.work, self.folder / "drops"):
             shutil.rmtree(folder, ignore_errors=True)
-        write_json(job, fingerprint)
+        StagedJob(fingerprint=fingerprint).write(job)
 
     def is_done(self, shard: str) -> bool:
-        return self._marker(shard).exists()
+        """Whether the shard is staged and whole. A damaged one is simply made again."""
+        try:
+            check_outputs(StagedShard.read(self._marker(shard)), self.work, content=True)
+        except Damaged:
+            return False
+        return all(map(is_whole, self._files(shard)))
 
     def write(self, shard: str, items: Iterable[Sample | Drop]) -> None:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -64,7 +73,7 @@ class Staging:
                     drops.append(self._keep(item, f"{shard}-{len(drops)}"))
                     continue
                 row = to_row(item)
-                content = digest(content, item.image, item.mask or b"", row | {"image": None, "mask": None})
+                content = hash_with_row(content, row)
                 yield row
 
         path = self.work / f"{shard}.parquet"
@@ -74,40 +83,43 @@ class Staging:
         if drops:
             lines = (json.dumps({"name": d.name, "reason": d.reason, "detail": d.detail}) + "\n" for d in drops)
             write_file(self.folder / "drops" / f"{shard}.jsonl", "".join(lines))
-        write_json(self._marker(shard), {"hash": content, **counts})
+        checksums = {file.name: Checksum.of(file) for file in self._files(shard)}
+        StagedShard(hash=content, checksums=checksums, **counts).write(self._marker(shard))
 
-    def install(self, shards: Sequence[str], target: Path, facts: Record) -> Record:
-        """Make the finished shards the config at `target`, and return its description."""
-        totals: dict[str, Counter[str]] = {name: Counter() for name in _TALLIES}
-        splits: Record = {}
-        hashes = []
+    def install(self, shards: Sequence[str], target: Path, facts: Record) -> ConfigRecord:
+        upstream = Upstream(**facts["upstream"]) if "upstream" in facts else None
+        return self.make_config(shards, target, facts["recipe"], upstream)
+
+    def make_config(
+        self, shards: Sequence[str], target: Path, recipe: RecipeValues, upstream: Upstream | None = None
+    ) -> ConfigRecord:
+        """Make the finished shards the config at `target`. It counts as pulled if it has an `upstream`."""
+        markers = {shard: StagedShard.read(self._marker(shard)) for shard in shards}
+        filled = {shard: marker for shard, marker in markers.items() if marker.hash}
+        if not filled:
+            raise SofakeError(f"No row was usable. {self.folder / 'drops'} gives the cause for each input.")
+        totals = {name: _total(getattr(marker, name) for marker in markers.values()) for name in Tallies.model_fields}
+        record = ConfigRecord(
+            fingerprint=StagedJob.read(self.work / "job.json").fingerprint,
+            config=target.name,
+            origin="pulled" if upstream else "built",
+            content_hash=digest([(shard, marker.hash) for shard, marker in filled.items()]),
+            splits=_splits(filled),
+            recipe=recipe,
+            upstream=upstream,
+            **{name: dict(sorted(total.items())) for name, total in totals.items()},
+        )
         with atomic_folder(target) as folder:
-            for shard in shards:
-                marker = read_json(self._marker(shard))
-                for name, total in totals.items():
-                    total.update(marker.get(name, {}))
-                if not marker["hash"]:
-                    continue
-                hashes.append((shard, marker["hash"]))
-                split = splits.setdefault(shard.rsplit("-", 1)[0], {"labels": Counter(), "files": []})
-                split["labels"].update(marker["labels"])
-                split["files"].append(f"{shard}.parquet")
-                link(self.work / f"{shard}.parquet", folder / f"{shard}.parquet")
-                if self.webdataset:
-                    link(self.work / f"{shard}.tar", folder / "webdataset" / f"{shard}.tar")
-            if not splits:
-                raise SofakeError(f"No row was usable. {self.folder / 'drops'} gives the cause for each input.")
-            description = {
-                "format_version": FORMAT_VERSION,
-                "config": target.name,
-                "content_hash": digest(hashes),
-                "splits": {name: split | {"rows": split["labels"].total()} for name, split in splits.items()},
-                **{name: dict(sorted(total.items())) for name, total in totals.items()},
-                **facts,
-            }
-            write_json(folder / MARKER, description)
+            for shard in filled:
+                for file in self._files(shard):
+                    link(file, folder / ("webdataset" if file.suffix == ".tar" else "") / file.name)
+            record = finish(record, folder)
         shutil.rmtree(self.work)
-        return description
+        return record
+
+    def _files(self, shard: str) -> list[Path]:
+        suffixes = ("parquet", "tar") if self.webdataset else ("parquet",)
+        return [self.work / f"{shard}.{suffix}" for suffix in suffixes]
 
     def _marker(self, shard: str) -> Path:
         return self.work / f"{shard}.done.json"
@@ -118,6 +130,21 @@ class Staging:
         if drop.image:
             write_file(self.folder / "drops" / drop.reason / f"{name}.jpg", drop.image)
         return replace(drop, image=None)
+
+
+def _total(tallies: Iterable[Counts]) -> Counter[str]:
+    return sum(map(Counter, tallies), Counter[str]())
+
+
+def _splits(markers: dict[str, StagedShard]) -> dict[str, Split]:
+    shards_by_split = defaultdict(list)
+    for shard in markers:
+        shards_by_split[shard.rsplit("-", 1)[0]].append(shard)
+    splits = {}
+    for name, shards in shards_by_split.items():
+        labels = _total(markers[shard].labels for shard in shards)
+        splits[name] = Split(labels=labels, files=[f"{shard}.parquet" for shard in shards], rows=labels.total())
+    return splits
 
 
 def _count(item: Sample | Drop, counts: dict[str, Counter[str]]) -> None:

@@ -1,12 +1,23 @@
 """The dataset folder of a workspace: one subfolder for each config, described by its `sofake.json`."""
 
+import functools
+import logging
 import re
 from pathlib import Path
 
-from sofake.core.errors import Conflict, SofakeError
-from sofake.core.files import MARKER, check_ours, read_json
+from sofake.core.errors import Damaged, SofakeError
+from sofake.core.files import MARKER, read_json
+from sofake.core.hashing import digest
+from sofake.core.labels import LABELS
 from sofake.core.version import check_format
+from sofake.data.schema import hash_with_row
+from sofake.data.shards import read_parquet
 from sofake.data.tables import Record
+from sofake.storage.configs import ConfigRecord
+from sofake.storage.records import Counts
+from sofake.storage.steps import check_outputs, finished
+
+logger = logging.getLogger(__name__)
 
 
 def read_configs(dataset: Path) -> dict[str, Record]:
@@ -18,21 +29,35 @@ def read_configs(dataset: Path) -> dict[str, Record]:
     return configs
 
 
-def finished_config(dataset: Path, config: str, fingerprint: str, *, replace: bool) -> Record | None:
-    """The config, if this very job already made it. One that another job made is given up only with `replace`."""
+def finished_config(dataset: Path, config: str, fingerprint: str, *, replace: bool) -> ConfigRecord | None:
+    """As `finished`, after checking that the config may be written here."""
     if not re.fullmatch(r"[a-zA-Z0-9][\w-]*", config):
         raise SofakeError(f"'{config}' cannot name a config. Use letters, digits, '-' and '_'.")
-    check_ours(dataset / config)
-    configs = read_configs(dataset)
     card = dataset / "README.md"
-    if not configs and card.exists() and "content hash" not in card.read_text(errors="replace"):
+    has_configs = any(dataset.glob(f"*/{MARKER}"))
+    if not has_configs and card.exists() and "content hash" not in card.read_text(errors="replace"):
         raise SofakeError(f"{card} was not written by sofake. Move it, or choose another --out.")
-    existing = configs.get(config)
-    if existing is None or replace:
-        return None
-    if existing["fingerprint"] != fingerprint:
-        raise Conflict(
-            f"{dataset} already has a {existing['origin']} config '{config}', made from other settings or inputs. "
-            "Pass --replace to replace it, or choose another --out."
-        )
-    return existing
+    return finished(ConfigRecord, dataset / config, fingerprint, replace=replace)
+
+
+def check_content(config: ConfigRecord, folder: Path) -> None:
+    """Read a config through, and raise `Damaged` unless it holds what was written."""
+    check_outputs(config, folder, content=True)
+    if config.checksums:
+        return
+    # Release 0.1.0 stored no checksums, so its content hash is worked out again from the rows.
+    shards = [folder / file for split in config.splits.values() for file in split.files]
+    cause = "its shards do not hold the rows that were written"
+    try:
+        hashes = [(shard.stem, functools.reduce(hash_with_row, read_parquet(shard), "")) for shard in shards]
+    except (OSError, ValueError, KeyError) as error:
+        raise Damaged(folder, cause, config.mend) from error
+    if digest(hashes) != config.content_hash:
+        raise Damaged(folder, cause, config.mend)
+
+
+def warn_if_short(split: str, labels: Counts, per_class: int) -> None:
+    """Say which classes gave fewer rows than `--per-class` asked for, those that gave none included."""
+    short = [f"{labels.get(label, 0)} {label}" for label in LABELS if labels.get(label, 0) < per_class]
+    if short:
+        logger.warning("The split '%s' gave only %s rows, not %d of each class.", split, " and ".join(short), per_class)

@@ -1,6 +1,5 @@
 """Building, pulling and auditing datasets."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from sofake.data.layout import Mappings
 from sofake.data.published import PUBLISHED
 from sofake.data.pull import Pull, open_upstream, published_name
 from sofake.data.reader import open_source
-from sofake.data.store import read_configs
+from sofake.data.store import read_configs, warn_if_short
 from sofake.forge.builder import build_config
 from sofake.forge.explain import with_explanation
 from sofake.forge.plan import plan
@@ -23,8 +22,7 @@ from sofake.forge.recipe import BuildRecipe
 from sofake.hub.cards import dataset_card
 from sofake.hub.sheet import example_sheet
 from sofake.jobs.workspace import check_apart, locate, locate_recipe
-
-logger = logging.getLogger(__name__)
+from sofake.storage.configs import ConfigRecord
 
 
 def build(
@@ -97,10 +95,10 @@ def pull(
         license,
         with_explanation if explain else None,
     )
-    description = job.install(Path(out, DATASET), config, Path(out, "runs"), mappings, replace=replace)
-    for name, entry in description["splits"].items():
-        if per_class and (short := [f"{rows} {label}" for label, rows in entry["labels"].items() if rows < per_class]):
-            logger.warning("The split '%s' gave only %s rows.", name, " and ".join(short))
+    job.install(Path(out, DATASET), config, Path(out, "runs"), mappings, replace=replace)
+    for name, entry in ConfigRecord.read(Path(out, DATASET, config)).splits.items():
+        if per_class:
+            warn_if_short(name, entry.labels, per_class)
     return _finish(Path(out, DATASET), config, audited=False)
 
 

@@ -1,17 +1,17 @@
 """A trained model's folder, and the `sofake.json` that describes it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sofake.core.answers import write_corners
-from sofake.core.boxes import Size, convert_box, whole_box
-from sofake.core.claims import place_name
 from sofake.core.errors import Conflict, SofakeError, first_line
 from sofake.core.files import MARKER, PathLike, check_ours, file_stamp, link, read_json
 from sofake.core.folders import shareable_name
-from sofake.core.verdicts import Verdict
 from sofake.core.version import check_format
+from sofake.storage.head import HeadRecord
+from sofake.storage.models import ModelRecord, PolicyRecord
+from sofake.storage.models import Policy as Policy
+from sofake.storage.records import Stored
+from sofake.storage.steps import check_outputs
 
 HEAD_FOLDER = "evidence"
 """Where a guided policy keeps its own head."""
@@ -21,30 +21,16 @@ SEGMENTER_FOLDER = "segmenter"
 _FEW_GROUPS = 5000
 
 
-@dataclass(frozen=True)
-class Policy:
-    """How a policy is asked and read. It is saved with the weights, so inference cannot use another frame or prompt."""
-
-    image_size: int
-    box_frame: Size
-    question: str
-    guided: bool
-    mask_from: str
-    segmenter: str
-    max_tokens: int
-
-    @classmethod
-    def of(cls, description: dict[str, Any]) -> "Policy":
-        return cls(**description["policy"] | {"box_frame": tuple(description["policy"]["box_frame"])})
-
-    def prompt(self, finding: Verdict | None, size: Size) -> str:
-        if finding is None or finding.label is None or finding.scores is None:
-            return self.question
-        text = f"{self.question} Forensic finding: {finding.label.upper()}, {finding.scores[finding.label]:.0%} sure."
-        if finding.bbox:
-            corners = write_corners(whole_box(convert_box(finding.bbox, size, self.box_frame), self.box_frame))
-            text += f" Suspect region in the {place_name(finding.bbox, size)}: {corners}."
-        return text
+def read_model(folder: Path) -> HeadRecord | PolicyRecord:
+    """The record of a model that sofake trained, once its files have been found whole."""
+    kind = getattr(Stored.read(folder), "kind", None)
+    if kind not in ("evidence", "r1"):
+        raise SofakeError(
+            f"{folder / MARKER} does not describe a whole model. If it is an adapter, run `sofake merge` on it first."
+        )
+    record = HeadRecord.read(folder) if kind == "evidence" else PolicyRecord.read(folder)
+    check_outputs(record, folder)
+    return record
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -95,14 +81,17 @@ def local_version(name: str) -> list[object]:
     return [file_stamp(file) for file in sorted(Path(name).glob("*.safetensors"))]
 
 
-def training_note(description: dict[str, Any]) -> str:
+def training_note(model: ModelRecord | dict[str, Any]) -> str:
     """What to say beside a verdict."""
-    if (data := description.get("trained_on")) is None:
+    if isinstance(model, dict):
+        model = ModelRecord.from_json(model, MARKER)
+    data = model.trained_on
+    if data is None:
         return "This model has not been trained to find forgeries."
-    makers = ", ".join(list(data["generators"])[:8]) + (" and others" if len(data["generators"]) > 8 else "")
-    note = f"Trained on {data['rows']:,} images" + (f", with forgeries by {makers}." if makers else ".")
-    if data["groups"] < _FEW_GROUPS:
-        note += f" They come from only {data['groups']} source images, so expect errors on any other kind of image."
+    makers = ", ".join(list(data.generators)[:8]) + (" and others" if len(data.generators) > 8 else "")
+    note = f"Trained on {data.rows:,} images" + (f", with forgeries by {makers}." if makers else ".")
+    if data.groups < _FEW_GROUPS:
+        note += f" They come from only {data.groups} source images, so expect errors on any other kind of image."
     return f"{note} A verdict is evidence, not proof."
 
 

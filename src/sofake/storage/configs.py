@@ -1,0 +1,99 @@
+"""The records of a dataset's config, and of its audit."""
+
+# ruff: noqa: RUF012 (pydantic copies a mutable default for each record)
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from sofake.core.files import MARKER
+from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record
+from sofake.storage.steps import Outputs, Step
+
+
+class ShortcutScores(Record):
+    """How well file headers alone give the label away. It has no scores where that could not be measured."""
+
+    shortcut_auroc: float | None = None
+    shortcut_interval: list[float] | None = None
+    shortcut_class: OrAbsent[str] = None
+    worst_feature: OrAbsent[str] = None
+    auroc_by_feature: OrAbsent[dict[str, float]] = None
+    auroc_without_bytes: OrAbsent[float] = None
+
+
+class AuditReport(ShortcutScores):
+    rows: int
+    labels: dict[str, Counts]
+    categories: Counts
+    generators: Counts
+    counts: Counts
+    examples: dict[str, list[str]]
+    faults: list[str]
+    remarks: list[str]
+    shared_generators: list[str]
+
+
+class Upstream(Record):
+    """Where a pulled config came from."""
+
+    name: str
+    repository: OrAbsent[str] = None
+    revision: OrAbsent[str] = None
+    license: str | None = None
+    citation: OrAbsent[str] = None
+
+
+class Split(Record):
+    labels: Counts
+    files: list[str]
+    rows: int
+
+
+class Tallies(Record):
+    """Numbers of rows, by generator, by source and so on; `drops` and `failed` count inputs, by reason."""
+
+    generators: Counts = {}
+    sources: Counts = {}
+    licenses: Counts = {}
+    categories: Counts = {}
+    explained_by: Counts = {}
+    notes: Counts = {}
+    drops: Counts = {}
+    failed: Counts = {}
+
+
+class ConfigRecord(Tallies, Step):
+    config: str
+    origin: Literal["built", "pulled"]
+    content_hash: str
+    splits: dict[str, Split]
+    recipe: RecipeValues
+    upstream: OrAbsent[Upstream] = None
+    audit: OrAbsent[AuditReport] = None
+
+    @property
+    def outputs(self) -> Iterable[str]:
+        return [glob.escape(file) for split in self.splits.values() for file in split.files]
+
+
+class StagedJob(Step):
+    """Says which build or pull the staged shards belong to."""
+
+    migrations = {0: lambda fingerprint: {"fingerprint": fingerprint}}
+
+
+class StagedShard(Tallies, Outputs):
+    """Marks a staged shard as finished."""
+
+    hash: str
+    """Of its rows; empty if it has none."""
+    labels: Counts = {}
+
+    migrations = {0: lambda values: values}
+
+
+def read_configs(dataset: Path) -> dict[str, ConfigRecord]:
+    """The record of each config in a dataset's folder, `set` first."""
+    files = sorted(dataset.glob(f"[!.]*/{MARKER}"), key=lambda file: (file.parent.name != "set", file))
+    return {file.parent.name: ConfigRecord.read(file) for file in files}

@@ -1,0 +1,111 @@
+"""The records of a policy, and of the training view and the adapters on the way to one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sofake.core.answers import write_corners
+from sofake.core.boxes import Size, convert_box, whole_box
+from sofake.core.claims import place_name
+from sofake.core.verdicts import Verdict
+from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record
+from sofake.storage.steps import Step
+
+History = dict[str, list[dict[str, int | float | None]]]
+"""For each stage of training, the figures that it logged at each step."""
+
+
+class TrainingData(Record):
+    """The rows that a model was trained on."""
+
+    dataset: str
+    config: str | None
+    origin: str | None
+    content_hash: str
+    explained_by: list[str]
+    split: str
+    rows: int
+    groups: int
+    labels: Counts
+    generators: Counts
+    datasets: OrAbsent[list["TrainingData"]] = None
+    """Each dataset, where there were several. The counts above are then their totals."""
+
+
+class ModelRecord(Step):
+    """What the head and the policy both record."""
+
+    base_model: str
+    base_revision: str | None
+    trained_on: OrAbsent[TrainingData] = None
+    recipes: dict[str, RecipeValues]
+    history: History
+
+    @property
+    def outputs(self) -> Iterable[str]:
+        return "config.json", "*.safetensors"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a policy is asked and read. It is saved with the weights, so inference cannot use another frame or prompt."""
+
+    image_size: int
+    box_frame: Size
+    question: str
+    guided: bool
+    mask_from: str
+    segmenter: str
+    max_tokens: int
+
+    @classmethod
+    def of(cls, description: Any) -> "Policy":
+        return cls(**description["policy"] | {"box_frame": tuple(description["policy"]["box_frame"])})
+
+    def prompt(self, finding: Verdict | None, size: Size) -> str:
+        if finding is None or finding.label is None or finding.scores is None:
+            return self.question
+        text = f"{self.question} Forensic finding: {finding.label.upper()}, {finding.scores[finding.label]:.0%} sure."
+        if finding.bbox:
+            corners = write_corners(whole_box(convert_box(finding.bbox, size, self.box_frame), self.box_frame))
+            text += f" Suspect region in the {place_name(finding.bbox, size)}: {corners}."
+        return text
+
+
+class PolicyRecord(ModelRecord):
+    """A vision-language model. It has no `trained_on` until an adapter has been merged into it."""
+
+    kind: Literal["r1"] = "r1"
+    policy: Policy
+    data: TrainingData
+    view_rows: int
+
+    @property
+    def outputs(self) -> Iterable[str]:
+        head = ("evidence/*.json", "evidence/*.safetensors") if self.policy.guided else ()
+        return *super().outputs, "*_config.json", "tokenizer*.json", *head
+
+
+class ViewRecord(Step):
+    kind: Literal["view"] = "view"
+
+    @property
+    def outputs(self) -> Iterable[str]:
+        return "README.md", "*.parquet"
+
+
+class AdapterRecord(Step):
+    """A run of SFT or GRPO. It has no `history` until it has ended."""
+
+    kind: Literal["adapter"] = "adapter"
+    base: str
+    """The fingerprint of the model that it was trained on."""
+    recipes: OrAbsent[dict[str, RecipeValues]] = None
+    history: OrAbsent[History] = None
+    warnings: OrAbsent[list[str]] = None
+    weights: str | None = None
+    """The digest of the adapter's weights."""
+
+    @property
+    def outputs(self) -> Iterable[str]:
+        return ("adapter_config.json", "adapter_model.safetensors") if self.weights else ()

@@ -1,0 +1,131 @@
+"""The one rule: a step is finished when its record has the inputs' fingerprint and its outputs are whole."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from sofake.core.errors import Conflict, Damaged, first_line
+from sofake.core.files import MARKER, check_ours
+from sofake.core.hashing import file_digest
+from sofake.storage.records import OrAbsent, Record, Stored
+
+_BULK_FILES = ("*.safetensors", "*.parquet", "*.tar")
+_NOT_OUTPUTS = (".", "checkpoint-", "completions")
+
+
+class Checksum(Record):
+    size: int
+    digest: str
+
+    @classmethod
+    def of(cls, file: Path) -> "Checksum":
+        return cls(size=file.stat().st_size, digest=file_digest(file))
+
+
+class Outputs(Stored):
+    """A record that vouches for the files beside it."""
+
+    checksums: OrAbsent[dict[str, Checksum]] = None
+    """For weights and shards, by path in the folder. Release 0.1.0 stored none."""
+
+    @property
+    def outputs(self) -> Iterable[str]:
+        """Patterns that must each match a file of the folder."""
+        return ()
+
+
+class Step(Outputs):
+    fingerprint: str
+    """A hash of the step's inputs and settings."""
+
+
+AnyOutputs = TypeVar("AnyOutputs", bound=Outputs)
+AnyStep = TypeVar("AnyStep", bound=Step)
+
+
+def finished(kind: type[AnyStep], folder: Path, fingerprint: str, *, replace: bool) -> AnyStep | None:
+    """Say whether a step is finished.
+
+    Args:
+        kind: the record that the step writes.
+        folder: where its outputs go.
+        fingerprint: the hash of its inputs and settings.
+        replace: whether the user has agreed to give up what is there.
+
+    Returns:
+        The step's record if it is finished, or None if it is to be run.
+
+    Raises:
+        Conflict: if the folder was made from other inputs, or is `Damaged`.
+    """
+    check_ours(folder)
+    if replace or not (folder / MARKER).exists():
+        return None
+    if Step.read(folder).fingerprint != fingerprint:
+        raise Conflict(
+            f"{folder} was made from other inputs or settings. Pass --replace to replace it, or choose another --out."
+        )
+    record = kind.read(folder)
+    check_outputs(record, folder)
+    return record
+
+
+def finish(record: AnyOutputs, folder: Path) -> AnyOutputs:
+    """Write a step's record, with the checksums of the files that the folder now holds, and return it."""
+    found = (file for pattern in _BULK_FILES for file in folder.rglob(pattern))
+    files = sorted(file for file in found if not file.relative_to(folder).parts[0].startswith(_NOT_OUTPUTS))
+    checksums = {file.relative_to(folder).as_posix(): Checksum.of(file) for file in files}
+    record = record.model_copy(update={"checksums": checksums})
+    record.write(folder)
+    for file in files:
+        # safetensors saves for its owner alone. A file with another link is also someone else's, and stays as it is.
+        if file.stat().st_nlink == 1:
+            shutil.copymode(folder / MARKER, file)
+    return record
+
+
+def check_outputs(record: Outputs, folder: Path, *, content: bool = False) -> None:
+    """Raise `Damaged` unless the record's files are there and of their stored size. `content` also reads them."""
+    checksums = record.checksums or {}
+    for name, checksum in checksums.items():
+        file = folder / name
+        if not file.is_file():
+            if file.suffix != ".tar":  # a dataset is whole without its WebDataset copy
+                raise Damaged(file, "it is missing", record.mend)
+        elif file.stat().st_size != checksum.size:
+            raise Damaged(file, f"it has {file.stat().st_size:,} bytes, not {checksum.size:,}", record.mend)
+        elif content and file_digest(file) != checksum.digest:
+            raise Damaged(file, "its content is not what was written", record.mend)
+    for pattern in record.outputs:
+        for file in list(folder.glob(pattern)) or [folder / pattern]:
+            if file.relative_to(folder).as_posix() not in checksums:
+                check_file(file, record.mend)
+
+
+def check_file(file: Path, mend: str = Stored.mend) -> None:
+    """Raise `Damaged` if a JSON, safetensors or Parquet file is cut short or of another type. It needs no checksum."""
+    import pyarrow.parquet as pq
+    from safetensors import SafetensorError, safe_open
+
+    if not file.is_file():
+        raise Damaged(file, "it is missing", mend)
+    try:
+        if file.suffix == ".json" and not isinstance(json.loads(file.read_bytes()), dict):
+            raise Damaged(file, "it should hold JSON keys and values", mend)
+        if file.suffix == ".safetensors":
+            safe_open(file, "numpy")
+        if file.suffix == ".parquet":
+            pq.read_metadata(file)
+    except (OSError, ValueError, RecursionError, SafetensorError) as error:
+        raise Damaged(file, f"it cannot be read ({first_line(error)})", mend) from error
+
+
+def is_whole(file: Path) -> bool:
+    """Whether a cached file can be used again. One that is missing or damaged is simply made again."""
+    try:
+        check_file(file)
+    except Damaged:
+        return False
+    return True
