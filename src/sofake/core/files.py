@@ -95,7 +95,12 @@ def read_json(path: Path) -> Any:
 
 
 def file_stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
+    """The file's size and time of change, or None if it cannot be reached."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 @contextlib.contextmanager
