@@ -15,7 +15,7 @@ from sofake.core.version import check_format
 from sofake.data.layout import Layout, Mappings
 from sofake.data.parquet import ParquetShard
 from sofake.data.remote import HubFile, list_repository
-from sofake.data.source import PART_ROWS, Part, Shard, Source, known_split
+from sofake.data.source import PART_ROWS, Part, Source, SourceFile, known_split
 from sofake.data.tables import Record
 
 Files = Mapping[str, Path | HubFile]
@@ -112,7 +112,7 @@ class _Slice:
         return [self]
 
 
-def _loaded_slices(repo: str, commit: str, config: str | None, mappings: Mappings) -> Iterator[Shard]:
+def _loaded_slices(repo: str, commit: str, config: str | None, mappings: Mappings) -> Iterator[SourceFile]:
     """A repository in another format than Parquet cannot be read by range, so `datasets` fetches all of it."""
     import datasets
 

@@ -1,81 +1,128 @@
-"""A seeded sample, balanced by class and spread over generators, from as few row groups as will do."""
+"""A seeded sample, balanced by class and spread over generators, from as few parts as will do.
 
+A stratum is the rows of one label and one generator.
+"""
+
+import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from sofake.core.hashing import seeded
-from sofake.core.labels import LABELS
-from sofake.data.source import Part, Shard, read_strata
+from sofake.core.labels import FAKE, LABELS
+from sofake.data.source import Part, Selection, Source, SourceFile, read_summaries
+
+logger = logging.getLogger(__name__)
+
+Integers = NDArray[np.int_]
 
 _SURVEYED_ROWS = 20_000
-# Rare generators are worth fetching extra row groups for, up to this many times the rows that are kept.
+# Rare generators are worth fetching extra parts for, up to this many times the rows that are kept.
 _MOST_FETCHED = 1.8
+_UNLABELLED = -1
 
 
-def choose_rows(shards: Sequence[Shard], per_class: int, seed: int) -> list[tuple[Part, set[int]]]:
-    """The parts to read, each with the rows to keep. Only the label and generator columns are read to decide."""
+def select_rows(source: Source, split: str, per_class: int | None = None, seed: int = 0) -> Iterator[Selection]:
+    """The rows of a split, part by part: all of them, or a sample. A class that falls short is logged.
+
+    Args:
+        source: The dataset.
+        split: One of its splits.
+        per_class: How many rows of each class to take, or None for all.
+        seed: Decides the sample.
+    """
+    if per_class is None:
+        return (Selection(part) for part in source.parts(split))
+    chosen, counts = _sample(source.files_of(split), per_class, seed)
+    expected = list(counts) if FAKE in counts else LABELS
+    if short := [f"{counts[label] or 'no'} {label} rows" for label in expected if counts[label] < per_class]:
+        logger.warning("--per-class asks for %d, but the split '%s' has %s.", per_class, split, " and ".join(short))
+    return iter(chosen)
+
+
+def choose_rows(files: Sequence[SourceFile], per_class: int, seed: int) -> list[tuple[Part, set[int]]]:
+    return [(rows.part, set(rows.only or ())) for rows in _sample(files, per_class, seed)[0]]
+
+
+def _sample(files: Sequence[SourceFile], per_class: int, seed: int) -> tuple[list[Selection], Counter[str]]:
+    """The sample, and how many rows of each class it holds. No image is read to decide."""
     rng = seeded("sample", seed)
-    parts, codes, strata = _survey(shards, per_class, rng)
-    if not strata:
-        return []
-    held = np.array([np.bincount(rows[rows >= 0], minlength=len(strata)) for rows in codes])
-    classes = np.array([[label == name for name in LABELS] for label, _ in strata], dtype=int)
-    chosen = _cover(held, classes, per_class, np.array([max(part.rows, 1) for part in parts]))
-    quotas = _spread(held[chosen].sum(0), classes, per_class)
+    parts, row_strata, labels = _survey(files, per_class, rng)
+    if not labels:
+        return [], Counter()
+    held = np.array([np.bincount(strata[strata != _UNLABELLED], minlength=len(labels)) for strata in row_strata])
+    classes = np.array([[label == name for name in (*LABELS, FAKE)] for label in labels], dtype=int)
+    sizes = np.array([max(part.rows, 1) for part in parts])
+    fetched = _cheapest_parts(held, classes, per_class, sizes)
     kept: dict[int, set[int]] = defaultdict(set)
-    for code, quota in enumerate(quotas):
-        rows = [(index, int(row)) for index in chosen for row in np.flatnonzero(codes[index] == code)]
-        for pick in rng.choice(len(rows), quota, replace=False):
-            kept[rows[pick][0]].add(rows[pick][1])
-    return [(parts[index], rows) for index, rows in sorted(kept.items())]
+    counts: Counter[str] = Counter()
+    for stratum, quota in enumerate(_quotas(held[fetched].sum(0), classes, per_class)):
+        candidates = [(part, int(row)) for part in fetched for row in np.flatnonzero(row_strata[part] == stratum)]
+        for pick in rng.choice(len(candidates), quota, replace=False):
+            part, row = candidates[pick]
+            kept[part].add(row)
+        counts[labels[stratum]] += int(quota)
+    return [Selection(parts[part], rows) for part, rows in sorted(kept.items())], counts
 
 
 def _survey(
-    shards: Sequence[Shard], per_class: int, rng: np.random.Generator
-) -> tuple[list[Part], list[Any], list[Any]]:
-    """Files in random order, until they hold plenty to choose from. Each row gets its stratum's number, or -1."""
-    parts, codes = [], []
+    files: Sequence[SourceFile], per_class: int, rng: np.random.Generator
+) -> tuple[list[Part], list[Integers], list[str]]:
+    """Read the labels of files in random order, until they hold plenty to choose from.
+
+    Returns:
+        The parts seen, the number of each row's stratum in each part, and each stratum's label.
+    """
+    parts, row_strata = [], []
     numbers: dict[tuple[str, str | None], int] = {}
     seen: Counter[str] = Counter()
-    for index in tqdm(rng.permutation(len(shards)), desc="Reading labels", unit="file", leave=False):
-        listed = shards[index].parts()
+    for index in tqdm(rng.permutation(len(files)), desc="Reading labels", unit="file", leave=False):
+        listed = files[index].parts()
         for part in (listed[number] for number in rng.permutation(len(listed))):
-            strata = read_strata(part)
+            strata = np.full(part.rows, _UNLABELLED)
+            for row, summary in enumerate(read_summaries(part)):
+                if summary:
+                    strata[row] = numbers.setdefault((summary.label, summary.generator), len(numbers))
+                    seen[summary.label] += 1
             parts.append(part)
-            codes.append(np.array([numbers.setdefault(s, len(numbers)) if s else -1 for s in strata], dtype=np.int32))
-            seen.update(stratum[0] for stratum in strata if stratum)
+            row_strata.append(strata)
         if seen.total() >= max(_SURVEYED_ROWS, 20 * per_class) and all(seen[label] >= per_class for label in LABELS):
             break
-    return parts, codes, list(numbers)
+    return parts, row_strata, [label for label, _ in numbers]
 
 
-def _cover(held: Any, classes: Any, per_class: int, sizes: Any) -> list[int]:
-    """Greedily, the parts that give the most wanted rows for each row fetched."""
-    wanted = _spread(held.sum(0), classes, per_class)
-    lacking, budget = wanted @ classes, _MOST_FETCHED * wanted.sum()
-    by_class, free, chosen = held @ classes, np.ones(len(held), dtype=bool), list[int]()
+def _cheapest_parts(held: Integers, classes: Integers, per_class: int, sizes: Integers) -> list[int]:
+    """Greedily, the parts that give the most wanted rows for each row fetched.
+
+    `held` counts each part's rows in each stratum, and `classes` marks each stratum's class.
+    """
+    wanted = _quotas(held.sum(0), classes, per_class)
+    lacking, held_by_class = wanted @ classes, held @ classes
+    budget = _MOST_FETCHED * wanted.sum()
+    chosen: list[int] = []
     while wanted.any():
-        gain = (np.minimum(held, wanted).sum(1) + np.minimum(by_class, lacking).sum(1)) * free / sizes
+        gain = (np.minimum(held, wanted).sum(1) + np.minimum(held_by_class, lacking).sum(1)) / sizes
+        gain[chosen] = 0
         best = int(gain.argmax())
         budget -= sizes[best]
         if budget < 0 and not lacking.any():
             break
         chosen.append(best)
-        free[best] = False
-        wanted, lacking = (wanted - held[best]).clip(0), (lacking - by_class[best]).clip(0)
+        wanted = (wanted - held[best]).clip(0)
+        lacking = (lacking - held_by_class[best]).clip(0)
     return chosen
 
 
-def _spread(available: Any, classes: Any, per_class: int) -> Any:
-    """Each class's rows shared equally among its generators, with what the rare ones lack going to the rest."""
+def _quotas(available: Integers, classes: Integers, per_class: int) -> Integers:
+    """Each class's rows shared equally among its strata, with what the rare ones lack going to the rest."""
     quotas = np.zeros_like(available)
     for members in map(np.flatnonzero, classes.T):
         left = per_class
-        for done, stratum in enumerate(members[np.argsort(available[members], kind="stable")]):
-            quotas[stratum] = min(available[stratum], -(-left // (len(members) - done)))
+        rarest_first = members[np.argsort(available[members], kind="stable")]
+        for done, stratum in enumerate(rarest_first):
+            quotas[stratum] = min(available[stratum], np.ceil(left / (len(members) - done)))
             left -= quotas[stratum]
     return quotas

@@ -37,7 +37,7 @@ class Part(Protocol):
     def read(self, columns: Sequence[str] | None = None) -> Iterator[Record]: ...
 
 
-class Shard(Protocol):
+class SourceFile(Protocol):
     """One file of a split. Listing its parts may cost a request, so that waits until they are wanted."""
 
     @property
@@ -48,7 +48,7 @@ class Shard(Protocol):
 
 @dataclass(frozen=True)
 class ListedPart:
-    """Rows that are already known, and that point at their files. It is a shard of its own."""
+    """Rows that are already known, and that point at their files. It is its own `SourceFile`."""
 
     name: str
     split: str
@@ -69,7 +69,7 @@ class ListedPart:
 @dataclass(frozen=True)
 class Source:
     name: str
-    shards: Sequence[Shard]
+    files: Sequence[SourceFile]
     version: str
     """Changes whenever the rows do: a commit, a content hash, or a hash of the files' sizes and times."""
     facts: Mapping[str, Any] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class Source:
 
     @property
     def splits(self) -> list[str]:
-        return list(dict.fromkeys(shard.split for shard in self.shards))
+        return list(dict.fromkeys(file.split for file in self.files))
 
     def pick_split(self, split: str | None) -> str:
         """The split asked for, or else the one meant for testing."""
@@ -88,13 +88,32 @@ class Source:
             raise SofakeError(f"{self.name} has no split '{split}'. {suggest(split, self.splits)}")
         return name
 
-    def shards_of(self, split: str | None) -> list[Shard]:
+    def files_of(self, split: str | None) -> list[SourceFile]:
         name = split and self.pick_split(split)
-        return [shard for shard in self.shards if name in (None, shard.split)]
+        return [file for file in self.files if name in (None, file.split)]
+
+    shards_of = files_of
 
     def parts(self, split: str | None = None) -> Iterator[Part]:
-        for shard in self.shards_of(split):
-            yield from shard.parts()
+        for file in self.files_of(split):
+            yield from file.parts()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows of one part: those numbered in `only`, or all of them."""
+
+    part: Part
+    only: Collection[int] | None = None
+
+    def __contains__(self, row: int) -> bool:
+        return self.only is None or row in self.only
+
+    def __len__(self) -> int:
+        return self.part.rows if self.only is None else len(self.only)
+
+    def samples(self) -> Iterator[Sample | Drop]:
+        return read_samples(self.part, self.only)
 
 
 def known_split(name: str) -> str | None:
