@@ -19,6 +19,7 @@ from sofake.data.layout import Mappings
 from sofake.data.published import PUBLISHED, SO_FAKE
 from sofake.data.pull import Pull, open_upstream
 from sofake.data.schema import features, to_row
+from sofake.data.source import Selection
 
 logger = logging.getLogger(__name__)
 
@@ -47,11 +48,11 @@ class SoFake(datasets.GeneratorBasedBuilder):
 
     def _split_generators(self, dl_manager):
         source = self._pull.source
-        return [datasets.SplitGenerator(split, {"shards": source.shards_of(split)}) for split in source.splits]
+        return [datasets.SplitGenerator(split, {"files": source.files_of(split)}) for split in source.splits]
 
-    def _generate_examples(self, shards):
-        for part in (part for shard in shards for part in shard.parts()):
-            for row in self._pull.rows(part):
+    def _generate_examples(self, files):
+        for part in (part for file in files for part in file.parts()):
+            for row in self._pull.rows(Selection(part)):
                 if isinstance(row, Drop):
                     logger.warning("Skipped %s: %s", row.name, row.detail)
                 else:

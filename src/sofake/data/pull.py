@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from sofake.core.boxes import tidy_box
-from sofake.core.errors import BadInput
+from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import PathLike, exclusive
 from sofake.core.hashing import digest, seeded
 from sofake.core.images import encode, open_image, opened, orientation
@@ -21,8 +21,9 @@ from sofake.data.encoding import Encoding
 from sofake.data.layout import Mappings
 from sofake.data.published import PUBLISHED
 from sofake.data.reader import open_source
-from sofake.data.sampling import choose_rows
-from sofake.data.source import Part, Source, read_samples, sample_name
+from sofake.data.sampling import select_rows
+from sofake.data.source import Selection, Source, sample_name
+from sofake.data.splits import SplitShares, split_by_group
 from sofake.data.staging import Staging
 from sofake.data.store import finished_config
 
@@ -40,10 +41,11 @@ class Pull:
     encoding: Encoding | None = None
     license: str | None = None
     explain: Callable[[Sample], Sample] | None = None
+    splits: Mapping[str, float] | None = None
 
-    def rows(self, part: Part, only: Collection[int] | None = None) -> Iterator[Sample | Drop]:
+    def rows(self, selection: Selection) -> Iterator[Sample | Drop]:
         terms = self.license or self.source.facts.get("upstream", {}).get("license")
-        for sample in read_samples(part, only):
+        for sample in selection.samples():
             if isinstance(sample, Drop):
                 yield sample
                 continue
@@ -66,29 +68,42 @@ class Pull:
             "columns": dict(mappings.columns),
             "label_map": dict(mappings.labels),
         }
+        if self.splits:
+            settings["splits"] = SplitShares.parse({"splits": self.splits}, "pull").splits
         fingerprint = digest(self.source.name, self.source.version, self.source.facts.get("config"), settings)
         if description := finished_config(dataset, config, fingerprint, replace=replace):
             return description
         staging, shards = Staging(runs / "data" / config), []
         with exclusive(staging.folder), tqdm(desc=f"Pulling {config}", unit="row") as bar:
             staging.begin(fingerprint, restart=replace)
-            for split in [self.source.pick_split(self.split)] if self.split else self.source.splits:
-                selection = self._selection(split)
+            for split, selections in self._selections().items():
+                selection = iter(selections)
                 for number in itertools.count():
                     if not (parts := list(itertools.islice(selection, _PARTS_IN_SHARD))):
                         break
                     shards.append(f"{split}-{number:05}")
                     if not staging.is_done(shards[-1]):
-                        staging.write(shards[-1], (row for part, only in parts for row in self.rows(part, only)))
-                    bar.update(sum(part.rows if only is None else len(only) for part, only in parts))
+                        staging.write(shards[-1], (row for part in parts for row in self.rows(part)))
+                    bar.update(sum(map(len, parts)))
             upstream = {"name": self.source.name, **self.source.facts.get("upstream", {})}
             facts = {"origin": "pulled", "fingerprint": fingerprint, "upstream": upstream, "recipe": settings}
             return staging.install(shards, dataset / config, facts)
 
-    def _selection(self, split: str) -> Iterator[tuple[Part, set[int] | None]]:
-        if self.per_class:
-            return iter(choose_rows(self.source.shards_of(split), self.per_class, self.seed))
-        return ((part, None) for part in self.source.parts(split))
+    def _selections(self) -> dict[str, Iterable[Selection]]:
+        """The rows of each split to be written. `splits` divides the only split, or else `train`."""
+        names = [self.source.pick_split(self.split)] if self.split else self.source.splits
+        chosen: dict[str, Iterable[Selection]] = {
+            name: select_rows(self.source, name, self.per_class, self.seed) for name in names
+        }
+        if not self.splits:
+            return chosen
+        shares = SplitShares.parse({"splits": self.splits}, "pull").splits
+        divided = chosen.pop(names[0] if len(names) == 1 else "train", None)
+        if divided is None or chosen.keys() & shares.keys():
+            raise SofakeError(
+                f"{self.source.name} already has the splits {', '.join(names)}. Name the one to divide with --split."
+            )
+        return {**split_by_group(divided, shares, self.seed), **chosen}
 
 
 def open_upstream(name: PathLike, config: str | None, revision: str | None, mappings: Mappings) -> Source:

@@ -1,23 +1,18 @@
 """The dataset folder of a workspace: one subfolder for each config, described by its `sofake.json`."""
 
 import functools
-import logging
 import re
 from pathlib import Path
 
 from sofake.core.errors import Damaged, SofakeError
 from sofake.core.files import MARKER, read_json
 from sofake.core.hashing import digest
-from sofake.core.labels import LABELS
 from sofake.core.version import check_format
 from sofake.data.schema import hash_with_row
 from sofake.data.shards import read_parquet
 from sofake.data.tables import Record
 from sofake.storage.configs import ConfigRecord
-from sofake.storage.records import Counts
 from sofake.storage.steps import check_outputs, finished
-
-logger = logging.getLogger(__name__)
 
 
 def read_configs(dataset: Path) -> dict[str, Record]:
@@ -54,10 +49,3 @@ def check_content(config: ConfigRecord, folder: Path) -> None:
         raise Damaged(folder, cause, config.mend) from error
     if digest(hashes) != config.content_hash:
         raise Damaged(folder, cause, config.mend)
-
-
-def warn_if_short(split: str, labels: Counts, per_class: int) -> None:
-    """Say which classes gave fewer rows than `--per-class` asked for, those that gave none included."""
-    short = [f"{labels.get(label, 0)} {label}" for label in LABELS if labels.get(label, 0) < per_class]
-    if short:
-        logger.warning("The split '%s' gave only %s rows, not %d of each class.", split, " and ".join(short), per_class)

@@ -19,6 +19,7 @@ from sofake.core.hashing import digest
 from sofake.core.images import encode, open_image, read_bytes, shrink
 from sofake.core.records import Drop
 from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.splits import split_sizes
 from sofake.forge.quality import is_blank
 from sofake.forge.recipe import BuildRecipe
 from sofake.forge.sources import Photo, folder_photos, read_photos
@@ -169,11 +170,8 @@ def _inputs(recipe: BuildRecipe) -> Iterator[tuple[int, Photo]]:
 def _deal(db: sqlite3.Connection, recipe: BuildRecipe) -> None:
     """Split by group, in exact shares within each generator, then spread each split evenly over its shards."""
     for stratum, groups in db.execute("select stratum, count(distinct rank) from items group by stratum").fetchall():
-        shares = sorted(recipe.splits.items(), key=lambda split: -split[1])
-        total = sum(recipe.splits.values())
-        sizes = [max(round(groups * share / total), groups >= len(shares)) for _, share in shares[1:]]
         start = 0
-        for (split, _), size in zip(shares, [groups - sum(sizes), *sizes], strict=True):
+        for split, size in split_sizes(groups, recipe.splits).items():
             db.execute(
                 "update items set split = ? where stratum = ? and rank in "
                 "(select distinct rank from items where stratum = ? order by rank limit ? offset ?)",

@@ -14,7 +14,7 @@ from sofake.data.layout import Mappings
 from sofake.data.published import PUBLISHED
 from sofake.data.pull import Pull, open_upstream, published_name
 from sofake.data.reader import open_source
-from sofake.data.store import read_configs, warn_if_short
+from sofake.data.store import read_configs
 from sofake.forge.builder import build_config
 from sofake.forge.explain import with_explanation
 from sofake.forge.plan import plan
@@ -22,7 +22,6 @@ from sofake.forge.recipe import BuildRecipe
 from sofake.hub.cards import dataset_card
 from sofake.hub.sheet import example_sheet
 from sofake.jobs.workspace import check_apart, locate, locate_recipe
-from sofake.storage.configs import ConfigRecord
 
 
 def build(
@@ -64,6 +63,7 @@ def pull(
     out: PathLike = ".",
     config: str | None = None,
     split: str | None = None,
+    splits: Mapping[str, float] | None = None,
     per_class: int | None = None,
     seed: int = 0,
     revision: str | None = None,
@@ -94,11 +94,9 @@ def pull(
         Encoding() if normalize else None,
         license,
         with_explanation if explain else None,
+        splits,
     )
     job.install(Path(out, DATASET), config, Path(out, "runs"), mappings, replace=replace)
-    for name, entry in ConfigRecord.read(Path(out, DATASET, config)).splits.items():
-        if per_class:
-            warn_if_short(name, entry.labels, per_class)
     return _finish(Path(out, DATASET), config, audited=False)
 
 

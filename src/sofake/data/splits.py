@@ -1,0 +1,79 @@
+"""Dividing rows into splits, so that a group is never in two of them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from sofake.core.errors import SofakeError
+from sofake.core.hashing import digest
+from sofake.core.settings import Settings
+from sofake.data.source import Selection, read_summaries
+
+SplitName = Literal["train", "validation", "test"]
+
+_KEY = np.dtype([("row", "i4"), ("group", "S20"), ("label", "S16")])
+
+
+class SplitShares(Settings):
+    """Each split's share of the groups. The shares need not add up to 1."""
+
+    splits: dict[SplitName, PositiveFloat] = Field(min_length=1)
+
+
+def split_sizes(groups: int, shares: Mapping[SplitName, float]) -> dict[str, int]:
+    """How many of `groups` each split gets, the largest split first. None is left empty if there are enough."""
+    largest, *others = sorted(shares, key=lambda split: -shares[split])
+    fewest = 1 if groups >= len(shares) else 0
+    total = sum(shares.values())
+    sizes: dict[str, int] = {split: max(round(groups * shares[split] / total), fewest) for split in others}
+    return {largest: groups - sum(sizes.values()), **sizes}
+
+
+def split_by_group(
+    rows: Iterable[Selection], shares: Mapping[SplitName, float], seed: int
+) -> dict[str, list[Selection]]:
+    """Deal whole groups into splits, class by class, so that each split gets its share of every class.
+
+    Args:
+        rows: The rows to divide. Their images are not read.
+        shares: Each split's share of the groups.
+        seed: Decides which groups go where.
+
+    Returns:
+        The rows of each split.
+    """
+    keyed = [(selection, _group_keys(selection, seed)) for selection in rows]
+    keys = np.concatenate([np.empty(0, _KEY), *(part_keys for _, part_keys in keyed)])
+    groups, first_rows = np.unique(keys["group"], return_index=True)
+    labels = keys["label"][first_rows]
+    names: list[str] = list(shares)
+    split_of_group = np.empty(len(groups), dtype=int)
+    for label in np.unique(labels):
+        # A group's key is a hash, so the order of the keys is a shuffle.
+        sizes = split_sizes(int(np.sum(labels == label)), shares)
+        split_of_group[labels == label] = np.repeat([names.index(name) for name in sizes], list(sizes.values()))
+
+    splits: dict[str, list[Selection]] = {name: [] for name in names}
+    for selection, part_keys in keyed:
+        split_of_row = split_of_group[np.searchsorted(groups, part_keys["group"])]
+        for number in np.unique(split_of_row):
+            only = part_keys["row"][split_of_row == number].tolist()
+            splits[names[number]].append(Selection(selection.part, only))
+    if empty := [name for name in names if not splits[name]]:
+        raise SofakeError(
+            f"The rows are in {len(groups)} groups, which is too few to give '{empty[0]}' any. "
+            "Ask for fewer --splits, or name a finer grouping with --columns group=NAME."
+        )
+    return splits
+
+
+def _group_keys(selection: Selection, seed: int) -> np.ndarray:
+    """Each selected row's number, a hash of its group, and its label."""
+    keys = []
+    for row, summary in enumerate(read_summaries(selection.part)):
+        if row in selection:
+            group = summary.group if summary and summary.group else (selection.part.name, row)
+            keys.append((row, digest(seed, group), summary.label if summary else ""))
+    return np.array(keys, _KEY)
