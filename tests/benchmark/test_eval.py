@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -171,3 +172,29 @@ def test_samples_and_private_folders_stay_off_the_card_and_the_hub(cli, data, wo
     assert (workspace / "sofake-evidence/README.md").read_text() == card
     pushed = cli("push", "ns", "--dry-run", "--out", workspace, "--json")["repositories"]
     assert sum(name.startswith("tables/") for repo in pushed for name in repo["files"]) == 3  # set, ood, the sample
+
+
+def test_a_failure_is_not_kept_and_only_its_row_is_asked_again(data, tmp_path, monkeypatch):
+    by_marks, calls = detectors.by_marks, []
+
+    def flaky(image):
+        calls.append(image)
+        if len(calls) in (2, 9):
+            raise RuntimeError("the connection dropped")
+        return by_marks(image)
+
+    flaky.__module__ = detectors.__name__
+    monkeypatch.setattr(detectors, "by_marks", flaky)
+    first = sofake.evaluate(RIGHT, data, out=tmp_path)
+    order = [json.loads(line)["id"] for line in Path(first["folder"], "predictions.jsonl").read_text().splitlines()]
+    second = sofake.evaluate(RIGHT, data, out=tmp_path)
+    assert [(result["failed"], result["scores"]["accuracy"]) for result in (first, second)] == [(2, 16 / 18), (0, 1)]
+    assert len(calls) == 18 + 2
+    lines = Path(second["folder"], "predictions.jsonl").read_text().splitlines()
+    assert [json.loads(line)["id"] for line in lines] == order
+
+
+def test_a_sample_says_which_class_is_missing(data, tmp_path, caplog):
+    shutil.rmtree(data / "full_synthetic")
+    sofake.evaluate(RIGHT, data, out=tmp_path, per_class=1)
+    assert "no full_synthetic rows" in caplog.text

@@ -1,39 +1,104 @@
 """What became of each row, kept on disk: one file for each part of the dataset under each condition."""
 
+# ruff: noqa: RUF012 (a record's migrations are never changed)
 import json
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, TypeVar
 
-from sofake.core.boxes import Size
-from sofake.core.errors import BadInput
-from sofake.core.files import atomic, write_file
+from sofake.core.boxes import Box, Size
+from sofake.core.errors import BadInput, Damaged
+from sofake.core.files import write_file, write_lines
 from sofake.core.hashing import digest
-from sofake.core.masks import mask_png
+from sofake.core.masks import Mask, mask_png
 from sofake.core.records import Drop, Sample
-from sofake.core.verdicts import Verdict
+from sofake.core.verdicts import UNREADABLE, Verdict
 from sofake.data.headers import header_features
-from sofake.data.source import Part, read_samples
-from sofake.metrics.comparison import compare
+from sofake.data.source import Selection
+from sofake.metrics.comparison import Comparison, compare
+from sofake.storage.records import Record, Stored
 
 logger = logging.getLogger(__name__)
 
 CLEAN = "clean"
-Outcome = dict[str, Any]
+NO_PREDICTION = "no prediction"
 
 
-@dataclass(frozen=True)
-class Piece:
-    """The rows of one part that are to be scored."""
+def _with_id_and_failure(values: Any) -> Any:
+    prediction = values.get("prediction", {})
+    return values | {"id": prediction.get("id"), "failure": _failure(prediction.get("error"))}
+
+
+def _failure(error: str | None) -> str | None:
+    """A reply that cannot be parsed is a wrong answer. Any other error is a failure."""
+    return None if error == UNREADABLE else error
+
+
+class Prediction(Record):
+    """A line of `predictions.jsonl`: the row's id, and every field of its verdict."""
+
+    id: str
+    label: str | None
+    mask: str | None
+    """The path of its PNG, from the result's folder."""
+
+
+class Outcome(Stored):
+    id: str | None
+    group: str
+    comparison: Comparison
+    failure: str | None
+    """Why the detector gave no answer. The row counts as wrong, and the next run asks again."""
+
+    migrations = {0: _with_id_and_failure}
+
+
+class CleanOutcome(Outcome):
+    """For the image as the dataset holds it, with all that the result and the report need of the row."""
+
+    prediction: Prediction
+    note: str | None
+    slices: dict[str, str | None]
+    explained_by: str | None
+    headers: list[float]
+    hash: str
+
+
+class Skipped(Stored):
+    """A row of the dataset that cannot be read. It is no detector's fault, so it is counted and left out."""
+
+    skipped: str
+    cause: str
+
+    migrations = {0: lambda values: values}
+
+
+Line = TypeVar("Line", bound=Outcome | Skipped)
+
+
+class Reference(TypedDict):
+    """The truth about an image, as `compare` takes it."""
+
+    label: str
+    mask: bytes | Mask | None
+    bbox: Box | None
+    explanation: str | None
+    width: int
+    height: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece(Selection):
+    """The rows whose outcomes share a file."""
 
     number: int
-    part: Part
-    only: set[int] | None = None
+    answered: frozenset[str] = frozenset()
+    """The ids of those that an earlier run got an answer for."""
 
     def samples(self) -> Iterator[Sample | Drop]:
-        return read_samples(self.part, self.only)
+        return (row for row in super().samples() if isinstance(row, Drop) or row.id not in self.answered)
 
 
 @dataclass(frozen=True)
@@ -44,40 +109,86 @@ class Outcomes:
     def path(self, piece: Piece, condition: str) -> Path:
         return self.folder / "parts" / f"{condition.replace(':', '-')}-{piece.number:06}.jsonl"
 
-    def write(self, piece: Piece, condition: str, outcomes: Iterable[Outcome]) -> None:
-        with atomic(self.path(piece, condition)) as partial, partial.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(outcome | {"piece": piece.number}) + "\n" for outcome in outcomes)
-
-    def read(self, condition: str = CLEAN, *, skipped: bool = False) -> Iterator[Outcome]:
+    def remaining(self, condition: str) -> Iterator[Piece]:
+        """The work left: pieces whose file is missing or damaged, and rows that failed, since a failure may pass."""
         for piece in self.pieces:
-            with self.path(piece, condition).open(encoding="utf-8") as file:
-                yield from (outcome for outcome in map(json.loads, file) if ("skipped" in outcome) == skipped)
+            try:
+                lines = self.lines(piece, condition)
+            except Damaged:
+                yield piece
+                continue
+            outcomes = [line for line in lines if isinstance(line, Outcome)]
+            failed = {outcome.id for outcome in outcomes if outcome.failure}
+            if failed or len(outcomes) < len(lines):
+                answered = frozenset(outcome.id for outcome in outcomes if outcome.id) - failed
+                yield replace(piece, answered=answered)
 
-    def scored(self, sample: Sample, reference: dict[str, Any], verdict: Verdict, condition: str) -> Outcome:
-        outcome: Outcome = {"group": sample.group, "comparison": compare(verdict, reference).to_json()}
+    def has(self, condition: str) -> bool:
+        """Whether every row has an outcome under this condition, failures included."""
+        try:
+            return all(len(self.lines(piece, condition)) == len(piece) for piece in self.pieces)
+        except Damaged:
+            return False
+
+    def write(self, piece: Piece, condition: str, lines: Iterable[Outcome | Skipped]) -> None:
+        """Store a piece's outcomes, with those of the rows that it had already `answered`."""
+        if piece.answered:
+            earlier = self.lines(piece, condition)
+            kept = [line for line in earlier if isinstance(line, Outcome) and line.id in piece.answered]
+            order = {row.id: place for place, row in enumerate(Selection.samples(piece)) if isinstance(row, Sample)}
+            lines = sorted([*kept, *lines], key=lambda line: order.get(getattr(line, "id", ""), len(piece)))
+        write_lines(self.path(piece, condition), (line.model_dump() for line in lines))
+
+    def read(self, kind: type[Line], condition: str = CLEAN) -> Iterator[Line]:
+        for piece in self.pieces:
+            yield from (line for line in self.lines(piece, condition) if isinstance(line, kind))
+
+    def lines(self, piece: Piece, condition: str) -> list[Outcome | Skipped]:
+        """One for each row of the piece. Raises `Damaged` unless all are there."""
+        path, kind = self.path(piece, condition), CleanOutcome if condition == CLEAN else Outcome
+        try:
+            stored = list(map(json.loads, path.read_bytes().splitlines()))
+            lines = [(Skipped if "skipped" in values else kind).from_json(values, path) for values in stored]
+        except (OSError, ValueError, TypeError, RecursionError) as error:
+            raise Damaged(path, "it cannot be read", Outcome.mend) from error
+        if len(lines) != len(piece):
+            raise Damaged(path, f"it has {len(lines)} rows, not {len(piece)}", Outcome.mend)
+        return lines
+
+    def scored(self, sample: Sample, reference: Reference, verdict: Verdict, condition: str) -> Outcome:
+        comparison = compare(verdict, reference)
+        outcome = Outcome(id=sample.id, group=sample.group, comparison=comparison, failure=_failure(verdict.error))
         if condition != CLEAN:
             return outcome
-        mask = None if verdict.mask is None else f"masks/{digest(sample.id)}.png"
-        if mask and verdict.mask is not None:
+        mask = None
+        if verdict.mask is not None:
+            mask = f"masks/{digest(sample.id)}.png"
             write_file(self.folder / mask, mask_png(verdict.mask))
-        return outcome | {
-            "prediction": {"id": sample.id} | verdict.to_dict(mask) | {"note": None},
-            "note": verdict.note,
-            "slices": {name: getattr(sample, name) for name in ("generator", "source", "category")},
-            "explained_by": sample.provenance.get("explained_by", "the dataset") if sample.explanation else None,
-            "headers": header_features(sample.image),
-            "hash": digest(
+        return CleanOutcome(
+            **dict(outcome),
+            prediction=Prediction(id=sample.id, **verdict.to_dict(mask) | {"note": None}),
+            note=verdict.note,
+            slices={"generator": sample.generator, "source": sample.source, "category": sample.category},
+            explained_by=sample.provenance.get("explained_by", "the dataset") if sample.explanation else None,
+            headers=header_features(sample.image),
+            hash=digest(
                 sample.id, sample.image, sample.label, sample.group, sample.mask or b"", sample.bbox, sample.explanation
             ),
-        }
+        )
 
 
-def reference_of(sample: Sample, size: Size) -> dict[str, Any]:
-    fields = {"label": sample.label, "mask": sample.mask, "bbox": sample.bbox, "explanation": sample.explanation}
-    return fields | {"width": size[0], "height": size[1]}
+def reference_of(sample: Sample, size: Size) -> Reference:
+    width, height = size
+    return Reference(
+        label=sample.label,
+        mask=sample.mask,
+        bbox=sample.bbox,
+        explanation=sample.explanation,
+        width=width,
+        height=height,
+    )
 
 
-def skipped(name: str, cause: str | BadInput) -> Outcome:
-    """A row of the dataset that cannot be read. It is no detector's fault, so it is counted and left out."""
+def skipped(name: str, cause: str | BadInput) -> Skipped:
     logger.warning("Skipped %s: %s", name, cause)
-    return {"skipped": name, "cause": str(cause)}
+    return Skipped(skipped=name, cause=str(cause))

@@ -1,4 +1,4 @@
-"""The report's plots, each as an address that holds its own picture."""
+"""The report's plots, each as a data URI."""
 
 import base64
 import io
@@ -6,18 +6,20 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sofake.benchmark.results import Result, headline
+from sofake.benchmark.results import headline
+from sofake.storage.models import History
+from sofake.storage.results import Result, Slice
 
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#999999"
 
 
 def result_plots(result: Result) -> dict[str, str]:
     plots = {}
-    if curves := result["curves"]:
-        rows, stated, observed = curves["reliability"]
+    if curves := result.curves:
+        rows, stated, observed = curves.reliability
 
         def roc(axes: Any) -> None:
-            axes.plot(*curves["roc"], color=_BLUE)
+            axes.plot(*curves.roc, color=_BLUE)
             _diagonal(axes, "real images flagged", "forgeries flagged")
 
         def calibration(axes: Any) -> None:
@@ -28,16 +30,16 @@ def result_plots(result: Result) -> dict[str, str]:
 
         plots = {"ROC": _plot(roc), "Calibration": _plot(calibration)}
     sweeps = defaultdict(list)
-    for condition, entry in result["robustness"].items():
+    for condition, entry in result.robustness.items():
         if ":" in condition:
             sweeps[condition.split(":")[0]].append((condition.split(":")[1], entry))
-    key = headline(result["scores"])
+    key = headline(result.scores)
     return plots | {
         f"Robustness: {name}": _sweep(name, key, [("clean", result), *steps]) for name, steps in sweeps.items()
     }
 
 
-def training_plots(history: dict[str, list[dict[str, float]]]) -> dict[str, str]:
+def training_plots(history: History) -> dict[str, str]:
     plots: dict[str, str] = {}
     for stage, logs in history.items():
         panels = {f"{stage}: loss": ["loss"]}
@@ -51,7 +53,7 @@ def training_plots(history: dict[str, list[dict[str, float]]]) -> dict[str, str]
     return plots
 
 
-def _curves(logs: list[dict[str, float]], keys: list[str]) -> str:
+def _curves(logs: list[dict[str, float | None]], keys: list[str]) -> str:
     def draw(axes: Any) -> None:
         for key in keys:
             points = [(log["step"], log[key]) for log in logs if log.get(key) is not None]
@@ -66,14 +68,12 @@ def _curves(logs: list[dict[str, float]], keys: list[str]) -> str:
     return _plot(draw)
 
 
-def _sweep(name: str, key: str, steps: Sequence[tuple[str, dict[str, Any]]]) -> str:
+def _sweep(name: str, key: str, steps: Sequence[tuple[str, Result | Slice]]) -> str:
     def draw(axes: Any) -> None:
         for score, colour in ((key, _BLUE), ("iou", _ORANGE)):
-            values = [entry["scores"][score] for _, entry in steps]
+            values = [entry.scores[score] for _, entry in steps]
             if None not in values:
-                bounds = [
-                    entry["intervals"].get(score, [value] * 2) for value, (_, entry) in zip(values, steps, strict=True)
-                ]
+                bounds = [entry.intervals.get(score, (entry.scores[score],) * 2) for _, entry in steps]
                 axes.plot([level for level, _ in steps], values, color=colour, marker="o", label=score)
                 axes.fill_between(range(len(steps)), *zip(*bounds, strict=True), color=colour, alpha=0.15)
         axes.set(xlabel=name, ylim=(0, 1))

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from sofake.benchmark.outcomes import CLEAN, Outcome, Outcomes, Piece, reference_of, skipped
+from sofake.benchmark.outcomes import CLEAN, NO_PREDICTION, Outcome, Outcomes, Piece, Skipped, reference_of, skipped
 from sofake.core.boxes import CORNERS, Size
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import open_image
@@ -54,7 +54,7 @@ class Predictions:
             matched[found[0]] += 1
             return entries[found[0]]
 
-        def scored(piece: Piece) -> Iterator[Outcome]:
+        def scored(piece: Piece) -> Iterator[Outcome | Skipped]:
             for sample in piece.samples():
                 if isinstance(sample, Drop):
                     matched.update(tails.get(sample.name, ()))
@@ -82,7 +82,7 @@ class Predictions:
 
     def _verdict(self, entry: Entry | None, size: Size) -> Verdict:
         if entry is None:
-            return Verdict(error="no prediction")
+            return Verdict(error=NO_PREDICTION)
         verdict = replace(entry, mask=None).verdict(self.box_frame, size)
         try:
             return (

@@ -2,15 +2,17 @@
 
 import base64
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from sofake.benchmark.outcomes import Outcomes
+from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Prediction
 from sofake.benchmark.plots import result_plots, training_plots
-from sofake.benchmark.results import Scored, headline
+from sofake.benchmark.results import headline
 from sofake.core.boxes import iou
 from sofake.core.errors import BadInput
 from sofake.core.images import encode, open_image, shrink
@@ -19,23 +21,45 @@ from sofake.core.records import Sample
 from sofake.core.resources import render
 from sofake.metrics.scores import KEYS
 from sofake.metrics.table import CODES, Table
+from sofake.storage.models import History
+from sofake.storage.records import Record, Stored
+from sofake.storage.results import Result, Summary
 
 _SHOWN = 6
 
 
-def section(scored: Scored, outcomes: Outcomes) -> dict[str, Any]:
-    """All that the page shows of one result."""
-    worst, typical = _choose(scored.table)
+class Example(Record):
+    label: str
+    generator: str | None
+    reference: str | None
+    prediction: Prediction
+    pictures: dict[str, str]
+    """Data URIs, by caption."""
+
+
+class Section(Stored):
+    """All that the page shows of one result. It is kept in the result's folder."""
+
+    result: Summary
+    headline: str
+    plots: dict[str, str]
+    examples: dict[str, list[Example]]
+
+    file_name = "parts/section.json"
+
+
+def section(result: Result, table: Table, outcomes: Outcomes) -> Section:
+    worst, typical = _choose(table)
     examples = dict(_examples(outcomes, {*worst, *typical}))
-    return {
-        "result": scored.result,
-        "headline": headline(scored.result["scores"]),
-        "plots": result_plots(scored.result),
-        "examples": {"Examples": [examples[row] for row in typical], "Worst errors": [examples[row] for row in worst]},
-    }
+    return Section(
+        result=result.summary(),
+        headline=headline(result.scores),
+        plots=result_plots(result),
+        examples={"Examples": [examples[row] for row in typical], "Worst errors": [examples[row] for row in worst]},
+    )
 
 
-def render_report(sections: Sequence[dict[str, Any]], history: dict[str, Any] | None = None) -> str:
+def render_report(sections: Sequence[Section], history: History | None = None) -> str:
     return render("evaluation/pages/report.html", sections=sections, parts=KEYS, training=training_plots(history or {}))
 
 
@@ -50,28 +74,34 @@ def _choose(table: Table) -> tuple[list[int], list[int]]:
     return worst, [int(row) for code, count in ((2, 4), (1, 1), (0, 1)) for row in np.flatnonzero(true == code)[:count]]
 
 
-def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, dict[str, Any]]]:
-    wanted = {outcome["prediction"]["id"]: (row, outcome) for row, outcome in enumerate(outcomes.read()) if row in rows}
-    for number in sorted({outcome["piece"] for _, outcome in wanted.values()}):
-        for sample in outcomes.pieces[number].samples():
+def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, Example]]:
+    """The examples at these rows of the table. Only the parts of the dataset that hold one are read."""
+    row_numbers = itertools.count()
+    for piece in outcomes.pieces:
+        scored = [line for line in outcomes.lines(piece, CLEAN) if isinstance(line, CleanOutcome)]
+        wanted = {
+            line.id: (row, line.prediction) for line, row in zip(scored, row_numbers, strict=False) if row in rows
+        }
+        for sample in piece.samples() if wanted else ():
             if isinstance(sample, Sample) and sample.id in wanted:
-                row, outcome = wanted[sample.id]
-                image, prediction = open_image(sample.image), outcome["prediction"]
-                predicted_mask = prediction["mask"] and outcomes.folder / prediction["mask"]
-                yield (
-                    row,
-                    {
-                        "label": sample.label,
-                        "generator": sample.generator,
-                        "reference": sample.explanation,
-                        "prediction": prediction,
-                        "pictures": {
-                            "image": _picture(image, None, ""),
-                            "true mask": _picture(image, sample.mask, "#12b76a"),
-                            "predicted mask": _picture(image, predicted_mask, "#ff2d55"),
-                        },
-                    },
-                )
+                row, prediction = wanted[sample.id]
+                yield row, _example(sample, prediction, outcomes.folder)
+
+
+def _example(sample: Sample, prediction: Prediction, folder: Path) -> Example:
+    image = open_image(sample.image)
+    pictures = {
+        "image": _picture(image, None, ""),
+        "true mask": _picture(image, sample.mask, "#12b76a"),
+        "predicted mask": _picture(image, prediction.mask and folder / prediction.mask, "#ff2d55"),
+    }
+    return Example(
+        label=sample.label,
+        generator=sample.generator,
+        reference=sample.explanation,
+        prediction=prediction,
+        pictures=pictures,
+    )
 
 
 def _picture(image: Image.Image, mask: Any, colour: str) -> str:

@@ -5,12 +5,11 @@ import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 from tqdm import tqdm
 
-from sofake.benchmark.outcomes import CLEAN, Outcome, Outcomes, Piece, reference_of, skipped
+from sofake.benchmark.outcomes import CLEAN, Outcome, Outcomes, Piece, Reference, Skipped, reference_of, skipped
 from sofake.core.errors import BadInput
 from sofake.core.execute import Executor
 from sofake.core.images import open_image
@@ -22,12 +21,10 @@ from sofake.models.detectors.spec import DetectorSpec
 
 
 def run_detector(spec: DetectorSpec, outcomes: Outcomes, conditions: Sequence[str], executor: Executor) -> None:
-    """Fill in whichever outcomes are not on disk yet."""
-    tasks = [(piece, condition) for condition in conditions for piece in outcomes.pieces]
+    """Fill in the outcomes that are not on disk yet, and those that failed."""
+    tasks = [(piece, condition) for condition in conditions for piece in outcomes.remaining(condition)]
     start = functools.partial(_Runner, spec, Outcomes(outcomes.folder.absolute(), []))
-    executor.run(
-        start, [task for task in tasks if not outcomes.path(*task).exists()], f"Scoring {Path(spec.model).name}"
-    )
+    executor.run(start, tasks, f"Scoring {Path(spec.model).name}")
 
 
 class _Runner:
@@ -37,8 +34,8 @@ class _Runner:
     def __call__(self, task: tuple[Piece, str]) -> None:
         self._outcomes.write(*task, self._score(*task))
 
-    def _score(self, piece: Piece, condition: str) -> Iterator[Outcome]:
-        waiting: collections.deque[tuple[Sample, dict[str, Any]]] = collections.deque()
+    def _score(self, piece: Piece, condition: str) -> Iterator[Outcome | Skipped]:
+        waiting: collections.deque[tuple[Sample, Reference]] = collections.deque()
         left_out = []
 
         def images() -> Iterator[Image.Image]:
@@ -54,13 +51,13 @@ class _Runner:
                 waiting.append((sample, reference))
                 yield image
 
-        total = piece.part.rows if piece.only is None else len(piece.only)
+        total = len(piece) - len(piece.answered)
         for verdict in tqdm(self._detector.stream(images()), total=total, unit="image", leave=False, delay=2):
             yield self._outcomes.scored(*waiting.popleft(), verdict, condition)
         yield from left_out
 
 
-def _under(sample: Sample, condition: str) -> tuple[Image.Image, dict[str, Any]]:
+def _under(sample: Sample, condition: str) -> tuple[Image.Image, Reference]:
     """The image after the condition, and the truth about it."""
     image = open_image(sample.image)
     if condition == CLEAN:

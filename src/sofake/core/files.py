@@ -5,11 +5,11 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sofake.core.errors import Conflict, SofakeError
+from sofake.core.errors import Conflict, Damaged, SofakeError
 
 PathLike = str | os.PathLike[str]
 
@@ -85,13 +85,19 @@ def write_json(path: Path, value: Any) -> None:
     write_file(path, json.dumps(value, indent=2) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def write_lines(path: Path, values: Iterable[object]) -> None:
+    """Write JSON Lines, one value at a time."""
+    with atomic(path) as partial, partial.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(value) + "\n" for value in values)
+
+
+def read_json(path: Path, mend: str = "Restore it, or make it again.") -> Any:
     try:
         return json.loads(path.read_bytes())
     except OSError as error:
         raise SofakeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
-        raise SofakeError(f"{path} is not valid JSON: {error}. Restore it, or make it again.") from error
+        raise Damaged(path, f"it is not valid JSON ({error})", mend) from error
 
 
 def file_stamp(path: Path) -> tuple[int, int] | None:

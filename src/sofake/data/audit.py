@@ -4,7 +4,6 @@ import contextlib
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -19,6 +18,8 @@ from sofake.data.catalogue import generator_key
 from sofake.data.duplicates import NearDuplicates, perceptual_hash
 from sofake.data.shortcuts import LIMIT, Shortcuts
 from sofake.data.source import Source, read_samples, sample_name
+from sofake.storage.configs import AuditReport
+from sofake.storage.records import Counts
 
 _FAULTS = {
     "unreadable": "rows cannot be read",
@@ -40,26 +41,23 @@ _REMARKS = {
 
 
 def audit_sources(
-    sources: Mapping[str, Source], others: Mapping[str, Any], split: str | None
-) -> dict[str, dict[str, Any]]:
+    sources: Mapping[str, Source], others: Mapping[str, Counts], split: str | None
+) -> dict[str, AuditReport]:
     """A report for each config. `others` gives the generators of configs that are not being read."""
     with contextlib.closing(sqlite3.connect("")) as db, contextlib.closing(NearDuplicates()) as seen:
         db.execute("create table ids (id text primary key)")
         db.execute("create table groups (name text primary key, place text)")
         reports = {config: _audit(config, source, split, db, seen) for config, source in sources.items()}
-    generators = {**others, **{config: report["generators"] for config, report in reports.items()}}
+    generators = {**others, **{config: report.generators for config, report in reports.items()}}
     in_set = set(map(generator_key, generators.get("set", ())))
     shared = sorted(name for name in generators.get("ood", ()) if generator_key(name) in in_set)
-    for config, report in reports.items():
-        report["shared_generators"] = shared if config in ("set", "ood") else []
-        if report["shared_generators"]:
-            report["faults"].append(f"`set` and `ood` share generators: {', '.join(shared)}.")
+    for config in reports.keys() & {"set", "ood"} if shared else ():
+        faults = [*reports[config].faults, f"`set` and `ood` share generators: {', '.join(shared)}."]
+        reports[config] = reports[config].model_copy(update={"shared_generators": shared, "faults": faults})
     return reports
 
 
-def _audit(
-    config: str, source: Source, split: str | None, db: sqlite3.Connection, seen: NearDuplicates
-) -> dict[str, Any]:
+def _audit(config: str, source: Source, split: str | None, db: sqlite3.Connection, seen: NearDuplicates) -> AuditReport:
     counts: Counter[str] = Counter()
     examples: dict[str, list[str]] = defaultdict(list)
     labels: dict[str, Counter[str]] = defaultdict(Counter)
@@ -86,28 +84,30 @@ def _audit(
         return [f"{counts[kind]} {text}, such as {examples[kind][0]}." for kind, text in texts.items() if counts[kind]]
 
     report, faults, remarks = shortcuts.measure(), said(_FAULTS), said(_REMARKS)
-    if report["shortcut_auroc"] is None:
+    if report.shortcut_interval is None:
         remarks.append("Shortcuts are unchecked: that needs two classes, each in two groups.")
-    elif report["shortcut_interval"][0] > LIMIT:
+    elif report.shortcut_interval[0] > LIMIT:
         mend = "Level them with `sofake build` or `sofake pull --normalize`."
-        if report["worst_feature"] == "bytes_per_pixel":
+        if report.worst_feature == "bytes_per_pixel":
             mend = "One class has less detail than the rest: use sources that are alike in resolution and content."
         faults.append(
-            f"File headers give the label away (AUROC {report['shortcut_auroc']:.2f}), above all by "
-            f"{report['worst_feature']}. {mend}"
+            f"File headers give the label away (AUROC {report.shortcut_auroc:.2f}), above all by "
+            f"{report.worst_feature}. {mend}"
         )
     if ungrouped:
         remarks.append(f"Leakage is unchecked for {ungrouped} rows: their source photograph is unknown.")
-    return report | {
-        "rows": sum(split.total() for split in labels.values()),
-        "labels": {name: dict(split) for name, split in labels.items()},
-        "categories": dict(categories.most_common()),
-        "generators": dict(generators.most_common()),
-        "counts": {kind: counts[kind] for kind in (*_FAULTS, *_REMARKS)},
-        "examples": dict(examples),
-        "faults": faults,
-        "remarks": remarks,
-    }
+    return AuditReport(
+        **dict(report),
+        rows=sum(split.total() for split in labels.values()),
+        labels=labels,
+        categories=dict(categories.most_common()),
+        generators=dict(generators.most_common()),
+        counts={kind: counts[kind] for kind in (*_FAULTS, *_REMARKS)},
+        examples=examples,
+        faults=faults,
+        remarks=remarks,
+        shared_generators=[],
+    )
 
 
 def _check(sample: Sample, place: str, db: sqlite3.Connection, seen: NearDuplicates) -> Iterator[str]:

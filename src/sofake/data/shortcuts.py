@@ -10,6 +10,7 @@ from sofake.core.records import Sample
 from sofake.data.headers import FEATURES, guess_labels, header_features
 from sofake.metrics.bootstrap import percentiles, replicates
 from sofake.metrics.ranking import Array, ranking_scores
+from sofake.storage.configs import ShortcutScores
 
 LIMIT = 0.6
 _MOST_ROWS = 10_000
@@ -25,11 +26,11 @@ class Shortcuts:
         row = (digest(sample.id), header_features(sample.image), sample.label, sample.group)
         (heapq.heappush if len(self._kept) < _MOST_ROWS else heapq.heappushpop)(self._kept, row)
 
-    def measure(self) -> dict[str, Any]:
+    def measure(self) -> ShortcutScores:
         """AUROC of one class against the rest, for the class that the headers give away most."""
         features, labels, groups = (np.array([row[column] for row in self._kept]) for column in (1, 2, 3))
         if (chances := guess_labels(features, labels, groups)) is None:
-            return {"shortcut_auroc": None, "shortcut_interval": None}
+            return ShortcutScores()
 
         def aurocs(chances: Any, rows: Array) -> dict[str, float]:
             scores = {
@@ -44,13 +45,14 @@ class Shortcuts:
         by_class = aurocs(chances, everything)
         worst = max(by_class, key=by_class.__getitem__)
         by_feature = {name: using(columns) for name, columns in FEATURES.items()}
-        return {
-            "shortcut_auroc": by_class[worst],
-            "shortcut_interval": percentiles(replicates(lambda rows: aurocs(chances, rows), groups, 400))[worst],
-            "shortcut_class": worst,
-            "worst_feature": max(by_feature, key=lambda name: round(by_feature[name], 2)),
-            "auroc_by_feature": by_feature,
-            "auroc_without_bytes": using(
-                [c for name, each in FEATURES.items() if name != "bytes_per_pixel" for c in each]
-            ),
-        }
+        without_bytes = [
+            column for name, columns in FEATURES.items() if name != "bytes_per_pixel" for column in columns
+        ]
+        return ShortcutScores(
+            shortcut_auroc=by_class[worst],
+            shortcut_interval=percentiles(replicates(lambda rows: aurocs(chances, rows), groups, 400))[worst],
+            shortcut_class=worst,
+            worst_feature=max(by_feature, key=lambda name: round(by_feature[name], 2)),
+            auroc_by_feature=by_feature,
+            auroc_without_bytes=using(without_bytes),
+        )

@@ -1,18 +1,21 @@
 """The dataset folder of a workspace: one subfolder for each config, described by its `sofake.json`."""
 
 import functools
+import logging
 import re
 from pathlib import Path
 
 from sofake.core.errors import Damaged, SofakeError
-from sofake.core.files import MARKER, read_json
+from sofake.core.files import MARKER, exclusive, read_json
 from sofake.core.hashing import digest
 from sofake.core.version import check_format
 from sofake.data.schema import hash_with_row
 from sofake.data.shards import read_parquet
 from sofake.data.tables import Record
-from sofake.storage.configs import ConfigRecord
+from sofake.storage.configs import AuditReport, ConfigRecord
 from sofake.storage.steps import check_outputs, finished
+
+logger = logging.getLogger(__name__)
 
 
 def read_configs(dataset: Path) -> dict[str, Record]:
@@ -49,3 +52,15 @@ def check_content(config: ConfigRecord, folder: Path) -> None:
         raise Damaged(folder, cause, config.mend) from error
     if digest(hashes) != config.content_hash:
         raise Damaged(folder, cause, config.mend)
+
+
+def store_audit(report: AuditReport, content_hash: str, folder: Path, staging: Path) -> None:
+    """Add the report to the config's record as it now is, unless its rows are no longer those that were audited."""
+    try:
+        with exclusive(staging):  # a build or a pull holds this while it replaces the config
+            config = ConfigRecord.read(folder)
+            if config.content_hash != content_hash:
+                raise SofakeError(f"{folder} was replaced meanwhile. Run `sofake audit` again.")
+            config.model_copy(update={"audit": report}).write(folder)
+    except SofakeError as error:
+        logger.warning("The audit of '%s' is not stored: %s", folder.name, error)

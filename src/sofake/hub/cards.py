@@ -7,13 +7,15 @@ import yaml
 from huggingface_hub import DatasetCard, DatasetCardData, EvalResult, ModelCard, ModelCardData, SpaceCard, SpaceCardData
 from markupsafe import Markup
 
-from sofake.core.files import read_json
-from sofake.core.names import DATASET, SCORES_FILE, SHEET_FILE
+from sofake.core.errors import SofakeError
+from sofake.core.names import DATASET, SHEET_FILE
 from sofake.core.resources import render
 from sofake.data.published import SO_FAKE
-from sofake.data.store import read_configs
 from sofake.hub.licenses import hub_license
-from sofake.models.stored import read_description, training_note
+from sofake.models.stored import training_note
+from sofake.storage.configs import read_configs
+from sofake.storage.models import ModelRecord, PolicyRecord
+from sofake.storage.results import read_scores
 
 _TAGS = ["image-forensics", "deepfake-detection", "so-fake"]
 _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "100K<n<1M"), (10**7, "1M<n<10M"))
@@ -21,10 +23,10 @@ _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "
 
 def dataset_card(folder: Path, namespace: str | None = None) -> str:
     configs = read_configs(folder)
-    rows = sum(split["rows"] for config in configs.values() for split in config["splits"].values())
+    rows = sum(split.rows for config in configs.values() for split in config.splits.values())
     data = DatasetCardData(
         pretty_name="sofake",
-        license=hub_license([name for config in configs.values() for name in config["licenses"]]),
+        license=hub_license([name for config in configs.values() for name in config.licenses]),
         task_categories=["image-classification", "image-segmentation"],
         size_categories=[next((name for limit, name in _SIZES if rows < limit), "10M<n<100M")],
         tags=_TAGS,
@@ -32,8 +34,8 @@ def dataset_card(folder: Path, namespace: str | None = None) -> str:
             {
                 "config_name": name,
                 # `datasets` keys its cache on this YAML and not on the files. Without the hash it would serve old rows.
-                "description": f"{config['origin']}, content hash {config['content_hash']}",
-                "data_files": [{"split": split, "path": f"{name}/{split}-*.parquet"} for split in config["splits"]],
+                "description": f"{config.origin}, content hash {config.content_hash}",
+                "data_files": [{"split": split, "path": f"{name}/{split}-*.parquet"} for split in config.splits],
             }
             for name, config in configs.items()
         ],
@@ -49,29 +51,29 @@ def dataset_card(folder: Path, namespace: str | None = None) -> str:
     return str(DatasetCard(f"---\n{data.to_yaml()}\n---\n{body}"))
 
 
-def model_card(folder: Path, namespace: str | None = None) -> str:
-    model, name = read_description(folder), folder.resolve().name
-    results = read_json(folder / SCORES_FILE) if (folder / SCORES_FILE).exists() else []
-    trained = model["trained_on"]["dataset"]
+def model_card(model: ModelRecord, folder: Path, namespace: str | None = None) -> str:
+    if model.trained_on is None:
+        raise SofakeError(f"{folder} holds a model that has not been trained. Put a merged model there.")
+    name, results, trained = folder.resolve().name, read_scores(folder), model.trained_on.dataset
     measured = [
         EvalResult(
             task_type="image-classification",
-            dataset_type=_named(result["dataset"]["name"], namespace),
-            dataset_name=result["dataset"]["name"],
-            dataset_config=result["dataset"]["config"],
-            dataset_split=result["dataset"]["split"],
+            dataset_type=_named(result.dataset.name, namespace),
+            dataset_name=result.dataset.name,
+            dataset_config=result.dataset.config,
+            dataset_split=result.dataset.split,
             metric_type=key,
             metric_value=round(value, 4),
         )
         for result in results
-        for key, value in result["scores"].items()
+        for key, value in result.scores.items()
         if value is not None
     ]
     data = ModelCardData(
         model_name=name,
         library_name="transformers",
-        pipeline_tag="image-text-to-text" if model["kind"] == "r1" else "image-classification",
-        base_model=model["base_model"] if "/" in model["base_model"] else None,
+        pipeline_tag="image-text-to-text" if isinstance(model, PolicyRecord) else "image-classification",
+        base_model=model.base_model if "/" in model.base_model else None,
         datasets=[_named(trained, namespace)] if "/" in _named(trained, namespace) else None,
         tags=_TAGS,
         eval_results=measured or None,

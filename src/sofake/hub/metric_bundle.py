@@ -3,15 +3,20 @@
 import re
 from pathlib import Path
 
-from sofake.core.files import MARKER, atomic_folder, write_json
+from sofake.core.files import MARKER, atomic_folder
 from sofake.core.resources import PACKAGE, bundled, render
-from sofake.core.version import FORMAT_VERSION
 from sofake.hub.cards import space_card
 from sofake.metrics.scores import KEYS, METRIC_VERSION
+from sofake.storage.records import Stored
 
 MODULES = {"sofake-metrics": tuple(KEYS), **{f"sofake-{part}": (part,) for part in KEYS}}
 
 _IMPORT = re.compile(r"^from sofake\.(\w+)\.(\w+) import", re.MULTILINE)
+
+
+class MetricRecord(Stored):
+    kind: str = "metric"
+    metric_version: int
 
 
 def metric_files(name: str, namespace: str | None = None) -> dict[str, str]:
@@ -45,12 +50,10 @@ def metric_files(name: str, namespace: str | None = None) -> dict[str, str]:
 
 
 def write_metric_module(name: str, workspace: Path) -> None:
-    files, target = metric_files(name), workspace / name
+    marker = MetricRecord(metric_version=METRIC_VERSION).model_dump_json()
+    files, target = metric_files(name) | {MARKER: marker}, workspace / name
     if all((target / file).is_file() and (target / file).read_bytes() == text.encode() for file, text in files.items()):
         return
     with atomic_folder(target) as folder:
         for file, text in files.items():
             (folder / file).write_bytes(text.encode())
-        write_json(
-            folder / MARKER, {"format_version": FORMAT_VERSION, "kind": "metric", "metric_version": METRIC_VERSION}
-        )

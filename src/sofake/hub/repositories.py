@@ -10,16 +10,18 @@ from pathlib import Path
 import yaml
 
 from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, conditions_of, entrant, rank
-from sofake.benchmark.results import RESULT_FILE, Result, read_result
 from sofake.core.files import MARKER, write_file
 from sofake.core.hashing import digest
 from sofake.core.names import DATASET, HEAD, POLICY, SCORES_FILE, SHEET_FILE
 from sofake.core.resources import bundled, render
-from sofake.data.store import read_configs
+from sofake.data.store import check_content
 from sofake.hub.cards import dataset_card, model_card, space_card
 from sofake.hub.metric_bundle import MODULES, metric_files
 from sofake.hub.vendoring import vendored_files
-from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, read_description
+from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, read_model
+from sofake.storage.configs import read_configs
+from sofake.storage.results import Result
+from sofake.storage.steps import check_outputs
 
 _MODEL_FILES = (
     *("*.safetensors", "*.safetensors.index.json", "*config.json", "tokenizer.json", "*.jinja"),
@@ -39,10 +41,12 @@ class Repository:
 
 
 def repositories(workspace: Path, namespace: str) -> Iterator[Repository]:
+    """Each repository, once its shards and weights have been read through and found to be as written."""
     if read_configs(workspace / DATASET):
         yield _dataset(workspace / DATASET, namespace)
     models = [name for name in (POLICY, HEAD) if (workspace / name / MARKER).exists()]
     for name in models:
+        check_outputs(read_model(workspace / name), workspace / name, content=True)
         folders = [workspace / name / part for part in ("", HEAD_FOLDER, SEGMENTER_FOLDER)]
         stored = [path for folder in folders for pattern in _MODEL_FILES for path in folder.glob(pattern)]
         files = {path.relative_to(workspace / name).as_posix(): path for path in stored}
@@ -52,9 +56,9 @@ def repositories(workspace: Path, namespace: str) -> Iterator[Repository]:
             yield Repository(
                 name, "space", {file: text.encode() for file, text in metric_files(name, namespace).items()}, "static"
             )
-    paths = sorted(workspace.glob(f"runs/results/*/{RESULT_FILE}"), key=lambda path: path.stat().st_mtime)
+    paths = sorted(workspace.glob(f"runs/results/*/{Result.file_name}"), key=lambda path: path.stat().st_mtime)
     # A result on someone's own folder or manifest stays private.
-    if results := [result for result in map(read_result, paths) if result["dataset"]["origin"]]:
+    if results := [result for result in map(Result.read, paths) if result.dataset.origin]:
         yield _leaderboard(results)
     if models:
         yield _demo(f"{namespace}/{models[0]}")
@@ -62,8 +66,9 @@ def repositories(workspace: Path, namespace: str) -> Iterator[Repository]:
 
 def model_extras(folder: Path, namespace: str | None = None) -> dict[str, Path | bytes]:
     """What makes a model's folder a whole repository: its card, its recipes and the handler."""
-    recipes = {f"recipes/{name}.yaml": _yaml(values) for name, values in read_description(folder)["recipes"].items()}
-    card = model_card(folder, namespace).encode()
+    model = read_model(folder)
+    recipes = {f"recipes/{name}.yaml": _yaml(values) for name, values in model.recipes.items()}
+    card = model_card(model, folder, namespace).encode()
     return {"README.md": card, "handler.py": bundled("hub_model/handler.py"), **recipes, **vendored_files()}
 
 
@@ -82,12 +87,13 @@ def _dataset(folder: Path, namespace: str) -> Repository:
     files: dict[str, Path | bytes] = {"README.md": dataset_card(folder, namespace).encode()}
     licenses: dict[str, int] = defaultdict(int)
     for name, config in read_configs(folder).items():
-        shards = [file for split in config["splits"].values() for file in split["files"]]
+        check_content(config, folder / name)
+        shards = [file for split in config.splits.values() for file in split.files]
         archives = [f"webdataset/{Path(file).stem}.tar" for file in shards]
         optional = [file for file in (SHEET_FILE, *archives) if (folder / name / file).exists()]
         files |= {f"{name}/{file}": folder / name / file for file in (MARKER, *shards, *optional)}
-        files[f"{name}/recipe.yaml"] = _yaml(config["recipe"])
-        for license, rows in config["licenses"].items():
+        files[f"{name}/recipe.yaml"] = _yaml(config.recipe)
+        for license, rows in config.licenses.items():
             licenses[license] += rows
     return Repository(DATASET, "dataset", files, licenses=licenses)
 

@@ -17,6 +17,8 @@ from sofake.core.names import SCORES_FILE, SHEET_FILE
 from sofake.hub.licenses import check_licenses
 from sofake.hub.positions import shard_without_positions
 from sofake.hub.repositories import Repository
+from sofake.storage.configs import ConfigRecord
+from sofake.storage.steps import Checksum
 
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
 _NUMBER = "[0-9]" * 5
@@ -61,11 +63,19 @@ def upload(
     return stale
 
 
-def _additions(repository: Repository, copies: Path) -> Iterator[CommitOperationAdd]:
-    """The client leaves out the files that the Hub already has."""
-    for name, content in sorted(repository.files.items()):
-        shard = isinstance(content, Path) and name.endswith(".parquet")
-        yield CommitOperationAdd(name, shard_without_positions(Path(str(content)), copies / name) if shard else content)
+def _additions(repository: Repository, copies: Path) -> list[CommitOperationAdd]:
+    """A shard that loses its GPS tags is sent with its new checksum. The client skips what the Hub already has."""
+    files = dict(repository.files)
+    for name, shard in repository.files.items():
+        if isinstance(shard, Path) and shard.suffix == ".parquet":
+            files[name] = sent = shard_without_positions(shard, copies / name)
+            if sent != shard:
+                marker = f"{shard.parent.name}/{MARKER}"
+                config = ConfigRecord.read(sent.parent if (copies / marker).exists() else shard.parent)
+                checksums = (config.checksums or {}) | {shard.name: Checksum.of(sent)}
+                config.model_copy(update={"checksums": checksums}).write(sent.parent)
+                files[marker] = copies / marker
+    return [CommitOperationAdd(name, content) for name, content in sorted(files.items())]
 
 
 def _stale(remote: list[str], repository: Repository, replace: bool) -> list[str]:

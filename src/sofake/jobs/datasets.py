@@ -6,7 +6,7 @@ from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
-from sofake.core.files import MARKER, PathLike, write_file, write_json
+from sofake.core.files import PathLike, write_file
 from sofake.core.names import DATASET, SHEET_FILE
 from sofake.data.audit import audit_sources
 from sofake.data.encoding import Encoding
@@ -14,7 +14,7 @@ from sofake.data.layout import Mappings
 from sofake.data.published import PUBLISHED
 from sofake.data.pull import Pull, open_upstream, published_name
 from sofake.data.reader import open_source
-from sofake.data.store import read_configs
+from sofake.data.store import check_content, store_audit
 from sofake.forge.builder import build_config
 from sofake.forge.explain import with_explanation
 from sofake.forge.plan import plan
@@ -22,6 +22,7 @@ from sofake.forge.recipe import BuildRecipe
 from sofake.hub.cards import dataset_card
 from sofake.hub.sheet import example_sheet
 from sofake.jobs.workspace import check_apart, locate, locate_recipe
+from sofake.storage.configs import read_configs
 
 
 def build(
@@ -111,9 +112,17 @@ def audit(
 ) -> dict[str, Any]:
     """Look for shortcuts, leaks, duplicates and broken masks. A workspace's dataset gets the result on its card.
 
-    The report's top-level figures are those of the config with the worst shortcut; `configs` holds each one's own.
+    Args:
+        dataset: any dataset that `pull` can read. One of ours in a folder is first checked against its checksums.
+        out: the workspace.
+        config, split: audit only this one.
+        columns, label_map: other names for the dataset's columns and labels.
+
+    Returns:
+        `passed`, each config's report under `configs`, and the figures of the one with the worst shortcut.
     """
     name, mappings = locate(dataset, out), Mappings(columns or {}, label_map or {})
+    stored = read_configs(Path(name))
     first = open_source(name, config, mappings=mappings)
     names = [config] if config else first.facts.get("configs", [first.name])
     sources = (
@@ -121,17 +130,18 @@ def audit(
     )
     if split and len(sources) > 1:
         sources = {each: source for each, source in sources.items() if split in source.splits} or sources
-    stored = read_configs(Path(name))
-    reports = audit_sources(sources, {each: entry["generators"] for each, entry in stored.items()}, split)
+    for each in stored.keys() & sources.keys():
+        check_content(stored[each], Path(name, each))
+    reports = audit_sources(sources, {each: record.generators for each, record in stored.items()}, split)
     if stored and split is None and Path(name).resolve() == Path(out, DATASET).resolve():
         for each, report in reports.items():
-            write_json(Path(name, each, MARKER), stored[each] | {"audit": report})
+            store_audit(report, stored[each].content_hash, Path(name, each), Path(out, "runs", "data", each))
         write_file(Path(name, "README.md"), dataset_card(Path(name)))
-    worst = max(reports.values(), key=lambda report: report["shortcut_auroc"] or 0)
+    worst = max(reports.values(), key=lambda report: report.shortcut_auroc or 0)
     return {
-        "passed": not any(report["faults"] for report in reports.values()),
-        **{key: worst.get(key) for key in ("shortcut_auroc", "shortcut_interval", "worst_feature")},
-        "configs": reports,
+        "passed": not any(report.faults for report in reports.values()),
+        **{key: getattr(worst, key) for key in ("shortcut_auroc", "shortcut_interval", "worst_feature")},
+        "configs": {each: report.to_dict() for each, report in reports.items()},
     }
 
 
@@ -140,8 +150,8 @@ def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:
     if not (dataset / config / SHEET_FILE).exists():
         write_file(dataset / config / SHEET_FILE, example_sheet(open_source(dataset, config)))
         write_file(dataset / "README.md", dataset_card(dataset))
-    if audited and "audit" not in read_configs(dataset)[config]:
+    if audited and read_configs(dataset)[config].audit is None:
         # Together, to find photographs that two builds share. A pulled config may be far too large to read unasked.
-        together = all(entry["origin"] == "built" for entry in read_configs(dataset).values())
+        together = all(entry.origin == "built" for entry in read_configs(dataset).values())
         audit(out=dataset.parent, config=None if together else config)
-    return read_configs(dataset)[config]
+    return read_configs(dataset)[config].to_dict()

@@ -21,10 +21,18 @@ def push(
     override_licenses: bool = False,
     replace: bool = False,
 ) -> dict[str, Any]:
-    """Publish the dataset, the models, the metric modules, the leaderboard and the demo, and return what was sent.
+    """Publish the dataset, the models, the metric modules, the leaderboard and the demo.
 
-    New repositories are private unless `public`. `dry_run` makes the same checks on the files, and uses no network.
-    `replace` allows removing a config from the Hub that the workspace lacks.
+    Args:
+        namespace: your user name or organisation on the Hub.
+        out: the workspace.
+        public: make the repositories public. New ones are otherwise private.
+        dry_run: make the same checks on the files, content included, and use no network.
+        override_licenses: you hold the rights to rows whose licence does not allow publishing.
+        replace: allow removing a config from the Hub that the workspace lacks.
+
+    Returns:
+        The `repositories`, each with its `files` and their sizes, and the files `removed` from it.
     """
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", namespace):
         raise SofakeError(

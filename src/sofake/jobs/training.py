@@ -17,16 +17,23 @@ from sofake.training.prepare import PREPARE_FILE, PrepareRecipe, prepare_policy
 def train(
     recipe: PathLike, *, out: PathLike = ".", overrides: Mapping[str, Any] | None = None, replace: bool = False
 ) -> dict[str, Any]:
-    """Train the evidence head, SFT or GRPO, whichever the recipe describes, and return the run's description.
+    """Train the evidence head, SFT or GRPO, whichever the recipe describes. A stopped run goes on from its checkpoint.
 
-    `overrides` take the place of the recipe's own top-level keys. A run that was stopped goes on from its checkpoint.
+    Args:
+        recipe: a YAML file, or a shipped recipe's name such as `evidence` or `smolvlm-256m/sft`.
+        out: the workspace.
+        overrides: values that take the place of the recipe's top-level keys.
+        replace: train again, giving up what is there.
+
+    Returns:
+        The run's `sofake.json`, and the folder as `output`.
     """
     path = locate_recipe(recipe, out, "trl_recipes")
     if path.is_dir():
         raise SofakeError(f"{path} is a folder. Name its sft.yaml or its grpo.yaml.")
     values = read_yaml(path) | dict(overrides or {})
     if "task" not in values:
-        return train_policy(values, Path(out), replace=replace)
+        return train_policy(values, Path(out), replace=replace).to_dict() | {"output": values["output_dir"]}
     from sofake.training.head import HeadRecipe, train_head
 
     settings = HeadRecipe.parse(values, path)
@@ -38,20 +45,37 @@ def train(
 def prepare(
     recipe: PathLike, *, out: PathLike = ".", overrides: Mapping[str, Any] | None = None, replace: bool = False
 ) -> dict[str, Any]:
-    """Write the base model's folder and the training view. `recipe` is a recipe's folder, or any file in it."""
+    """Write the base model's folder and the training view, which SFT and GRPO start from.
+
+    Args:
+        recipe: a recipe's folder, or any file in it.
+        out, overrides, replace: as for `train`.
+
+    Returns:
+        The base's `sofake.json`, and the folder that holds both as `output`.
+    """
     path = locate_recipe(recipe, out, "trl_recipes")
     if path.is_dir() or (path.is_file() and "model" not in read_yaml(path)):
         path = (path if path.is_dir() else path.parent) / PREPARE_FILE
     settings = PrepareRecipe.parse(read_yaml(path) | dict(overrides or {}), path)
-    return prepare_policy(settings, Path(out), replace=replace) | {"output": settings.output}
+    return prepare_policy(settings, Path(out), replace=replace).to_dict() | {"output": settings.output}
 
 
 def merge(
     adapter: PathLike, *, to: PathLike | None = None, out: PathLike = ".", replace: bool = False
 ) -> dict[str, Any]:
-    """Merge a LoRA adapter into its base. The model goes to `to` in the workspace, or else to `<adapter>-merged`."""
+    """Merge a LoRA adapter into its base.
+
+    Args:
+        adapter: the `output_dir` of an SFT or GRPO run.
+        to: the model's folder in the workspace; by default `<adapter>-merged`.
+        out, replace: as for `train`.
+
+    Returns:
+        The model's `sofake.json`, and its folder as `output`.
+    """
     folder = Path(locate(adapter, out)).absolute()
     target = Path(out, to) if to else folder.with_name(f"{folder.name}-merged")
-    description = merge_adapter(folder, target, Path(out), replace=replace)
+    record = merge_adapter(folder, target, Path(out), replace=replace)
     complete_model(target)
-    return description | {"output": str(target)}
+    return record.to_dict() | {"output": str(target)}

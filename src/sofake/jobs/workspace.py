@@ -10,7 +10,14 @@ from sofake.core.resources import bundled
 
 
 def init(out: PathLike = ".") -> dict[str, Any]:
-    """Write the metric modules, and copy in each recipe that is absent. No recipe is ever overwritten."""
+    """Write the metric modules, and copy in each recipe that is absent. No recipe is ever overwritten.
+
+    Args:
+        out: the workspace.
+
+    Returns:
+        The names of the `metrics`, and the `recipes` that were copied.
+    """
     from sofake.hub.metric_bundle import MODULES, write_metric_module
 
     for name in MODULES:

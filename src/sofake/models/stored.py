@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from sofake.core.errors import Conflict, SofakeError, first_line
-from sofake.core.files import MARKER, PathLike, check_ours, file_stamp, link, read_json
+from sofake.core.errors import Conflict, SofakeError
+from sofake.core.files import MARKER, check_ours, file_stamp, link, read_json
 from sofake.core.folders import shareable_name
 from sofake.core.version import check_format
+from sofake.models.downloads import model_folder as model_folder
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import ModelRecord, PolicyRecord
 from sofake.storage.models import Policy as Policy
@@ -47,26 +48,6 @@ def finished(folder: Path, fingerprint: str, *, replace: bool) -> dict[str, Any]
     if (description := read_description(folder)).get("fingerprint") != fingerprint:
         raise Conflict(f"{folder} was made from other data or settings. Pass --replace to make it again.")
     return description
-
-
-def model_folder(name: PathLike) -> Path:
-    """The model's files on this machine, without any pickle."""
-    import httpx2
-    from huggingface_hub import snapshot_download
-
-    if Path(name).is_dir():
-        return Path(name)
-    if str(name).count("/") != 1 or Path(name).parent.is_dir():
-        raise SofakeError(f"There is no model at {name}. Give a folder or a Hub id; `sofake run` trains one.")
-    try:
-        return Path(
-            snapshot_download(str(name), allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"])
-        )
-    except (OSError, ValueError, httpx2.HTTPError) as error:
-        raise SofakeError(
-            f"'{name}' is neither a folder nor a model that the Hub will send: {first_line(error)} "
-            "Check the name; for a private model, log in with `hf auth login`."
-        ) from error
 
 
 def carry(model: Path, target: Path) -> None:

@@ -89,6 +89,8 @@ class PolicyRecord(ModelRecord):
 class ViewRecord(Step):
     kind: Literal["view"] = "view"
 
+    checksummed = ("README.md", "*.parquet")
+
     @property
     def outputs(self) -> Iterable[str]:
         return "README.md", "*.parquet"

@@ -70,11 +70,12 @@ class Stored(Record):
         if not isinstance(stated, int) or (stated < 1 and 0 not in cls.migrations):
             raise Damaged(file, "it is not a sofake record, which states a format_version", cls.mend)
         check_format(max(stated, 1), str(file))
-        for version, migrate in sorted(cls.migrations.items()):
-            if version >= stated:
-                values = migrate(values)
         try:
-            return cls.model_validate(values).model_copy(update={"format_version": FORMAT_VERSION})
+            for version in range(stated, FORMAT_VERSION):
+                values = cls.migrations.get(version, dict)(values)
+            return cls.model_validate(values | {"format_version": FORMAT_VERSION})
+        except (AttributeError, TypeError) as error:
+            raise Damaged(file, "it is not a sofake record", cls.mend) from error
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))

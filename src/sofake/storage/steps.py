@@ -2,16 +2,16 @@
 
 import json
 import shutil
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from sofake.core.errors import Conflict, Damaged, first_line
 from sofake.core.files import MARKER, check_ours
 from sofake.core.hashing import file_digest
 from sofake.storage.records import OrAbsent, Record, Stored
 
-_BULK_FILES = ("*.safetensors", "*.parquet", "*.tar")
 _NOT_OUTPUTS = (".", "checkpoint-", "completions")
 
 
@@ -29,6 +29,8 @@ class Outputs(Stored):
 
     checksums: OrAbsent[dict[str, Checksum]] = None
     """For weights and shards, by path in the folder. Release 0.1.0 stored none."""
+
+    checksummed: ClassVar[tuple[str, ...]] = ("*.safetensors", "*.parquet", "*.tar")
 
     @property
     def outputs(self) -> Iterable[str]:
@@ -74,7 +76,7 @@ def finished(kind: type[AnyStep], folder: Path, fingerprint: str, *, replace: bo
 
 def finish(record: AnyOutputs, folder: Path) -> AnyOutputs:
     """Write a step's record, with the checksums of the files that the folder now holds, and return it."""
-    found = (file for pattern in _BULK_FILES for file in folder.rglob(pattern))
+    found = (file for pattern in record.checksummed for file in folder.rglob(pattern))
     files = sorted(file for file in found if not file.relative_to(folder).parts[0].startswith(_NOT_OUTPUTS))
     checksums = {file.relative_to(folder).as_posix(): Checksum.of(file) for file in files}
     record = record.model_copy(update={"checksums": checksums})
@@ -105,7 +107,7 @@ def check_outputs(record: Outputs, folder: Path, *, content: bool = False) -> No
 
 
 def check_file(file: Path, mend: str = Stored.mend) -> None:
-    """Raise `Damaged` if a JSON, safetensors or Parquet file is cut short or of another type. It needs no checksum."""
+    """Raise `Damaged` if a JSON, safetensors, Parquet or torch file is cut short or of another type."""
     import pyarrow.parquet as pq
     from safetensors import SafetensorError, safe_open
 
@@ -118,7 +120,9 @@ def check_file(file: Path, mend: str = Stored.mend) -> None:
             safe_open(file, "numpy")
         if file.suffix == ".parquet":
             pq.read_metadata(file)
-    except (OSError, ValueError, RecursionError, SafetensorError) as error:
+        if file.suffix in (".pt", ".pth"):
+            zipfile.ZipFile(file).close()
+    except (zipfile.BadZipFile, OSError, ValueError, RecursionError, SafetensorError) as error:
         raise Damaged(file, f"it cannot be read ({first_line(error)})", mend) from error
 
 

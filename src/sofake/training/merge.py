@@ -1,27 +1,24 @@
 """Merging a LoRA adapter into its base, which gives a model that plain transformers loads."""
 
 from pathlib import Path
-from typing import Any
 
 from sofake.core.errors import SofakeError
-from sofake.core.files import MARKER, atomic_folder, read_json, write_json
+from sofake.core.files import MARKER, atomic_folder, read_json
 from sofake.core.hashing import digest, file_digest
-from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry, finished, read_description
+from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry
+from sofake.storage.models import AdapterRecord, PolicyRecord
+from sofake.storage.steps import check_file, check_outputs, finish, finished
 
 _SMALL_BYTES = 2 << 30
 
 
-def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool) -> dict[str, Any]:
-    import torch
-    from peft import PeftModel
-    from transformers import AutoModelForImageTextToText, AutoProcessor
-
-    from sofake.models.loading import pretrained
-
+def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool) -> PolicyRecord:
     weights = adapter / "adapter_model.safetensors"
     if not weights.exists():
         raise SofakeError(f"{adapter} holds no finished adapter. Give the output_dir of an SFT or GRPO run.")
-    base = workspace / read_json(adapter / "adapter_config.json")["base_model_name_or_path"]
+    for file in (weights, adapter / "adapter_config.json"):
+        check_file(file)
+    base = workspace / str(read_json(adapter / "adapter_config.json").get("base_model_name_or_path"))
     if not (base / MARKER).exists():
         raise SofakeError(
             f"The adapter's base, {base}, is not a folder from `sofake prepare` or `sofake merge`. "
@@ -29,16 +26,25 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
         )
     if target.resolve() in (base.resolve(), adapter.resolve()):
         raise SofakeError("The merged model cannot take the place of its own base or adapter. Choose another --to.")
-    parent, weights_hash = read_description(base), file_digest(weights)
-    fingerprint = digest(parent["fingerprint"], weights_hash)
-    if description := finished(target, fingerprint, replace=replace):
-        return description
-    description = parent | {"fingerprint": fingerprint, "trained_on": parent["data"]}
-    run = read_description(adapter) if (adapter / MARKER).exists() else {}
-    if run.get("weights") == weights_hash:  # not so where the stock `trl` command wrote the adapter
-        if run["base"] != parent["fingerprint"]:
+    parent, weights_hash = PolicyRecord.read(base), file_digest(weights)
+    run = AdapterRecord.read(adapter) if (adapter / MARKER).exists() else None
+    fingerprint = digest(parent.fingerprint, weights_hash)
+    if record := finished(PolicyRecord, target, fingerprint, replace=replace):
+        return record
+    check_outputs(parent, base)
+    record = parent.model_copy(update={"fingerprint": fingerprint, "trained_on": parent.data})
+    if run and run.weights == weights_hash:  # not so where the stock `trl` command wrote the adapter
+        if run.base != parent.fingerprint:
             raise SofakeError(f"{base} has changed since {adapter} was trained on it. Train again with --replace.")
-        description |= {key: parent[key] | run[key] for key in ("recipes", "history")}
+        recipes, history = parent.recipes | (run.recipes or {}), parent.history | (run.history or {})
+        record = record.model_copy(update={"recipes": recipes, "history": history})
+
+    import torch
+    from peft import PeftModel
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    from sofake.models.loading import pretrained
+
     # Rounding to 16 bits would lose much of a short run's small update, so models that can afford it stay in 32.
     small = sum(file.stat().st_size for file in base.glob("*.safetensors")) < _SMALL_BYTES
     model = pretrained(AutoModelForImageTextToText, base, dtype=torch.float32 if small else "auto")
@@ -47,5 +53,4 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
         pretrained(AutoProcessor, base).save_pretrained(folder)
         for part in (HEAD_FOLDER, SEGMENTER_FOLDER):
             carry(base / part, folder / part)
-        write_json(folder / MARKER, description)
-    return description
+        return finish(record, folder)

@@ -1,5 +1,6 @@
 """SFT and GRPO from the same YAML that the stock `trl` command takes."""
 
+import contextlib
 import dataclasses
 import shutil
 import tempfile
@@ -9,12 +10,13 @@ from typing import Any
 
 import yaml
 
-from sofake.core.errors import Conflict, SofakeError, first_line, suggest
-from sofake.core.files import MARKER, check_ours, write_json
+from sofake.core.errors import Conflict, Damaged, SofakeError, first_line, suggest
+from sofake.core.files import MARKER, check_ours
 from sofake.core.hashing import digest, file_digest
 from sofake.core.imports import import_callable
-from sofake.core.version import FORMAT_VERSION
-from sofake.models.stored import read_description
+from sofake.storage.models import AdapterRecord, PolicyRecord, ViewRecord
+from sofake.storage.records import Stored
+from sofake.storage.steps import check_outputs, finish, finished, is_whole
 
 _PATHS = ("model_name_or_path", "dataset_name", "output_dir")
 _TRAINER_FILES = ("checkpoint-[0-9]*", "adapter_config.json", "adapter_model.safetensors", "completions")
@@ -56,46 +58,54 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
     )
 
 
-def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -> dict[str, Any]:
-    """Train, going on from the last whole checkpoint, and return the run's description."""
-    from accelerate import PartialState
-    from accelerate.utils import release_memory
-
-    from sofake.training.monitor import HealthMonitor
-
+def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -> AdapterRecord:
+    """Train, going on from the last whole checkpoint, and return the run's record."""
     stage, (base, view, output) = stage_of(values), _folders(values, workspace)
-    located = {**values, **dict(zip(_PATHS, map(str, (base, view, output)), strict=True))}
-    _arguments(located)
     for folder in (base, view):
         if not (folder / MARKER).exists():
             step = "merge` on the SFT adapter" if stage == "grpo" and folder == base else "prepare` on this recipe"
             raise SofakeError(f"{folder} is not there yet. Run `sofake {step} first.")
     settings = {key: value for key, value in values.items() if key not in _PRIVATE}
     settings |= {key: Path(values[key]).name for key in _PATHS if Path(values[key]).is_absolute()}
-    parent = read_description(base)["fingerprint"]
+    parent, rows = PolicyRecord.read(base), ViewRecord.read(view)
     # A recipe that spells out this default is the same run as one that leaves it out.
     decisive = {key: value for key, value in settings.items() if (key, value) != ("model_init_kwargs", _NO_KERNELS)}
-    fingerprint = digest(decisive, parent, read_description(view)["fingerprint"])
-    description = {"format_version": FORMAT_VERSION, "kind": "adapter", "fingerprint": fingerprint, "base": parent}
+    record = AdapterRecord(fingerprint=digest(decisive, parent.fingerprint, rows.fingerprint), base=parent.fingerprint)
+    earlier = _earlier_run(output, record.fingerprint, replace=replace)
+    ended = earlier is not None and earlier.history is not None
+    if ended and (done := finished(AdapterRecord, output, record.fingerprint, replace=replace)):
+        return done
+
+    from accelerate import PartialState
+    from accelerate.utils import release_memory
+
+    from sofake.training.monitor import HealthMonitor
+
+    located = {**values, **dict(zip(_PATHS, map(str, (base, view, output)), strict=True))}
+    _arguments(located)
+    check_outputs(parent, base)
+    check_outputs(rows, view)
     with PartialState().main_process_first():
-        if done := _claim(output, description, replace=replace and PartialState().is_main_process):
-            return done | {"output": values["output_dir"]}
+        # A run that was stopped resumes even with `replace`, which may be left over from the command that began it.
+        if PartialState().is_main_process and (earlier is None or ended):
+            _clear(output, replace=replace)
+            record.write(output / MARKER)
     trainer, monitor = build_trainer(_for_this_machine(located)), HealthMonitor()
     trainer.add_callback(monitor)
     trainer.train(resume_from_checkpoint=values.get("resume_from_checkpoint") or _last_checkpoint(output))
     trainer.save_model(str(output))
     if trainer.is_world_process_zero():
         weights = output / "adapter_model.safetensors"
-        description |= {
+        outcome = {
             "recipes": {stage: settings},
             "history": {stage: [entry for entry in trainer.state.log_history if "loss" in entry]},
             "warnings": monitor.warnings,
             "weights": file_digest(weights) if weights.exists() else None,
         }
-        write_json(output / MARKER, description)
+        record = finish(record.model_copy(update=outcome), output)
     del trainer  # it refers to itself, and would hold its model's memory while the next stage loads another
     release_memory()
-    return description | {"output": values["output_dir"]}
+    return record
 
 
 def _for_this_machine(values: dict[str, Any]) -> dict[str, Any]:
@@ -116,33 +126,36 @@ def _folders(values: Mapping[str, Any], workspace: Path) -> list[Path]:
     return [(workspace / values[key]).absolute() for key in _PATHS]
 
 
-def _claim(output: Path, description: dict[str, Any], *, replace: bool) -> dict[str, Any] | None:
-    """Mark the folder as this run's, and return its description if the run has already ended."""
-    earlier = read_description(output) if (output / MARKER).exists() else {}
-    if earlier.get("fingerprint") == description["fingerprint"] and not (replace and "history" in earlier):
-        return earlier if "history" in earlier else None
-    if earlier.get("kind", "adapter") != "adapter":
-        raise SofakeError(f"{output} holds a model or a dataset. Choose another output_dir.")
-    if left := [path for pattern in _TRAINER_FILES for path in output.glob(pattern)]:
-        if not replace:
-            raise Conflict(f"{output} holds a run with other data or settings. Pass --replace to train again.")
-        for path in left:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    else:
-        check_ours(output)
-    write_json(output / MARKER, description)
+def _earlier_run(output: Path, fingerprint: str, *, replace: bool) -> AdapterRecord | None:
+    """The record of this very run, if it has been started in the folder before."""
+    if not (output / MARKER).exists():
+        return None
+    with contextlib.suppress(Damaged) if replace else contextlib.nullcontext():
+        if getattr(Stored.read(output), "kind", None) != "adapter":
+            raise SofakeError(f"{output / MARKER} describes a model or a dataset. Choose another output_dir.")
+        earlier = AdapterRecord.read(output)
+        return earlier if earlier.fingerprint == fingerprint else None
     return None
+
+
+def _clear(output: Path, *, replace: bool) -> None:
+    """Remove what another run's trainer left, and nothing else."""
+    left = [path for pattern in _TRAINER_FILES for path in output.glob(pattern)]
+    if not left:
+        check_ours(output)
+    elif not replace:
+        raise Conflict(f"{output} holds a run with other data or settings. Pass --replace to train again.")
+    for path in left:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def _last_checkpoint(output: Path) -> str | None:
     """The trainer writes its state last, so a checkpoint without one was cut short."""
-    whole = (
-        path.parent
-        for path in output.glob("checkpoint-*/trainer_state.json")
-        if path.read_text().rstrip().endswith("}")
-    )
-    last = max(whole, key=lambda folder: int(folder.name.rsplit("-", 1)[1]), default=None)
-    return str(last) if last else None
+    folders = [state.parent for state in output.glob("checkpoint-[0-9]*/trainer_state.json")]
+    for folder in sorted(folders, key=lambda folder: int(folder.name.rsplit("-", 1)[1]), reverse=True):
+        if all(is_whole(file) for file in folder.iterdir() if file.is_file()):
+            return str(folder)
+    return None
 
 
 def _arguments(values: Mapping[str, Any]) -> Any:

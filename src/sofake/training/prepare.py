@@ -1,29 +1,22 @@
 """What the stock `trl` commands need before they start: the base model's folder and the training view."""
 
+import contextlib
 import shutil
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveInt
 
 from sofake.core.answers import question
-from sofake.core.errors import SofakeError, suggest
-from sofake.core.files import MARKER, atomic_folder, check_ours, link, write_json
+from sofake.core.errors import Conflict, SofakeError, suggest
+from sofake.core.files import MARKER, atomic_folder, check_ours, link
 from sofake.core.hashing import digest
 from sofake.core.settings import Recipe
-from sofake.core.version import FORMAT_VERSION
+from sofake.models.downloads import model_folder
 from sofake.models.families import FAMILIES
-from sofake.models.stored import (
-    HEAD_FOLDER,
-    SEGMENTER_FOLDER,
-    Policy,
-    carry,
-    finished,
-    local_version,
-    model_folder,
-    portable_model,
-    read_description,
-)
+from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry, local_version, portable_model, read_model
+from sofake.storage.models import Policy, PolicyRecord, TrainingData, ViewRecord
+from sofake.storage.steps import check_file, check_outputs, finish, finished
 from sofake.training.corpus import Corpus, Data
 from sofake.training.views import View, keep_shares
 
@@ -45,29 +38,31 @@ class PrepareRecipe(Recipe):
     seed: int = 0
 
 
-def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> dict[str, Any]:
-    """Write `<output>/base` and `<output>/view`, and return the base's description."""
-    from transformers import AutoConfig, AutoProcessor
-
-    from sofake.models.loading import pretrained, revision_of
-
+def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> PolicyRecord:
+    """Write `<output>/base` and `<output>/view`, and return the base's record."""
     if recipe.mask_from == "heat_map" and not recipe.evidence:
         raise SofakeError("`mask_from: heat_map` needs a head. Name one under `evidence`, or use `sam2`.")
     corpus, base = recipe.data.open(workspace), workspace / recipe.output / "base"
     head = _head_folder(recipe.evidence, workspace) if recipe.evidence else None
     segmenter = portable_model(recipe.segmenter)
-    settings: dict[str, Any] = recipe.model_dump(mode="json") | {
+    settings = recipe.model_dump(mode="json") | {
         "model": portable_model(recipe.model),
         "segmenter": segmenter,
         "evidence": head and head.name,
         "data": recipe.data.model_dump() | {"dataset": corpus.source.name},
     }
-    fingerprint = digest(
-        settings, corpus.source.version, local_version(recipe.model), head and read_description(head)["fingerprint"]
-    )
+    head_version = read_model(head).fingerprint if head else None
+    fingerprint = digest(settings, corpus.source.version, local_version(recipe.model), head_version)
     view = base.with_name("view")
-    if (description := finished(base, fingerprint, replace=replace)) and (view / "README.md").exists():
-        return description
+    record = finished(PolicyRecord, base, fingerprint, replace=replace)
+    with contextlib.suppress(Conflict):  # a view is only a cache, so one that is not right is made again
+        if record and finished(ViewRecord, view, fingerprint, replace=False):
+            return record
+
+    from transformers import AutoConfig, AutoProcessor
+
+    from sofake.models.loading import pretrained, revision_of
+
     config = pretrained(AutoConfig, recipe.model)
     if (family := FAMILIES.get(config.model_type)) is None:
         raise SofakeError(
@@ -79,35 +74,29 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
     policy = Policy(
         recipe.image_size, frame, question(frame), bool(head), recipe.mask_from, segmenter, recipe.max_tokens
     )
-    data = corpus.describe()
-    rows = _write_view(recipe, policy, corpus, data["labels"], head, view, fingerprint)
-    description = {
-        "format_version": FORMAT_VERSION,
-        "kind": "r1",
-        "fingerprint": fingerprint,
-        "base_model": settings["model"],
-        "base_revision": revision_of(recipe.model),
-        "policy": vars(policy),
-        "data": data,
-        "view_rows": rows,
-        "recipes": {"prepare": settings},
-        "history": {},
-    }
+    data = TrainingData.model_validate(corpus.describe())
+    record = PolicyRecord(
+        fingerprint=fingerprint,
+        base_model=portable_model(recipe.model),
+        base_revision=revision_of(recipe.model),
+        policy=policy,
+        data=data,
+        view_rows=_write_view(recipe, policy, corpus, data.labels, head, view, fingerprint),
+        recipes={"prepare": settings},
+        history={},
+    )
     with atomic_folder(base) as folder:
         source = model_folder(recipe.model)
-        for file in (
-            *source.glob("*.safetensors*"),
-            *source.glob("config.json"),
-            *source.glob("generation_config.json"),
-        ):
-            link(file.resolve(), folder / file.name)
+        for pattern in ("*.safetensors*", "config.json", "generation_config.json"):
+            for file in source.glob(pattern):
+                check_file(file, "Restore it, or download the model again.")
+                link(file.resolve(), folder / file.name)
         processor.save_pretrained(folder)  # no `trl` key sets the image size, so it travels in the folder
         if head:
             carry(head, folder / HEAD_FOLDER)
         if Path(recipe.segmenter).is_dir():
             carry(Path(recipe.segmenter), folder / SEGMENTER_FOLDER)
-        write_json(folder / MARKER, description)
-    return description
+        return finish(record, folder)
 
 
 def _head_folder(name: str, workspace: Path) -> Path:
@@ -125,13 +114,26 @@ def _write_view(
     folder: Path,
     fingerprint: str,
 ) -> int:
-    from sofake.models.detectors.head import HeadDetector
+    from sofake.models.findings import Head
 
-    description = {"format_version": FORMAT_VERSION, "kind": "view", "fingerprint": fingerprint}
+    record = ViewRecord(fingerprint=fingerprint)
     check_ours(folder)
-    if (folder / MARKER).exists() and read_description(folder) != description:
-        shutil.rmtree(folder)
-    write_json(folder / MARKER, description)
-    find = HeadDetector(head).out_of_fold if head else None
+    if not _can_resume(folder, fingerprint):
+        shutil.rmtree(folder, ignore_errors=True)
+    (folder / "README.md").unlink(missing_ok=True)  # it is written last, so the view is not finished without it
+    record.write(folder / MARKER)
+    find = Head(head).out_of_fold if head else None
     shares = keep_shares(counts, recipe.limit, recipe.balance)
-    return View(policy, shares, recipe.augment, recipe.seed, find).write(corpus, folder)
+    rows = View(policy, shares, recipe.augment, recipe.seed, find).write(corpus, folder)
+    finish(record, folder)
+    return rows
+
+
+def _can_resume(view: Path, fingerprint: str) -> bool:
+    try:
+        earlier = ViewRecord.read(view)
+        if earlier.checksums:
+            check_outputs(earlier, view, content=True)
+    except SofakeError:
+        return False
+    return earlier.fingerprint == fingerprint

@@ -20,11 +20,12 @@ from sofake.core.masks import resize_mask
 from sofake.core.propagation import Picture, random_chain
 from sofake.core.records import Sample
 from sofake.core.verdicts import Verdict
-from sofake.data.schema import stored_image
+from sofake.data.schema import Row, stored_image
 from sofake.data.shards import write_parquet
 from sofake.data.source import sample_name
 from sofake.forge.explain import Facts, templated
-from sofake.models.stored import Policy
+from sofake.storage.models import Policy
+from sofake.storage.steps import is_whole
 from sofake.training.corpus import Corpus, picture_of, samples
 from sofake.training.rewards import agreement_reward, format_reward
 
@@ -48,7 +49,7 @@ class View:
         files, rows = [], 0
         for number, part in enumerate(tqdm(list(corpus.parts()), desc="Writing the training view", unit="shard")):
             path = folder / f"train-{number:06}.parquet"
-            if not path.exists():
+            if not is_whole(path):
                 write_parquet(path, (row for sample in samples(part) for row in self._rows(sample)), _schema())
             if count := pq.read_metadata(path).num_rows:
                 files.append(path)
@@ -64,7 +65,7 @@ class View:
         write_file(folder / "README.md", f"---\nconfigs:\n{config}{paths}---\n")
         return rows
 
-    def _rows(self, sample: Sample) -> Iterator[dict[str, Any]]:
+    def _rows(self, sample: Sample) -> Iterator[Row]:
         rng = seeded(self.seed, sample.id)
         if rng.random() >= self.keep[sample.label] or (picture := picture_of(sample)) is None:
             return

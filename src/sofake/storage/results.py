@@ -1,0 +1,115 @@
+"""The records of a detector's scores: `result.json`, a model's `scores.json`, and the summary of `sofake run`."""
+
+from pathlib import Path
+
+from sofake.core.errors import Damaged
+from sofake.core.files import read_json, write_json
+from sofake.core.names import SCORES_FILE
+from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record, Stored
+
+Scores = dict[str, float | None]
+Intervals = dict[str, list[float]]
+
+
+class ScoredModel(Record):
+    name: str
+    revision: str | None
+    options: RecipeValues
+    note: str | None = None
+    """What it was trained on."""
+
+
+class SplitName(Record):
+    name: str
+    config: str | None
+    split: str
+    origin: str | None
+    """`built` or `pulled`; None for files that were read as they lie."""
+
+
+class ScoredData(SplitName):
+    hash: str
+    rows: int
+    groups: int
+    explained_by: list[str]
+
+
+class Protocol(Record):
+    per_class: int | None
+
+
+class Slice(Record):
+    """The main scores on some of the rows, or under one condition."""
+
+    rows: int
+    scores: Scores
+    intervals: Intervals
+
+
+class Curves(Record):
+    roc: tuple[list[float], list[float]]
+    """False and true positive rates."""
+    reliability: tuple[list[int | float], list[float], list[float]]
+    """For each bin: its rows, the stated chance of forgery, and the share that is forged."""
+
+
+class Summary(Stored):
+    """A result without the bulk that only plots and paired tests need."""
+
+    model: ScoredModel
+    dataset: ScoredData
+    protocol: Protocol
+    sofake_version: str
+    metric_version: int
+    scores: Scores
+    intervals: Intervals
+    baselines: dict[str, Scores | None]
+    confusion: dict[str, Counts]
+    slices: dict[str, dict[str, Slice]]
+    robustness: dict[str, Slice]
+    warnings: list[str]
+    notes: OrAbsent[list[str]] = None
+    """They may name the user's files, so a model's card goes without."""
+    failed: int
+    folder: OrAbsent[str] = None
+
+    mend = "Delete it, and run `sofake eval` again."
+
+
+class Result(Summary):
+    curves: Curves | None
+    replicates: dict[str, list[float | None]]
+    """Each score on each bootstrap resample."""
+
+    file_name = "result.json"
+    mend = "Give a result.json that `sofake eval` or `sofake score` wrote; running that command again rewrites it."
+
+    def summary(self) -> Summary:
+        return Summary(**self.model_dump(exclude={"curves", "replicates"}))
+
+
+class RunSummary(Stored):
+    """What `sofake run` returns, and writes to `runs/scores.json`."""
+
+    note: str
+    source_images: int
+    failed: int
+    audit: dict[str, list[str]]
+    """The faults of each config."""
+    results: list[Summary]
+
+
+def read_scores(model: Path) -> list[Summary]:
+    """The results that a model's card shows."""
+    file = model / SCORES_FILE
+    entries = read_json(file, Summary.mend) if file.exists() else []
+    if not isinstance(entries, list):
+        raise Damaged(file, "it should hold a list of results", Summary.mend)
+    return [Summary.from_json(entry, file) for entry in entries]
+
+
+def add_score(model: Path, result: Summary) -> None:
+    """Keep a result for the model's card, in place of any earlier one on the same split."""
+    results = [*read_scores(model), result.model_copy(update={"folder": None, "notes": None})]
+    latest = {(each.dataset.name, each.dataset.config, each.dataset.split): each for each in results}
+    write_json(model / SCORES_FILE, [each.model_dump() for each in latest.values()])
