@@ -19,6 +19,7 @@ from sofake.data.headers import header_features
 from sofake.data.source import Selection
 from sofake.metrics.comparison import Comparison, compare
 from sofake.storage.records import Record, Stored
+from sofake.storage.steps import is_whole
 
 logger = logging.getLogger(__name__)
 
@@ -118,10 +119,14 @@ class Outcomes:
                 yield piece
                 continue
             outcomes = [line for line in lines if isinstance(line, Outcome)]
-            failed = {outcome.id for outcome in outcomes if outcome.failure}
+            failed = {outcome.id for outcome in outcomes if outcome.failure or self._lost_its_mask(outcome)}
             if failed or len(outcomes) < len(lines):
                 answered = frozenset(outcome.id for outcome in outcomes if outcome.id) - failed
                 yield replace(piece, answered=answered)
+
+    def _lost_its_mask(self, outcome: Outcome) -> bool:
+        mask = outcome.prediction.mask if isinstance(outcome, CleanOutcome) else None
+        return mask is not None and not is_whole(self.folder / mask)
 
     def has(self, condition: str) -> bool:
         """Whether every row has an outcome under this condition, failures included."""

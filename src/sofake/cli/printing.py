@@ -105,7 +105,7 @@ def _trained(run: Record) -> Iterator[str]:
     if held := run.get("held_out"):
         yield f"On held-out groups: balanced_accuracy {figure(held['balanced_accuracy'])}, iou {figure(held['iou'])}."
     yield from run.get("warnings", ())
-    yield f"Wrote {run['output']}."
+    yield f"{run['output']} is ready."
 
 
 def _result(result: Record) -> Iterator[str]:

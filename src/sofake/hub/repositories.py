@@ -21,7 +21,7 @@ from sofake.hub.vendoring import vendored_files
 from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, read_model
 from sofake.storage.configs import read_configs
 from sofake.storage.results import Result
-from sofake.storage.steps import check_outputs
+from sofake.storage.steps import check_outputs, is_whole
 
 _MODEL_FILES = (
     *("*.safetensors", "*.safetensors.index.json", "*config.json", "tokenizer.json", "*.jinja"),
@@ -90,7 +90,7 @@ def _dataset(folder: Path, namespace: str) -> Repository:
         check_content(config, folder / name)
         shards = [file for split in config.splits.values() for file in split.files]
         archives = [f"webdataset/{Path(file).stem}.tar" for file in shards]
-        optional = [file for file in (SHEET_FILE, *archives) if (folder / name / file).exists()]
+        optional = [file for file in (SHEET_FILE, *archives) if is_whole(folder / name / file)]
         files |= {f"{name}/{file}": folder / name / file for file in (MARKER, *shards, *optional)}
         files[f"{name}/recipe.yaml"] = _yaml(config.recipe)
         for license, rows in config.licenses.items():

@@ -23,6 +23,7 @@ from sofake.hub.cards import dataset_card
 from sofake.hub.sheet import example_sheet
 from sofake.jobs.workspace import check_apart, locate, locate_recipe
 from sofake.storage.configs import read_configs
+from sofake.storage.steps import is_whole
 
 
 def build(
@@ -147,7 +148,7 @@ def audit(
 
 def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:
     write_file(dataset / "README.md", dataset_card(dataset))  # first, since `load_dataset` goes by it
-    if not (dataset / config / SHEET_FILE).exists():
+    if not is_whole(dataset / config / SHEET_FILE):
         write_file(dataset / config / SHEET_FILE, example_sheet(open_source(dataset, config)))
         write_file(dataset / "README.md", dataset_card(dataset))
     if audited and read_configs(dataset)[config].audit is None:

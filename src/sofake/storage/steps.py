@@ -1,16 +1,21 @@
 """The one rule: a step is finished when its record has the inputs' fingerprint and its outputs are whole."""
 
 import json
+import logging
 import shutil
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
+from PIL import Image
+
 from sofake.core.errors import Conflict, Damaged, first_line
 from sofake.core.files import MARKER, check_ours
 from sofake.core.hashing import file_digest
 from sofake.storage.records import OrAbsent, Record, Stored
+
+logger = logging.getLogger(__name__)
 
 _NOT_OUTPUTS = (".", "checkpoint-", "completions")
 
@@ -71,6 +76,7 @@ def finished(kind: type[AnyStep], folder: Path, fingerprint: str, *, replace: bo
         )
     record = kind.read(folder)
     check_outputs(record, folder)
+    logger.info("%s is already finished.", folder)
     return record
 
 
@@ -107,7 +113,7 @@ def check_outputs(record: Outputs, folder: Path, *, content: bool = False) -> No
 
 
 def check_file(file: Path, mend: str = Stored.mend) -> None:
-    """Raise `Damaged` if a JSON, safetensors, Parquet or torch file is cut short or of another type."""
+    """Raise `Damaged` if a file is missing, cut short, or of another type than its name says. It needs no checksum."""
     import pyarrow.parquet as pq
     from safetensors import SafetensorError, safe_open
 
@@ -120,6 +126,9 @@ def check_file(file: Path, mend: str = Stored.mend) -> None:
             safe_open(file, "numpy")
         if file.suffix == ".parquet":
             pq.read_metadata(file)
+        if file.suffix in (".png", ".jpg"):
+            with Image.open(file) as image:
+                image.load()
         if file.suffix in (".pt", ".pth"):
             zipfile.ZipFile(file).close()
     except (zipfile.BadZipFile, OSError, ValueError, RecursionError, SafetensorError) as error:
