@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sofake.core.errors import Conflict, Damaged, SofakeError
+from sofake.core.errors import Conflict, SofakeError
 from sofake.core.files import atomic_folder, link, write_file
 from sofake.core.hashing import digest
 from sofake.core.records import Drop, Sample
@@ -56,7 +56,7 @@ class Staging:
         """Whether the shard is staged and whole. A damaged one is simply made again."""
         try:
             check_outputs(StagedShard.read(self._marker(shard)), self.work, content=True)
-        except Damaged:
+        except SofakeError:
             return False
         return all(map(is_whole, self._files(shard)))
 

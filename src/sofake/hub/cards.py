@@ -22,7 +22,7 @@ _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "
 
 
 def dataset_card(folder: Path, namespace: str | None = None) -> str:
-    configs = read_configs(folder)
+    configs = read_configs(folder, skip_damaged=True)
     rows = sum(split.rows for config in configs.values() for split in config.splits.values())
     data = DatasetCardData(
         pretty_name="sofake",

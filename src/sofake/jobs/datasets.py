@@ -22,7 +22,7 @@ from sofake.forge.recipe import BuildRecipe
 from sofake.hub.cards import dataset_card
 from sofake.hub.sheet import example_sheet
 from sofake.jobs.workspace import check_apart, locate, locate_recipe
-from sofake.storage.configs import read_configs
+from sofake.storage.configs import ConfigRecord, read_configs
 from sofake.storage.steps import is_whole
 
 
@@ -147,12 +147,13 @@ def audit(
 
 
 def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:
+    """Write the card, and return the config's record. Damage to another config does not stop this one."""
     write_file(dataset / "README.md", dataset_card(dataset))  # first, since `load_dataset` goes by it
     if not is_whole(dataset / config / SHEET_FILE):
         write_file(dataset / config / SHEET_FILE, example_sheet(open_source(dataset, config)))
         write_file(dataset / "README.md", dataset_card(dataset))
-    if audited and read_configs(dataset)[config].audit is None:
+    if audited and ConfigRecord.read(dataset / config).audit is None:
         # Together, to find photographs that two builds share. A pulled config may be far too large to read unasked.
         together = all(entry.origin == "built" for entry in read_configs(dataset).values())
         audit(out=dataset.parent, config=None if together else config)
-    return read_configs(dataset)[config].to_dict()
+    return ConfigRecord.read(dataset / config).to_dict()

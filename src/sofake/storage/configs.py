@@ -2,13 +2,17 @@
 
 # ruff: noqa: RUF012 (pydantic copies a mutable default for each record)
 import glob
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from sofake.core.errors import Damaged
 from sofake.core.files import MARKER
 from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record
 from sofake.storage.steps import Outputs, Step
+
+logger = logging.getLogger(__name__)
 
 
 class ShortcutScores(Record):
@@ -93,7 +97,14 @@ class StagedShard(Tallies, Outputs):
     migrations = {0: lambda values: values}
 
 
-def read_configs(dataset: Path) -> dict[str, ConfigRecord]:
-    """The record of each config in a dataset's folder, `set` first."""
-    files = sorted(dataset.glob(f"[!.]*/{MARKER}"), key=lambda file: (file.parent.name != "set", file))
-    return {file.parent.name: ConfigRecord.read(file) for file in files}
+def read_configs(dataset: Path, *, skip_damaged: bool = False) -> dict[str, ConfigRecord]:
+    """The record of each config in a dataset's folder, `set` first. One that is skipped is logged."""
+    configs = {}
+    for file in sorted(dataset.glob(f"[!.]*/{MARKER}"), key=lambda file: (file.parent.name != "set", file)):
+        try:
+            configs[file.parent.name] = ConfigRecord.read(file)
+        except Damaged as error:
+            if not skip_damaged:
+                raise
+            logger.warning("%s", error)
+    return configs

@@ -7,7 +7,7 @@ from sofake.core.files import MARKER, atomic_folder, read_json
 from sofake.core.hashing import digest, file_digest
 from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry
 from sofake.storage.models import AdapterRecord, PolicyRecord
-from sofake.storage.steps import check_file, check_outputs, finish, finished
+from sofake.storage.steps import Step, check_file, check_outputs, finish, finished
 
 _SMALL_BYTES = 2 << 30
 
@@ -18,7 +18,11 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
         raise SofakeError(f"{adapter} holds no finished adapter. Give the output_dir of an SFT or GRPO run.")
     for file in (weights, adapter / "adapter_config.json"):
         check_file(file)
-    base = workspace / str(read_json(adapter / "adapter_config.json").get("base_model_name_or_path"))
+    run = AdapterRecord.read(adapter) if (adapter / MARKER).exists() else None
+    weights_hash = file_digest(weights)
+    if run and run.weights != weights_hash:  # the stock `trl` command has written another adapter since
+        run = None
+    base = _base_of(adapter, run, workspace)
     if not (base / MARKER).exists():
         raise SofakeError(
             f"The adapter's base, {base}, is not a folder from `sofake prepare` or `sofake merge`. "
@@ -26,14 +30,13 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
         )
     if target.resolve() in (base.resolve(), adapter.resolve()):
         raise SofakeError("The merged model cannot take the place of its own base or adapter. Choose another --to.")
-    parent, weights_hash = PolicyRecord.read(base), file_digest(weights)
-    run = AdapterRecord.read(adapter) if (adapter / MARKER).exists() else None
+    parent = PolicyRecord.read(base)
     fingerprint = digest(parent.fingerprint, weights_hash)
     if record := finished(PolicyRecord, target, fingerprint, replace=replace):
         return record
     check_outputs(parent, base)
     record = parent.model_copy(update={"fingerprint": fingerprint, "trained_on": parent.data})
-    if run and run.weights == weights_hash:  # not so where the stock `trl` command wrote the adapter
+    if run:
         if run.base != parent.fingerprint:
             raise SofakeError(f"{base} has changed since {adapter} was trained on it. Train again with --replace.")
         recipes, history = parent.recipes | (run.recipes or {}), parent.history | (run.history or {})
@@ -54,3 +57,13 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
         for part in (HEAD_FOLDER, SEGMENTER_FOLDER):
             carry(base / part, folder / part)
         return finish(record, folder)
+
+
+def _base_of(adapter: Path, run: AdapterRecord | None, workspace: Path) -> Path:
+    """The recipe's own name for the base comes first: PEFT stores a full path, and a workspace may have moved."""
+    if run and run.recipes:
+        [recipe] = run.recipes.values()
+        base = workspace / str(recipe.get("model_name_or_path"))
+        if (base / MARKER).exists() and Step.read(base).fingerprint == run.base:
+            return base
+    return workspace / str(read_json(adapter / "adapter_config.json").get("base_model_name_or_path"))
