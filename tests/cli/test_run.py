@@ -9,7 +9,7 @@ import pytest
 
 import sofake
 from sofake.cli.arguments import parser
-from sofake.data.store import read_configs
+from sofake.storage.configs import read_configs
 from support.commands import call, python
 from support.pictures import photo_folder
 from support.published import pictures, publish
@@ -51,7 +51,7 @@ def test_the_chain_writes_its_scores_cards_and_report(chain):
     )
     assert {row.generator for row in rows_of(chain, "ood")} == {None, "toy-autoencoder-kl", "copy-move"}
     for config in read_configs(chain / "sofake").values():
-        assert not any(config["audit"]["counts"].values())
+        assert not any(config.audit.counts.values())
 
 
 def test_a_finished_step_is_not_redone_and_a_changed_one_needs_replace(cli, chain):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sofake
-from sofake.training import head
+from sofake.training import fitting as head
 from support.pictures import class_folders
 from support.workspaces import rows_of
 

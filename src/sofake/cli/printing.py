@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sofake.core.names import POLICY
 from sofake.core.text import figure
 
 Record = dict[str, Any]
@@ -54,7 +53,8 @@ def _run(summary: Record, options: Record) -> Iterator[str]:
         yield f"{summary['failed']} inputs failed. The causes are under {workspace / 'runs' / 'data'}, in drops/."
     yield ""
     yield f"The report is {workspace / 'runs' / 'report.html'}. Next:"
-    yield f"    sofake detect --model {shlex.quote(str(workspace / POLICY))} IMAGE"
+    last_model = summary["results"][-1]["model"]["name"]
+    yield f"    sofake detect --model {shlex.quote(str(workspace / last_model))} IMAGE"
     if summary["source_images"] < _HANDFUL:
         yield "A model trained on a handful of photographs only demonstrates the chain. For a useful one:"
         yield "    sofake run --out mine --photos DIR --generated DIR"

@@ -2,29 +2,34 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sofake.benchmark.report import render_report
+from sofake.benchmark.report import Section, render_report
 from sofake.core.errors import Conflict, SofakeError, suggest
-from sofake.core.files import PathLike, read_json, write_file, write_json
+from sofake.core.files import PathLike, write_file
 from sofake.core.folders import check_has_images
 from sofake.core.names import DATASET, HEAD, POLICY
 from sofake.core.records import Sample
 from sofake.core.settings import read_yaml
-from sofake.core.version import FORMAT_VERSION
 from sofake.data.reader import open_source
 from sofake.data.source import read_samples
-from sofake.data.store import read_configs
 from sofake.jobs.datasets import audit, build, pull
-from sofake.jobs.scoring import SECTION_FILE, evaluate
+from sofake.jobs.scoring import evaluate
 from sofake.jobs.starter import starter_recipes
 from sofake.jobs.training import merge, prepare, train
 from sofake.jobs.workspace import check_apart, init, locate_recipe
-from sofake.models.stored import read_description, training_note
+from sofake.models.stored import read_model, training_note
+from sofake.storage.configs import read_configs
+from sofake.storage.head import HeadRecord
+from sofake.storage.results import RunSummary, Summary
 
 logger = logging.getLogger(__name__)
+
+
+_CONFIGS = ("set", "ood")
 
 
 def run(
@@ -36,56 +41,81 @@ def run(
     source: PathLike | None = None,
     per_class: int | None = None,
     recipe: str = "smolvlm-256m",
+    head_only: bool = False,
     replace: bool = False,
 ) -> dict[str, Any]:
-    """Make the dataset, train both models, score them, and write the cards and the report. Returns the scores.
+    """Make the dataset, train the models, score them, and write the cards and the report.
 
-    With `source`, such as "set", the data is pulled and not built: `per_class` rows of each class from it, and from
-    the published OOD or `ood`. `replace` allows redoing the steps that were finished with other inputs or settings.
+    Args:
+        out: the workspace.
+        photos, generated: folders of photographs and of AI images to build the training data from.
+        ood: the test images: a folder, or with `source` any dataset.
+        source: a dataset to pull instead of building one, such as "set". The test data is then the published OOD.
+        per_class: how many rows of each class to pull.
+        recipe: the policy's recipe.
+        head_only: train and score the evidence head, and no language model.
+        replace: redo the steps that were finished with other inputs or settings.
+
+    Returns:
+        What `runs/scores.json` holds.
     """
     workspace = Path(out)
     _check_options(photos, generated, None if source else ood, source, per_class)
     check_apart(out, (photos, generated, ood))
     init(workspace)
-    if not ((recipes := locate_recipe(recipe, out, "trl_recipes")) / "sft.yaml").exists():
+    recipes = locate_recipe(recipe, out, "trl_recipes")
+    if not (recipes / "sft.yaml").exists():
         known = [path.parent.name for path in workspace.glob("trl_recipes/*/sft.yaml")]
         raise SofakeError(f"There is no recipe '{recipe}'. {suggest(recipe, known)}")
-
-    def step(title: str, job: Callable[..., dict[str, Any]], subject: Any, **options: Any) -> dict[str, Any]:
-        logger.info(title)
-        try:
-            return job(subject, out=workspace, **options)
-        except Conflict:
-            if not replace:
-                raise
-        return job(subject, out=workspace, replace=True, **options)
+    models = [HEAD] if head_only else [HEAD, POLICY]
+    steps = _Steps(workspace, replace, stages=3 + len(models))
 
     if source:
-        for config, name in (("set", source), ("ood", ood or "ood")):
-            step(f"1/5 Pulling {config}", pull, name, config=config, per_class=per_class, explain=True)
+        for config, name in zip(_CONFIGS, (source, ood or "ood"), strict=True):
+            steps.run(1, f"Pulling {config}", pull, name, config=config, per_class=per_class, explain=True)
     else:
         for values in starter_recipes(workspace, photos, generated, ood):
-            step(f"1/5 Building {values['config']}", build, values, audit=False)
-    if any("audit" not in config for config in read_configs(workspace / DATASET).values()):
+            steps.run(1, f"Building {values['config']}", build, values, audit=False)
+    if any(config.audit is None for config in read_configs(workspace / DATASET).values()):
         audit(out=workspace)
-    step(
-        "2/5 Training the evidence head",
-        train,
-        workspace / "trl_recipes" / "evidence.yaml",
-        overrides={"output": HEAD},
-    )
-    step("3/5 Preparing So-Fake-R1", prepare, recipes)
-    for stage, target in (("sft", None), ("grpo", POLICY)):
-        values = read_yaml(recipes / f"{stage}.yaml")
-        step(f"3/5 Training So-Fake-R1: {stage.upper()}", train, recipes / f"{stage}.yaml")
-        step(f"3/5 Merging the {stage.upper()} adapter", merge, workspace.absolute() / values["output_dir"], to=target)
-    logger.info("4/5 Scoring both models")
-    results = [_scored(workspace, model, config) for model in (HEAD, POLICY) for config in ("set", "ood")]
-    logger.info("5/5 Writing the report")
-    return _report(workspace, results)
+    head_recipe = workspace / "trl_recipes" / "evidence.yaml"
+    steps.run(2, "Training the evidence head", train, head_recipe, overrides={"output": HEAD})
+    if not head_only:
+        _train_policy(steps, recipes)
+    steps.announce(steps.stages - 1, "Scoring")
+    results = [_scored(workspace, model, config) for model in models for config in _CONFIGS]
+    steps.announce(steps.stages, "Writing the report")
+    return _report(workspace, models, results).to_dict()
 
 
-def _check_options(photos: Any, generated: Any, ood: Any, source: Any, per_class: int | None) -> None:
+@dataclass(frozen=True)
+class _Steps:
+    """Runs jobs in one workspace. With `replace`, it redoes only those that conflict with what is there."""
+
+    workspace: Path
+    replace: bool
+    stages: int
+
+    def announce(self, stage: int, title: str) -> None:
+        logger.info("%s/%s %s", stage, self.stages, title)
+
+    def run(self, stage: int, title: str, job: Callable[..., object], subject: object, **options: object) -> None:
+        self.announce(stage, title)
+        try:
+            job(subject, out=self.workspace, **options)
+        except Conflict:
+            if not self.replace:
+                raise
+            job(subject, out=self.workspace, replace=True, **options)
+
+
+def _check_options(
+    photos: PathLike | None,
+    generated: PathLike | None,
+    ood: PathLike | None,
+    source: PathLike | None,
+    per_class: int | None,
+) -> None:
     if source and (photos or generated):
         raise SofakeError("--from pulls the data, and --photos and --generated build it. Use one way or the other.")
     if bool(source) != (per_class is not None):
@@ -94,43 +124,46 @@ def _check_options(photos: Any, generated: Any, ood: Any, source: Any, per_class
         check_has_images(Path(folder))
 
 
-def _scored(workspace: Path, model: str, config: str) -> dict[str, Any]:
+def _train_policy(steps: _Steps, recipes: Path) -> None:
+    steps.run(3, "Preparing So-Fake-R1", prepare, recipes)
+    for stage, target in (("sft", None), ("grpo", POLICY)):
+        recipe = recipes / f"{stage}.yaml"
+        steps.run(3, f"Training So-Fake-R1: {stage.upper()}", train, recipe)
+        adapter = steps.workspace.absolute() / read_yaml(recipe)["output_dir"]
+        steps.run(3, f"Merging the {stage.upper()} adapter", merge, adapter, to=target)
+
+
+def _scored(workspace: Path, model: str, config: str) -> Summary:
     """The scores come from the workspace's own `evaluate` module, just as anyone else's would."""
     import evaluate as hub_evaluate
 
-    result = evaluate(model, DATASET, out=workspace, config=config)
-    folder, metric = (
-        Path(result["folder"]),
-        hub_evaluate.load(str(workspace.absolute() / "sofake-metrics"), keep_in_memory=True),
-    )
-    parts = open_source(workspace / DATASET, config).parts(result["dataset"]["split"])
+    values = evaluate(model, DATASET, out=workspace, config=config)
+    result, folder = Summary.model_validate(values), Path(values["folder"])
+    metric = hub_evaluate.load(str(workspace.absolute() / "sofake-metrics"), keep_in_memory=True)
+    parts = open_source(workspace / DATASET, config).parts(result.dataset.split)
     rows = (row for part in parts for row in read_samples(part) if isinstance(row, Sample))
     with (folder / "predictions.jsonl").open(encoding="utf-8") as lines:
         for prediction in map(json.loads, lines):
             row = next(row for row in rows if row.id == prediction["id"])
-            metric.add(
-                prediction=prediction | {"mask": prediction["mask"] and folder / prediction["mask"]},
-                reference=vars(row),
-            )
-    return result | {"scores": metric.compute()}
+            mask = prediction["mask"] and folder / prediction["mask"]
+            metric.add(prediction=prediction | {"mask": mask}, reference=vars(row))
+    return result.model_copy(update={"scores": metric.compute(), "folder": folder.relative_to(workspace).as_posix()})
 
 
-def _report(workspace: Path, results: list[dict[str, Any]]) -> dict[str, Any]:
-    models = [read_description(workspace / name) for name in (HEAD, POLICY)]
-    sections = [read_json(Path(result["folder"], SECTION_FILE)) for result in results]
-    sections.sort(key=lambda shown: shown["result"]["model"]["name"] != POLICY)  # its examples have explanations
-    write_file(workspace / "runs" / "report.html", render_report(sections, models[0]["history"] | models[1]["history"]))
-    configs = read_configs(workspace / DATASET)
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "note": training_note(models[0]),
-        "source_images": models[0]["trained_on"]["groups"],
-        "failed": sum(sum(configs[name]["failed"].values()) for name in ("set", "ood"))
-        + sum(r["failed"] for r in results),
-        "audit": {name: configs[name]["audit"]["faults"] for name in ("set", "ood")},
-        "results": [
-            result | {"folder": Path(result["folder"]).relative_to(workspace).as_posix()} for result in results
-        ],
-    }
-    write_json(workspace / "runs" / "scores.json", summary)
+def _report(workspace: Path, models: Sequence[str], results: list[Summary]) -> RunSummary:
+    sections = [Section.read(workspace / str(result.folder)) for result in results]
+    sections.sort(key=lambda section: section.result.model.name != POLICY)  # its examples have explanations
+    history = {stage: log for model in models for stage, log in read_model(workspace / model).history.items()}
+    write_file(workspace / "runs" / "report.html", render_report(sections, history))
+    head = HeadRecord.read(workspace / HEAD)
+    configs = [config for name, config in read_configs(workspace / DATASET).items() if name in _CONFIGS]
+    failed_inputs = sum(sum(config.failed.values()) for config in configs)
+    summary = RunSummary(
+        note=training_note(head),
+        source_images=head.trained_on.groups,
+        failed=failed_inputs + sum(result.failed for result in results),
+        audit={config.config: config.audit.faults for config in configs if config.audit},
+        results=results,
+    )
+    summary.write(workspace / "runs" / "scores.json")
     return summary

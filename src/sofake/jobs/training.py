@@ -37,9 +37,9 @@ def train(
     from sofake.training.head import HeadRecipe, train_head
 
     settings = HeadRecipe.parse(values, path)
-    description = train_head(settings, Path(out), replace=replace)
+    record = train_head(settings, Path(out), replace=replace)
     complete_model(Path(out, settings.output))
-    return description | {"output": settings.output}
+    return record.to_dict() | {"output": settings.output}
 
 
 def prepare(

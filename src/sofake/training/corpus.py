@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import open_image
@@ -19,6 +18,7 @@ from sofake.core.records import Drop, Sample
 from sofake.core.settings import Settings
 from sofake.data.reader import open_source
 from sofake.data.source import Part, Source, read_samples, read_strata, sample_name
+from sofake.storage.models import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Corpus:
     def parts(self) -> Iterator[Part]:
         return self.source.parts(self.split)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> TrainingData:
         """What a model records of its training data. Only the small columns are read."""
         labels: Counter[str] = Counter()
         generators: Counter[str] = Counter()
@@ -60,18 +60,20 @@ class Corpus:
             count = groups.execute("select count(*) from seen").fetchone()[0]
         if absent := [label for label in LABELS if not labels[label]]:
             raise SofakeError(f"The split '{self.split}' of {self.source.name} has no {absent[0]} rows. Add some.")
-        return {
-            "dataset": self.source.name,
-            "config": self.source.facts.get("config"),
-            "origin": self.source.facts.get("origin"),
-            "content_hash": self.source.version,
-            "explained_by": list(self.source.facts.get("explained_by", ())),
-            "split": self.split,
-            "rows": labels.total(),
-            "groups": count or labels.total(),
-            "labels": dict(labels),
-            "generators": dict(generators.most_common()),
-        }
+        return TrainingData.model_validate(
+            {
+                "dataset": self.source.name,
+                "config": self.source.facts.get("config"),
+                "origin": self.source.facts.get("origin"),
+                "content_hash": self.source.version,
+                "explained_by": list(self.source.facts.get("explained_by", ())),
+                "split": self.split,
+                "rows": labels.total(),
+                "groups": count or labels.total(),
+                "labels": dict(labels),
+                "generators": dict(generators.most_common()),
+            }
+        )
 
 
 def samples(part: Part) -> Iterator[Sample]:

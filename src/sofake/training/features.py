@@ -22,6 +22,7 @@ from sofake.core.masks import mask_image
 from sofake.core.propagation import Picture, random_chain
 from sofake.core.records import Sample
 from sofake.models.evidence import EvidenceModel, Features
+from sofake.storage.steps import is_whole
 from sofake.training.corpus import Corpus, picture_of, samples
 
 MASK_SIDE = 96
@@ -43,7 +44,7 @@ def cache_features(model: EvidenceModel, corpus: Corpus, augment: float, folder:
     shards = []
     for number, part in enumerate(tqdm(list(corpus.parts()), desc="Extracting features", unit="shard")):
         path = folder / f"{number:06}.safetensors"
-        if not path.exists():
+        if not is_whole(path):
             views = [_view(model, *view) for sample in samples(part) for view in _views(sample, augment)]
             if not views:
                 continue
