@@ -129,7 +129,7 @@ def _check(sample: Sample, place: str, db: sqlite3.Connection, seen: NearDuplica
         yield "duplicates_across_splits"
     elif twins - {own}:
         yield "duplicates"
-    seen.add(value, own)
+    seen.add(value, own, place)
     yield from _check_mask(sample, image.size)
 
 

@@ -3,39 +3,50 @@
 import sqlite3
 from collections.abc import Iterator
 
-import numpy as np
 from PIL import Image
 
-# Hashes within 4 bits of each other agree on at least one of five bands, so only those are compared.
-_NEAR = 4
-_BAND_BITS = 13
-_COSINES = np.cos(np.pi / 32 * np.outer(np.arange(1, 9), np.arange(32) + 0.5))
+_MOST_DIFFERING_BITS = 4
+# Two hashes that close differ by at most one bit in one of the first two bands, or else not at all in the third.
+# So only those are compared, and the bands are wide enough that few meet by chance.
+_BANDS = ((range(23), True), (range(23, 46), True), (range(46, 63), False))
+_BAND_MASKS = [sum(1 << bit for bit in bits) for bits, _ in _BANDS]
+_BAND_FLIPS = [[0, *(1 << bit for bit in bits if one_may_differ)] for bits, one_may_differ in _BANDS]
 
 
 def perceptual_hash(image: Image.Image) -> int:
-    """63 bits: whether each low frequency of a thumbnail is above their median."""
-    grey = np.asarray(image.resize((32, 32), Image.Resampling.BOX).convert("L"), dtype=np.float64)
-    spectrum = (_COSINES @ grey @ _COSINES.T).ravel()[:63]
-    return sum(1 << int(bit) for bit in np.flatnonzero(spectrum > np.median(spectrum)))
+    """The image's pHash, without the first of its 64 bits: that one is always set, and too large for SQLite."""
+    import imagehash
+
+    return int(str(imagehash.phash(image)), 16) % 2**63
 
 
 class NearDuplicates:
+    """The images seen so far, searched in a time that hardly depends on their number."""
+
     def __init__(self) -> None:
         self._db = sqlite3.connect("")  # a temporary file, which SQLite removes
-        self._db.execute("create table seen (band integer, hash integer, name text)")
-        self._db.execute("create index by_band on seen (band)")
+        self._db.executescript("""
+            pragma cache_size = -32000;
+            create table bands (band integer, hash integer, primary key (band, hash)) without rowid;
+            create table names (hash integer, split text, name text, primary key (hash, split, name)) without rowid;
+        """)
 
-    def add(self, value: int, name: str) -> None:
-        self._db.executemany("insert into seen values (?, ?, ?)", [(band, value, name) for band in _bands(value)])
+    def add(self, value: int, name: str, split: str = "") -> None:
+        """Two names are kept for a hash in a split: enough to find another's, however many copies there are."""
+        self._db.executemany("insert or ignore into bands values (?, ?)", [(value & m, value) for m in _BAND_MASKS])
+        self._db.execute(
+            "insert or ignore into names select ?1, ?2, ?3 "
+            "where (select count(*) from names where hash = ?1 and split = ?2) < 2",
+            (value, split, name),
+        )
 
     def matches(self, value: int) -> Iterator[str]:
-        """The names of the images added so far that look the same."""
-        query = "select distinct hash, name from seen where band in (?, ?, ?, ?, ?)"
-        return (name for other, name in self._db.execute(query, _bands(value)) if (other ^ value).bit_count() <= _NEAR)
+        """The names of images added so far that look the same."""
+        near = [value & mask ^ flip for mask, flips in zip(_BAND_MASKS, _BAND_FLIPS, strict=True) for flip in flips]
+        query = f"select distinct hash from bands where band in ({', '.join('?' * len(near))})"
+        for (other,) in self._db.execute(query, near):
+            if (other ^ value).bit_count() <= _MOST_DIFFERING_BITS:
+                yield from (name for (name,) in self._db.execute("select name from names where hash = ?", (other,)))
 
     def close(self) -> None:
         self._db.close()
-
-
-def _bands(value: int) -> list[int]:
-    return [index << _BAND_BITS | (value >> _BAND_BITS * index) % 2**_BAND_BITS for index in range(_NEAR + 1)]
