@@ -6,12 +6,15 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sofake.core.errors import BadInput, SofakeError, first_line
+from sofake.core.errors import BadInput, Damaged, SofakeError, first_line
 from sofake.core.files import write_file
 from sofake.core.hashing import digest
 from sofake.core.imports import require
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 _ATTEMPTS = 6
 _LONGEST_WAIT = 600
@@ -32,7 +35,10 @@ class Ledger:
         self.folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.folder / ".lock"):
             count = self.folder / "requests.txt"
-            spent = int(count.read_text()) if count.exists() else 0
+            try:
+                spent = int(count.read_bytes()) if count.exists() else 0
+            except ValueError as error:
+                raise Damaged(count, "it holds no number", "Delete it to count requests from 0 again.") from error
             if self.max_requests is not None and spent >= self.max_requests:
                 raise SofakeError(
                     f"The cap of {self.max_requests} requests is reached. Raise max_requests in the recipe and run "
@@ -77,34 +83,48 @@ class Service:
         return answer.read_bytes()
 
     def _patiently(self, request: Callable[[], bytes]) -> bytes:
-        import httpx2
+        import tenacity
 
-        attempt = 0
-        while True:
-            try:
-                return request()
-            except Exception as error:  # each client library wraps HTTP errors in classes of its own
-                response = getattr(error, "response", None)
-                status = getattr(response, "status_code", None)
-                dropped = any(isinstance(e, httpx2.TransportError | TimeoutError) for e in (error, error.__cause__))
-                if status is None and not dropped:
-                    raise
-                cause = first_line(error).replace(self.key, "[key]") if self.key else first_line(error)
-                attempt += 1
-                if status in _THIS_INPUT:
-                    raise BadInput(f"the service turned it down: {cause}") from None
-                if not (dropped or status in _PASSING) or attempt == _ATTEMPTS:
-                    mend = (
-                        f"Check the key in {self.key_env}." if status in (401, 403) else "Check its address and model."
-                    )
-                    raise SofakeError(f"The service failed: {cause}. {mend} Finished work is kept.") from None
-                asked = _retry_after(response)
-                time.sleep(min(0.25 * 2**attempt if asked is None else asked, _LONGEST_WAIT))
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_passing),
+            wait=_seconds_to_wait,
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+            sleep=time.sleep,
+            reraise=True,
+        )
+        try:
+            return retrying(request)
+        except Exception as error:  # each client library wraps HTTP errors in classes of its own
+            status, passing = _status(error), _is_passing(error)
+            if status is None and not passing:
+                raise
+            cause = first_line(error).replace(self.key, "[key]") if self.key else first_line(error)
+            if status in _THIS_INPUT and not passing:
+                raise BadInput(f"the service turned it down: {cause}") from None
+            mend = f"Check the key in {self.key_env}." if status in (401, 403) else "Check its address and model."
+            raise SofakeError(f"The service failed: {cause}. {mend} Finished work is kept.") from None
 
 
-def _retry_after(response: Any) -> float | None:
-    value = getattr(response, "headers", {}).get("retry-after", "").strip()
-    if value.replace(".", "", 1).isdigit():
-        return float(value)
-    date = email.utils.parsedate_tz(value)
-    return None if date is None else max(email.utils.mktime_tz(date) - time.time(), 0)
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _is_passing(error: BaseException) -> bool:
+    """Whether the same request may succeed later. Some model servers answer 400 when their GPU is full."""
+    import httpx2
+
+    if _status(error) in _THIS_INPUT:
+        return "out of memory" in str(error).lower()
+    dropped = any(isinstance(cause, httpx2.TransportError | TimeoutError) for cause in (error, error.__cause__))
+    return dropped or _status(error) in _PASSING
+
+
+def _seconds_to_wait(state: "RetryCallState") -> float:
+    """What `Retry-After` asks, in seconds or as a date, or else twice as long as last time."""
+    response = getattr(state.outcome and state.outcome.exception(), "response", None)
+    asked = getattr(response, "headers", {}).get("retry-after", "").strip()
+    if asked.replace(".", "", 1).isdigit():
+        return min(float(asked), _LONGEST_WAIT)
+    if date := email.utils.parsedate_tz(asked):
+        return min(max(email.utils.mktime_tz(date) - time.time(), 0), _LONGEST_WAIT)
+    return 0.25 * 2.0**state.attempt_number
