@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+_FORMULA = re.compile(r"'*(\s*[=+@-]|[\t\r])")
+
 
 def terminal_text(line: str) -> str:
     """Without control characters, so that a file's name or a model's words cannot drive the terminal."""
@@ -17,8 +19,12 @@ def markdown_text(value: object) -> str:
 
 def spreadsheet_text(value: object) -> object:
     """A CSV cell that a spreadsheet will not run as a formula."""
-    risky = isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r"))
-    return f"'{value}" if risky else value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def from_spreadsheet_text(cell: str) -> str:
+    """The text that `spreadsheet_text` was given."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def figure(value: float | None, interval: list[float] | None = None) -> str:

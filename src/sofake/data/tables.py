@@ -1,22 +1,27 @@
 """The one reader of manifests and prediction files: CSV, TSV, JSON, JSON Lines and Parquet, however they were saved."""
 
-import codecs
 import csv
+import io
 import itertools
 import json
+import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.core.text import some
+from sofake.core.text import from_spreadsheet_text, some
 
 Record = dict[str, Any]
+"""A row of a table, by column name, as Arrow or the user's file gives it."""
 
-MAX_JSON_BYTES = 1 << 30
+MAX_TEXT_BYTES = 1 << 30
 _TITLE_LINES = 30
-_NOTHING = {"", "null", "none", "nan", "n/a", "#n/a", "na"}
+_EMPTY_CELLS = {"", "null", "none", "nan", "n/a", "#n/a", "na"}
+# Unicode, and the code pages that Excel saves in on Western, Central European, Cyrillic and East Asian Windows.
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1250 cp1251 cp1252 cp932 gb18030 cp949 big5".split()  # noqa: SIM905
 
 
 def column_name(name: object) -> str:
@@ -24,15 +29,17 @@ def column_name(name: object) -> str:
 
 
 def read_table(path: Path, keys: Collection[str]) -> Iterator[Record]:
-    """The rows of a file, with lower-case column names and None for empty cells. Its kind is told by its content.
+    """Read a table, whose format is told by its content.
 
-    The header is the first line that names one of `keys`.
+    Args:
+        path: The file.
+        keys: Column names. The header is the first line that has one of them.
+
+    Returns:
+        The rows that are not empty, with lower-case column names, and None for empty cells.
     """
     try:
-        with path.open("rb") as file:
-            head = file.read(4096)
-        rows = _parquet(path) if head.startswith(b"PAR1") else _text(path, _encoding(path, head), keys)
-        for number, row in enumerate(rows, start=1):
+        for number, row in enumerate(_rows(path, keys), start=1):
             if not isinstance(row, dict):
                 raise SofakeError(f"{path}: row {number} is not an object with named fields.")
             record = {column_name(name): _cell(value) for name, value in row.items()}
@@ -44,65 +51,70 @@ def read_table(path: Path, keys: Collection[str]) -> Iterator[Record]:
         raise SofakeError(f"{path} is damaged: {first_line(error)}. Export it again.") from error
 
 
-def read_number(value: object) -> float:
-    """A number as a spreadsheet may have written it: with a decimal comma, or as a percentage."""
-    text = "".join(str(value).split()).replace(",", ".")
+def read_number(value: object, *, probability: bool = False) -> float:
+    """A number as a spreadsheet may have written it: with a decimal comma, or as a percentage.
+
+    `1,234` has two readings, and is refused unless it is known to be a `probability`.
+    """
+    text = "".join(str(value).split())
+    if not probability and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+        readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+        raise SofakeError(f"{value!r} could be {readings}. Write the one that is meant, without a comma.")
     try:
-        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        number = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
         raise SofakeError(f"{value!r} is not a number. Write it plainly, with no thousands separator.") from None
+    return number / 100 if text.endswith("%") else number
+
+
+def beside(table: Path, name: str) -> Path:
+    """The file that a table names, relative to the table and written with either kind of slash."""
+    # `Path.expanduser` raises on a name such as `~draft.jpg`.
+    return table.resolve().parent / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+
+
+def refuse_repeats(path: Path, ids: Iterable[tuple[str | None, str]]) -> None:
+    """Refuse a table in which an id stands twice in one split. `ids` holds each row's split and id."""
+    if repeated := [name for (_, name), count in Counter(ids).items() if count > 1]:
+        raise SofakeError(f"{path} repeats {some(repeated, 'id')}. Give each image one row.")
 
 
 def _cell(value: object) -> object:
     if isinstance(value, str):
-        return None if value.strip().lower() in _NOTHING else value.strip()
+        return None if value.strip().lower() in _EMPTY_CELLS else value.strip()
     return None if value != value else value  # NaN
 
 
-def _parquet(path: Path) -> Iterator[Record]:
+def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
+    import chardet
     import pyarrow.parquet as pq
 
-    for batch in pq.ParquetFile(path).iter_batches(batch_size=64):
-        yield from batch.to_pylist()
+    if path.is_fifo():
+        raise SofakeError(f"{path} is a pipe. Save the table as a file.")
+    with path.open("rb") as file:
+        if file.peek().startswith(b"PAR1"):
+            for batch in pq.ParquetFile(file).iter_batches(batch_size=64):
+                yield from batch.to_pylist()
+            return
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise SofakeError(f"{path} is over the limit of 1 GiB for a table in text. Save it as Parquet.")
+        data = file.read()
+    encoding = chardet.detect(data, max_bytes=MAX_TEXT_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
+    start = lines.read(4096).lstrip()
+    lines.seek(0)
+    if not start:
+        raise SofakeError(f"{path} is empty.")
+    is_json = re.match(r"\{|\[\s*[{\[\]]", start)
+    yield from _json(path, lines, keys) if is_json else _delimited(path, lines, keys)
 
 
-def _encoding(path: Path, head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in head[:2]:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    try:
-        with path.open(encoding="utf-8") as file:
-            while file.read(1 << 20):
-                pass
-    except UnicodeDecodeError:
-        return "cp1252"  # what Excel writes on Windows
-    return "utf-8-sig"
-
-
-def _text(path: Path, encoding: str, keys: Collection[str]) -> Iterator[object]:
-    with path.open(encoding=encoding, newline="") as file:
-        start = file.read(4096).lstrip()
-        file.seek(0)
-        if not start:
-            raise SofakeError(f"{path} is empty.")
-        yield from _json(path, file, keys) if re.match(r"\{|\[\s*[{\]]", start) else _delimited(path, file, keys)
-
-
-def _json(path: Path, file: TextIO, keys: Collection[str]) -> Iterator[object]:
-    lines = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
-    if _is_row(next(lines)[1], keys):
-        file.seek(0)
-        for number, line in enumerate(file, start=1):
-            try:
-                if line.strip():
-                    yield json.loads(line)
-            except ValueError as error:
-                raise SofakeError(f"{path}: line {number} is not JSON. Mend or remove that line.") from error
-        return
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise SofakeError(f"{path} is over the limit of 1 GiB for one JSON document. Write it as JSON Lines.")
+def _json(path: Path, file: io.TextIOWrapper, keys: Collection[str]) -> Iterator[object]:
+    first = next(line for line in file if line.strip())
     file.seek(0)
+    if _is_row(first, keys):
+        yield from _json_lines(path, file)
+        return
     try:
         document = json.load(file)
     except json.JSONDecodeError as error:
@@ -113,6 +125,15 @@ def _json(path: Path, file: TextIO, keys: Collection[str]) -> Iterator[object]:
         lists = [value for value in document.values() if isinstance(value, list)]
         document = lists[0] if len(lists) == 1 and not _has_key(document, keys) else [document]
     yield from document
+
+
+def _json_lines(path: Path, lines: Iterable[str]) -> Iterator[object]:
+    for number, line in enumerate(lines, start=1):
+        try:
+            if line.strip():
+                yield json.loads(line)
+        except ValueError as error:
+            raise SofakeError(f"{path}: line {number} is not JSON. Mend or remove that line.") from error
 
 
 def _has_key(names: Iterable[object], keys: Collection[str]) -> bool:
@@ -127,48 +148,37 @@ def _is_row(line: str, keys: Collection[str]) -> bool:
     return isinstance(value, dict) and _has_key(value, keys)
 
 
-def _delimited(path: Path, file: TextIO, keys: Collection[str]) -> Iterator[Record]:
+def _delimited(path: Path, file: Iterable[str], keys: Collection[str]) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
     head = list(itertools.islice(file, _TITLE_LINES))
-    headers = [
-        (cells, number, delimiter)
-        for number, line in enumerate(head)
-        for delimiter in ",;\t|"
-        if _has_key(cells := next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []), keys)
-    ]
-    if not headers:
-        raise SofakeError(
-            f"{path} has no header that names any of: {', '.join(keys)}. It starts with {head[0].strip()[:80]!r}. "
-            "Add or rename a column."
-        )
-    # A title of one word, such as "Image", must not pass for the header below it.
-    header, skipped, delimiter = next((found for found in headers if sum(map(bool, found[0])) > 1), headers[0])
+    header, header_line, delimiter = _find_header(path, head, keys)
     names = [column_name(name) for name in header]
     if repeated := {name for name in names if name and names.count(name) > 1}:
         raise SofakeError(f"{path} has more than one column named '{min(repeated)}'. Rename or remove one.")
-    lines = itertools.chain(head[skipped + 1 :], file)
+    lines = itertools.chain(head[header_line:], file)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     for cells in reader:
         if any(cell.strip() for cell in cells[len(names) :]):
             raise SofakeError(
-                f"{path}: line {reader.line_num + skipped + 1} has more cells than the header. "
+                f"{path}: line {header_line + reader.line_num} has more cells than the header. "
                 f"Put quotes around any value that holds {delimiter!r}."
             )
         if cells != header:  # files joined end to end repeat it
-            yield {name: cell for name, cell in itertools.zip_longest(names, cells) if name}
+            values = map(from_spreadsheet_text, cells)
+            yield {name: value for name, value in itertools.zip_longest(names, values) if name}
 
 
-def beside(table: Path, name: str) -> Path:
-    """The file that a table names, relative to the table and written with either kind of slash."""
-    return table.resolve().parent / Path(name.replace("\\", "/")).expanduser()
-
-
-def refuse_repeats(path: Path, ids: Iterable[tuple[str | None, str]]) -> None:
-    """Refuse a table in which an id stands twice in one split."""
-    seen, repeated = set(), []
-    for key in ids:
-        if key in seen:
-            repeated.append(key[1])
-        seen.add(key)
-    if repeated:
-        raise SofakeError(f"{path} repeats {some(repeated, 'id')}. Give each image one row.")
+def _find_header(path: Path, lines: list[str], keys: Collection[str]) -> tuple[list[str], int, str]:
+    """The header's cells, its line number and its delimiter. `csv.Sniffer` is misled by titles and decimal commas."""
+    found = []
+    for (number, line), delimiter in itertools.product(enumerate(lines, start=1), ",;\t|"):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        if _has_key(cells, keys):
+            found.append((cells, number, delimiter))
+    if not found:
+        raise SofakeError(
+            f"{path} has no header that names any of: {', '.join(keys)}. It starts with {lines[0].strip()[:80]!r}. "
+            "Add or rename a column."
+        )
+    # A title of one word, such as "Image", must not pass for the header below it.
+    return next((header for header in found if sum(map(bool, header[0])) > 1), found[0])
