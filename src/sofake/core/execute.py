@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +17,10 @@ from sofake.core.imports import require
 
 Task = TypeVar("Task")
 EXECUTORS = ("local", "ray")
+_KILLED = (
+    "A worker was killed, most often for lack of memory. Run the command again, perhaps with fewer --workers: "
+    "finished work is kept."
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,8 @@ def _in_processes(start: Callable[[], Callable[[Task], None]], tasks: Sequence[T
     try:
         for future in as_completed([pool.submit(_work_in_process, task) for task in tasks]):
             yield future.result()
+    except BrokenProcessPool as error:
+        raise SofakeError(_KILLED) from error
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -102,6 +109,8 @@ def _on_ray(start: Callable[[], Callable[[Task], None]], tasks: Sequence[Task], 
         yield from ray.util.ActorPool(actors).map_unordered(lambda actor, task: actor.work.remote(task), tasks)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
+    except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+        raise SofakeError(_KILLED) from error
     finally:
         for actor in actors:
             ray.kill(actor)

@@ -1,9 +1,11 @@
 """The one place where an image is opened: upright, sRGB, eight bits, and nothing but pixels."""
 
 import contextlib
+import errno
 import functools
 import io
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,10 @@ from sofake.core.errors import BadInput, first_line
 
 MAX_PIXELS = 256_000_000
 MAX_FILE_BYTES = 2 << 30
+_TYPICAL_PIXELS = 50_000_000
+_DECODING_BYTES_PER_PIXEL = 12
+# These say nothing of the file, so they stop the run and are never stored as its fault.
+_PASSING_ERRORS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ETIMEDOUT)
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | Mapping[str, Any]
 """A path, a file's bytes, a PIL image, or an undecoded `datasets` image."""
@@ -47,23 +53,32 @@ def open_image(source: ImageSource) -> Image.Image:
 
 @contextlib.contextmanager
 def opened(source: ImageSource) -> Iterator[Image.Image]:
-    """The image as its file states it, not yet decoded. Any fault inside the block becomes `BadInput`."""
+    """The image as its file states it, not yet decoded. Any fault of the file becomes `BadInput`.
+
+    Running out of memory is no fault of the file, and raises `MemoryError`.
+    """
+    content = source if isinstance(source, Image.Image) else read_bytes(source)
+    pixels = _TYPICAL_PIXELS
     try:
-        image = source if isinstance(source, Image.Image) else _open_header(read_bytes(source))
-        if not 0 < image.width * image.height <= MAX_PIXELS:
+        image = content if isinstance(content, Image.Image) else _open_header(content)
+        pixels = image.width * image.height
+        if not 0 < pixels <= MAX_PIXELS:
             raise Image.DecompressionBombError
         yield image
-    except BadInput:
+    except (BadInput, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise BadInput(f"not within the limit of {MAX_PIXELS // 10**6} megapixels; resize it") from error
     except UnidentifiedImageError as error:
         raise BadInput("not an image in a known format; save it as JPEG or PNG") from error
     except Exception as error:  # decoders raise many kinds of error on damaged files
+        # Some also call it damage when an allocation fails. If that was the cause, this one fails too.
+        np.empty(pixels * _DECODING_BYTES_PER_PIXEL, np.uint8)
         raise BadInput(f"truncated or damaged ({first_line(error)}); fetch the file again") from error
 
 
 def read_bytes(source: str | os.PathLike[str] | bytes | Mapping[str, Any]) -> bytes:
+    """The content of an image's file, or `BadInput` with the cause."""
     if isinstance(source, Mapping):
         return read_bytes(source.get("bytes") or source.get("path") or b"")
     if isinstance(source, bytes):
@@ -71,17 +86,34 @@ def read_bytes(source: str | os.PathLike[str] | bytes | Mapping[str, Any]) -> by
     if not isinstance(source, str | os.PathLike):
         raise BadInput(f"a {type(source).__name__} is not an image; pass a path, bytes or a PIL image")
     try:
-        if Path(source).stat().st_size > MAX_FILE_BYTES:
-            raise BadInput(f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB for one file")
-        return Path(source).read_bytes()
+        return _read_file(Path(source))
+    except ValueError as error:
+        raise BadInput("its name holds a character that no file's can; check the path") from error
     except OSError as error:
-        raise BadInput(f"cannot be read ({error.strerror}); check the path") from error
+        if error.errno in _PASSING_ERRORS:
+            raise
+        raise BadInput(f"cannot be read ({error.strerror}); check the path and its permissions") from error
+
+
+def _read_file(path: Path) -> bytes:
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        os.scandir(path).close()  # raises the cause, if this is a folder that could not be listed
+    # A named pipe may never be written to. The shell's own, such as /dev/stdin, always are.
+    from_shell = stat.S_ISFIFO(status.st_mode) and path.is_relative_to("/dev")
+    if not stat.S_ISREG(status.st_mode) and not from_shell:
+        raise BadInput("a pipe, a device or a folder, and not a file; move it away")
+    if status.st_size > MAX_FILE_BYTES:
+        raise BadInput(f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB for one file")
+    return path.read_bytes()
 
 
 def orientation(image: Image.Image) -> int:
     """The EXIF orientation; 1, meaning upright, where the tag is absent or damaged."""
     try:
         value = image.getexif().get(0x0112)
+    except MemoryError:
+        raise
     except Exception:
         return 1
     return value if isinstance(value, int) and value in _TURNS else 1
