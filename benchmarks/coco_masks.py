@@ -14,10 +14,10 @@ from tqdm import tqdm
 from sofake.core.images import open_image
 from sofake.core.masks import mask_iou
 from sofake.core.text import figure
+from sofake.data.photos import PhotoSource, read_photos
 from sofake.forge.describe import parse_description
 from sofake.forge.masking import open_masker, outlined_regions
-from sofake.forge.recipe import Masker, PhotoSource
-from sofake.forge.sources import read_photos
+from sofake.forge.recipe import Masker
 from sofake.metrics.bootstrap import percentiles, replicates
 
 
@@ -30,8 +30,8 @@ def main():
     find, ious = open_masker(Masker(kind="detr_sam2")), []
     for photo in tqdm(photos):
         image = open_image(photo.content)
-        if ours := find(image, parse_description("", photo.facts), {}):
-            theirs = (region for region in outlined_regions(photo.facts, image.size) if region.name == ours.name)
+        if ours := find(image, parse_description("", photo.details), photo.details):
+            theirs = (region for region in outlined_regions(photo.details, image.size) if region.name == ours.name)
             ious.append(max((mask_iou(ours.mask, region.mask) for region in theirs), default=0))
     values = np.array(ious)
     interval = percentiles(replicates(lambda rows: {"mean": values[rows].mean()}, np.arange(len(values))))["mean"]

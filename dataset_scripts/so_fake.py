@@ -16,8 +16,8 @@ import datasets
 
 from sofake.core.records import Drop
 from sofake.data.layout import Mappings
-from sofake.data.published import PUBLISHED, SO_FAKE
-from sofake.data.pull import Pull, open_upstream
+from sofake.data.published import PUBLISHED, SO_FAKE, open_upstream
+from sofake.data.pull import Pull
 from sofake.data.schema import features, to_row
 from sofake.data.source import Selection
 

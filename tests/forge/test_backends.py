@@ -14,6 +14,7 @@ from PIL import Image
 import sofake
 from sofake.core.images import encode, open_image, opened
 from sofake.core.masks import read_mask
+from sofake.data.photos import PhotoDetails
 from sofake.forge.describe import Description
 from sofake.forge.masking import open_masker
 from sofake.forge.recipe import Masker
@@ -113,7 +114,7 @@ def test_a_toy_autoencoder_keeps_the_colours(coco, tmp_path, design):
 def test_a_detector_and_sam_find_an_object(tiny, monkeypatch, kind, detector):
     monkeypatch.setattr("sofake.forge.masking._BOX_SHARE", (0, 1))  # a random model's boxes are of any size
     find = open_masker(Masker(kind=kind, detector=tiny(detector), segmenter=tiny("sam"), threshold=0))
-    region = find(photo(0), Description("A dog.", "animal", "dog"), {})
+    region = find(photo(0), Description("A dog.", "animal", "dog"), PhotoDetails())
     assert (region.name in ("dog", "cat"), region.mask.shape, region.mask.dtype) == (True, (128, 160), bool)
 
 
@@ -126,7 +127,9 @@ def test_lang_sam_is_called_as_its_documentation_says(monkeypatch):
             return [{"scores": np.array([0.4, 0.9]), "masks": np.stack([~block(), block()]).astype(np.float32)}]
 
     monkeypatch.setitem(sys.modules, "lang_sam", types.SimpleNamespace(LangSAM=LangSAM))
-    assert np.array_equal(open_masker(Masker(kind="lang_sam"))(photo(0), Description(object="dog"), {}).mask, block())
+    assert np.array_equal(
+        open_masker(Masker(kind="lang_sam"))(photo(0), Description(object="dog"), PhotoDetails()).mask, block()
+    )
 
 
 def hosted(services, backend="openai"):
@@ -220,7 +223,7 @@ def test_what_a_model_computed_is_not_computed_again(tiny, tmp_path, monkeypatch
         photo_folder(tmp_path / "photos", 4), describer={"model": tiny("smolvlm"), "image_size": 64, "mode": "caption"}
     )
     first = build(recipe, tmp_path)
-    monkeypatch.setattr("sofake.forge.study.open_chat", None)
+    monkeypatch.setattr("sofake.forge.annotate.open_chat", None)
     sofake.build(recipe, out=tmp_path, replace=True, audit=False)
     assert rows_of(tmp_path) == first
     assert all(row.caption for row in first)

@@ -16,7 +16,7 @@ import sofake
 from sofake.core.images import open_image, opened
 from sofake.core.masks import mask_box, read_mask
 from sofake.data.catalogue import catalogue
-from sofake.data.encoding import Encoding, Framing
+from sofake.data.levelling import Framing, Levelling
 from sofake.forge.explain import Facts, is_true
 from support.commands import BIN, call
 from support.pictures import cheap_recipe, photo, photo_folder
@@ -124,15 +124,15 @@ def test_a_rebuild_needs_replace_and_load_dataset_sees_it(tmp_path, monkeypatch)
 def test_pixels_outside_a_pasted_back_mask_are_the_originals(tmp_path, tiny, monkeypatch, paste_back):
     from sofake.core.images import encode
 
-    monkeypatch.setattr(Encoding, "save", lambda self, image: encode(image))
-    drawn, draw = {}, Encoding.draw
+    monkeypatch.setattr(Levelling, "save", lambda self, image: encode(image))
+    drawn, draw = {}, Levelling.draw
 
     def remember(self, *args, **kwargs):
         framing = draw(self, *args, **kwargs)
-        drawn[json.dumps(framing.record()["crop"])] = framing
+        drawn[json.dumps(self.post_processing(framing)["crop"])] = framing
         return framing
 
-    monkeypatch.setattr(Encoding, "draw", remember)
+    monkeypatch.setattr(Levelling, "draw", remember)
     inpainter = {
         "name": "sd",
         "backend": "diffusers",

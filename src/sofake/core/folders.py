@@ -41,7 +41,7 @@ def image_files(folder: Path, *, quiet: bool = False) -> Iterator[Path]:
 
 
 def all_files(folder: Path) -> Iterator[Path]:
-    """As `image_files`, for masks and shards, where nothing may be missing: a folder that cannot be listed is refused."""
+    """As `image_files`, for masks and shards, of which none may be missing: an unreadable folder is refused."""
     for path in image_files(folder):
         if os.path.isdir(path):  # noqa: PTH112 (`Path.is_dir` raises where a parent may not be entered)
             raise SofakeError(f"The folder {printable(path)} cannot be read. Check its permissions, or move it.")

@@ -1,9 +1,46 @@
 """The rows of a dataset, and the inputs that did not become one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum
+from typing import TypedDict
 
 from sofake.core.boxes import Box
+
+Options = Mapping[str, object]
+
+
+class Donor(TypedDict):
+    """The photograph that a spliced object came from."""
+
+    file: str
+    group: str
+    license: str | None
+
+
+class Provenance(TypedDict, total=False):
+    """Where a row came from and how it was made. A key is there only where it applies."""
+
+    file: str | None
+    upstream_id: str
+    platform: str | None
+    community: str | None
+    url: str | None
+    backend: str
+    model: str
+    revision: str | None
+    options: Options | None
+    prompt: str | None
+    seed: int
+    region: str
+    object: str | None
+    donor: Donor
+    pasted_back: bool
+    captioned_by: str
+    masked_by: list[str]
+    explained_by: str
+    post_processing: Options
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -22,15 +59,35 @@ class Sample:
     caption: str | None = None
     explanation: str | None = None
     license: str | None = None
-    provenance: dict[str, Any] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
+
+
+class DropReason(StrEnum):
+    """Why an input did not become a row. A config's description counts its drops under these names."""
+
+    UNREADABLE = "unreadable"
+    TOO_SMALL = "too_small"
+    BLANK = "blank"
+    NEAR_DUPLICATE = "near_duplicate"
+    NO_CAPTION = "no_caption"
+    NO_OBJECT = "no_object"
+    NO_DONOR = "no_donor"
+    MASK_TOO_SMALL = "mask_too_small"
+    MASK_TOO_LARGE = "mask_too_large"
+    FILTERED = "filtered"
+    UNCHANGED = "unchanged"
 
 
 @dataclass(frozen=True)
 class Drop:
-    """An input that did not become a row. `failed` tells a broken input from one that quality control turned down."""
+    """An input that did not become a row. `detail` is for people to read, and `image` for them to look at."""
 
     name: str
-    reason: str
+    reason: DropReason
     detail: str = ""
     image: bytes | None = None
-    failed: bool = False
+
+    @property
+    def failed(self) -> bool:
+        """Whether the input was broken, as against turned down by quality control."""
+        return self.reason is DropReason.UNREADABLE

@@ -6,10 +6,17 @@ from typing import Any
 
 from sofake.core.resources import bundled
 from sofake.core.settings import read_yaml
+from sofake.storage.records import RecipeValues
 
 
 @functools.cache
-def catalogue() -> dict[str, dict[str, Any]]:
+def catalogue() -> dict[str, RecipeValues]:
+    """Each generator's settings, as a recipe would state them."""
+    return {name: {key: entry[key] for key in entry if key != "aliases"} for name, entry in _entries().items()}
+
+
+@functools.cache
+def _entries() -> dict[str, dict[str, Any]]:
     return read_yaml(bundled("dataset_scripts/generators.yaml"))
 
 
@@ -24,7 +31,7 @@ def generator_key(name: str) -> str:
 
 @functools.cache
 def _spellings() -> dict[str, str]:
-    return {_plain(alias): name for name, entry in catalogue().items() for alias in (name, *entry.get("aliases", ()))}
+    return {_plain(alias): name for name, entry in _entries().items() for alias in (name, *entry.get("aliases", ()))}
 
 
 def _plain(name: str) -> str:

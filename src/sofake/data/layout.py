@@ -1,9 +1,10 @@
 """How a source's columns and labels map onto ours."""
 
+import functools
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self, cast
 
 from sofake.core.boxes import read_box
 from sofake.core.errors import BadInput, SofakeError, suggest
@@ -11,9 +12,13 @@ from sofake.core.folders import shareable_name
 from sofake.core.hashing import digest
 from sofake.core.images import read_bytes
 from sofake.core.labels import LABELS, REAL, TAMPERED, read_label
-from sofake.core.records import Sample
+from sofake.core.records import Provenance, Sample
 from sofake.data.schema import TEXT_COLUMNS
 from sofake.data.tables import Record, column_name
+
+# Two columns that the readers of folders and manifests add: the image's name as listed, and the row's place.
+NAME = "_name"
+PLACE = "_place"
 
 # For each field, the columns that may hold it, in order of preference.
 _COLUMNS: dict[str, tuple[str, ...]] = {
@@ -23,11 +28,9 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     "id": ("id", "img_id"),
     "file": ("filename", "file_name", "file", "path", "image_path", "image"),
     "split": ("split",),
-    "group": ("group",),
-    "bbox": ("bbox",),
-    "editor": ("editor",),
-    "provenance": ("provenance",),
-    **{name: (name,) for name in TEXT_COLUMNS},
+    "group": ("group", "post_id"),
+    **{name: (name,) for name in (*TEXT_COLUMNS, "bbox", "editor", "provenance", "platform", "community", "url")},
+    "caption": ("caption", "text"),
     "source": ("source", "source_platform", "source_name", "platform"),
     "license": ("license", "licence"),
 }
@@ -47,7 +50,7 @@ class Mappings:
     def __post_init__(self) -> None:
         for name in self.columns:
             if name not in _COLUMNS:
-                raise SofakeError(f"--columns names the unknown field '{name}'. {suggest(name, _COLUMNS)}")
+                raise SofakeError(f"A column is named for the unknown field '{name}'. {suggest(name, _COLUMNS)}")
 
     def names(self, field: str) -> tuple[str, ...]:
         return (column_name(self.columns[field]),) if field in self.columns else _COLUMNS[field]
@@ -61,6 +64,14 @@ class Layout:
     mappings: Mappings = field(default_factory=Mappings)
     class_names: tuple[str, ...] = ()
 
+    @classmethod
+    def of_features(cls, name: str, columns: Collection[str], features: Record, mappings: Mappings) -> Self:
+        """The checked layout of a table that may state `datasets` features, and so the names of its classes."""
+        layout = cls(tuple(columns), mappings)
+        layout.check(name)
+        label_feature = features.get(layout.columns_for("label")[0], {})
+        return cls(layout.columns, mappings, tuple(label_feature.get("names", ())))
+
     def check(self, name: object) -> None:
         for wanted in ("image", "label", *self.mappings.columns):
             if not self.columns_for(wanted):
@@ -69,21 +80,32 @@ class Layout:
                     f"Name the right one with --columns {wanted}=NAME."
                 )
 
-    @property
-    def ours(self) -> bool:
-        return set(self.columns) >= _OUR_COLUMNS
+    @functools.cached_property
+    def _by_plain_name(self) -> dict[str, str]:
+        return {column_name(column): column for column in self.columns}
 
     def columns_for(self, *fields: str) -> list[str]:
-        present = {column_name(column): column for column in self.columns}
-        return [present[name] for wanted in fields for name in self.mappings.names(wanted) if name in present]
+        """The table's columns that may hold these fields, the preferred ones first."""
+        names = (name for field in fields for name in self.mappings.names(field))
+        return [self._by_plain_name[name] for name in names if name in self._by_plain_name]
+
+    def value(self, record: Record, field: str) -> Any:
+        return next((record[name] for name in self.columns_for(field) if record.get(name) is not None), None)
 
     def text(self, record: Record, field: str) -> str | None:
-        values = (record.get(column) for column in self.columns_for(field))
-        return next((str(value) for value in values if isinstance(value, str | int) and value != ""), None)
+        """A field as text. Of a list, such as an image's captions, the first."""
+        for column in self.columns_for(field):
+            value = record.get(column)
+            value = value[0] if value and isinstance(value, list) else value
+            if isinstance(value, str | int | float) and str(value) not in ("", "nan"):
+                return str(value)
+        return None
 
     def label(self, record: Record) -> str:
-        value = self._value(record, "label")
-        names = self.class_names or (LABELS if set(self.columns) == _SID_COLUMNS and not self.mappings.labels else ())
+        value = self.value(record, "label")
+        names = self.class_names
+        if not names and not self.mappings.labels and set(self.columns) == _SID_COLUMNS:
+            names = LABELS
         if names and isinstance(value, int) and str(value) not in self.mappings.labels:
             value = names[value] if 0 <= value < len(names) else None
         if value is None:
@@ -91,22 +113,26 @@ class Layout:
         return read_label(value, self.mappings.labels, allow_fake=self.mappings.allow_fake)
 
     def generator(self, record: Record, label: str) -> str | None:
+        if label == REAL:
+            return None
         editor = self.text(record, "editor") if label == TAMPERED else None
-        return None if label == REAL else editor or self.text(record, "generator")
+        return editor or self.text(record, "generator")
 
     def sample(self, record: Record, place: str) -> Sample:
         """The record in our terms, with its image and mask as they came. `place` is unique within the source."""
-        label, image, mask = self.label(record), self._value(record, "image"), self._value(record, "mask")
+        label, image, mask = self.label(record), self.value(record, "image"), self.value(record, "mask")
         if image is None:
             raise BadInput("the row has no image")
         data = read_bytes(image)
         upstream_id = self.text(record, "id")
-        if self.ours and upstream_id:
-            row_id, provenance = upstream_id, _json_object(self._value(record, "provenance"))
+        if upstream_id and set(self.columns) >= _OUR_COLUMNS:
+            row_id, provenance = upstream_id, _stored_provenance(self.value(record, "provenance"))
         else:
-            row_id = digest(place, data)
-            named = {"upstream_id": upstream_id and shareable_name(upstream_id), "file": self.file_name(record)}
-            provenance = {key: value for key, value in named.items() if value is not None}
+            row_id, provenance = digest(place, data), Provenance()
+            if upstream_id:
+                provenance["upstream_id"] = shareable_name(upstream_id)
+            if file := self.file_name(record):
+                provenance["file"] = file
         texts = {name: self.text(record, name) for name in TEXT_COLUMNS}
         return Sample(
             id=row_id,
@@ -114,19 +140,16 @@ class Layout:
             label=label,
             group=self.text(record, "group") or row_id,
             mask=None if mask is None else _mask_bytes(mask),
-            bbox=read_box(self._value(record, "bbox")),
+            bbox=read_box(self.value(record, "bbox")),
             provenance=provenance,
             **texts | {"generator": self.generator(record, label)},
         )
 
     def file_name(self, record: Record) -> str | None:
-        image = self._value(record, "image")
-        name = record.get("_name") or self.text(record, "file")
+        image = self.value(record, "image")
+        name = record.get(NAME) or self.text(record, "file")
         name = name or (image.get("path") if isinstance(image, dict) else None)
         return shareable_name(name) if name else None
-
-    def _value(self, record: Record, field: str) -> Any:
-        return next((record[name] for name in self.columns_for(field) if record.get(name) is not None), None)
 
 
 def _mask_bytes(mask: Any) -> bytes:
@@ -137,9 +160,9 @@ def _mask_bytes(mask: Any) -> bytes:
         return b""
 
 
-def _json_object(text: object) -> dict[str, Any]:
+def _stored_provenance(text: object) -> Provenance:
     try:
         value = json.loads(str(text))
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
-    return value if isinstance(value, dict) else {}
+    return cast(Provenance, value) if isinstance(value, dict) else {}

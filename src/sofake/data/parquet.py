@@ -16,7 +16,7 @@ from sofake.data.tables import Record
 
 
 @dataclass(frozen=True)
-class ParquetShard:
+class ParquetFile:
     file: Path | HubFile
     name: str
     split: str
@@ -25,11 +25,10 @@ class ParquetShard:
     def parts(self) -> Sequence[Part]:
         with _opened(self.file) as parquet:
             schema, metadata = parquet.schema_arrow, parquet.metadata
-        layout = Layout(tuple(schema.names), self.mappings)
-        layout.check(self.name)
-        stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
-        names = stated.get(layout.columns_for("label")[0], {}).get("names", ())
-        layout = Layout(layout.columns, self.mappings, tuple(names))
+            stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        layout = Layout.of_features(
+            self.name, schema.names, stated.get("info", {}).get("features") or {}, self.mappings
+        )
         return [
             RowGroup(self.file, index, f"{self.name}#{index}", self.split, metadata.row_group(index).num_rows, layout)
             for index in range(metadata.num_row_groups)
@@ -57,12 +56,16 @@ def _opened(file: Path | HubFile) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    name = file.path if isinstance(file, HubFile) else file
     try:
+        if isinstance(file, Path) and file.is_fifo():
+            raise OSError("it is a pipe")
         with file.open("rb") as stream:
             footer = _footer(file) if isinstance(file, HubFile) else None
             yield pq.ParquetFile(stream, metadata=footer, pre_buffer=False)
-    except (pa.ArrowException, OSError) as error:
-        name = file.path if isinstance(file, HubFile) else file
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, RecursionError) as error:
         raise SofakeError(f"{name} is not readable as Parquet: {first_line(error)}. Fetch it again.") from error
 
 

@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sofake.core.errors import SofakeError, first_line
 
@@ -29,8 +29,13 @@ class HubFile:
         return bytes(data[start:end] if len(data) == self.size else data)  # a server may ignore the range
 
 
-def list_repository(repo: str, revision: str | None) -> tuple[str, dict[str, Any], list[HubFile]]:
-    """A dataset repository's commit, its card's metadata and its files."""
+class Listing(NamedTuple):
+    commit: str
+    card: object
+    files: list[HubFile]
+
+
+def list_repository(repo: str, revision: str | None) -> Listing:
     from urllib.parse import quote
 
     from huggingface_hub import HfApi
@@ -40,7 +45,7 @@ def list_repository(repo: str, revision: str | None) -> tuple[str, dict[str, Any
     url = f"{HfApi().endpoint}/api/datasets/{repo}/revision/{quote(revision or 'main', safe='')}"
     info = _get(repo, url, headers=build_hf_headers(), params={"blobs": True}).json()
     files = [HubFile(repo, info["sha"], file["rfilename"], file["size"]) for file in info["siblings"]]
-    return info["sha"], info.get("cardData") or {}, files
+    return Listing(info["sha"], info.get("cardData"), files)
 
 
 def _get(repo: str, url: str, **options: Any) -> Any:

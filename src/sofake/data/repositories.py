@@ -1,96 +1,112 @@
 """Dataset repositories, on the Hub or copied to a folder."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from sofake.core.errors import SofakeError, first_line, suggest
+from sofake.core.errors import Damaged, SofakeError, first_line, suggest
 from sofake.core.files import MARKER, file_stamp
+from sofake.core.folders import all_files, printable, real_path
 from sofake.core.hashing import digest
-from sofake.core.version import check_format
+from sofake.data.card import Card
 from sofake.data.layout import Layout, Mappings
-from sofake.data.parquet import ParquetShard
+from sofake.data.parquet import ParquetFile
 from sofake.data.remote import HubFile, list_repository
-from sofake.data.source import PART_ROWS, Part, Source, SourceFile, known_split
+from sofake.data.source import PART_ROWS, Part, Source, known_split
 from sofake.data.tables import Record
+from sofake.storage.configs import ConfigRecord, Upstream
+from sofake.storage.steps import check_outputs
 
 Files = Mapping[str, Path | HubFile]
+"""By their path in the repository."""
 
 
 def local_repository(root: Path, config: str | None, mappings: Mappings) -> Source:
-    from huggingface_hub import metadata_load
-
-    card = (metadata_load(root / "README.md") if (root / "README.md").exists() else None) or {}
-    paths = sorted([*root.rglob("*.parquet"), *root.glob(f"*/{MARKER}")])
-    named = {path.relative_to(root).as_posix(): path.resolve() for path in paths}
-    files = {name: path for name, path in named.items() if not re.search(r"(^|/)\.", name)}
-    version = digest([(name, file_stamp(path)) for name, path in files.items()])
-    return _repository(root.resolve().name, files, card, config, mappings, version, {})
+    name = printable(root.resolve().name)
+    ours = sorted(root.glob(f"[!.]*/{MARKER}"))
+    paths = ours or sorted(path for path in all_files(root) if path.suffix == ".parquet")
+    files = {printable(path.relative_to(root)): real_path(path) for path in paths}
+    if ours:
+        return _our_config(name, files, config, mappings)
+    card = Card.read(root / "README.md")
+    version = digest([(path, file_stamp(file)) for path, file in files.items()])
+    return _their_config(Upstream(name=name, license=card.licenses), version, files, card, config, mappings)
 
 
 def hub_repository(repo: str, revision: str | None, config: str | None, mappings: Mappings) -> Source:
-    commit, card, listed = list_repository(repo, revision)
-    files = {file.path: file for file in listed}
-    upstream = {"repository": repo, "revision": commit}
-    if any(name.endswith(".parquet") for name in files):
-        return _repository(repo, files, card, config, mappings, commit, upstream)
-    shards = list(_loaded_slices(repo, commit, config, mappings))
-    return Source(repo, shards, commit, {"upstream": upstream | {"license": _license(card)}})
+    listing = list_repository(repo, revision)
+    files = {file.path: file for file in listing.files}
+    if _our_configs(files):
+        return _our_config(repo, files, config, mappings)
+    card = Card.parse(listing.card, f"The card of {repo}")
+    upstream = Upstream(name=repo, repository=repo, revision=listing.commit, license=card.licenses)
+    if any(path.endswith(".parquet") for path in files):
+        return _their_config(upstream, listing.commit, files, card, config, mappings)
+    # Other formats than Parquet cannot be read by range, so `datasets` fetches all of it.
+    splits = load_with_datasets(repo, config, revision=listing.commit)
+    loaded_config = next(iter(splits.values())).config_name
+    variant = None if loaded_config == "default" else loaded_config
+    return Source(repo, list(_slices(repo, splits, mappings)), listing.commit, upstream, variant=variant)
 
 
-def _repository(
-    name: str, files: Files, card: Record, config: str | None, mappings: Mappings, version: str, upstream: Record
-) -> Source:
-    ours = {path.split("/")[0]: file for path, file in files.items() if path.split("/")[1:] == [MARKER]}
-    listed = sorted(card.get("configs") or [], key=lambda entry: not entry.get("default"))
-    stated = {entry["config_name"]: entry for entry in listed}
-    choices = sorted(ours, key=lambda choice: choice != "set") or list(stated)
-    if config is not None and config not in choices and (ours or len(choices) > 1):
-        raise SofakeError(f"{name} has no config '{config}'. {suggest(config, choices)}")
-    config = config if config in choices else next(iter(choices), None)
-    facts: Record = {"upstream": upstream | {"license": _license(card)}}
-    if config in ours:
-        with ours[config].open("rb") as stream:
-            facts = json.loads(stream.read() or b"{}")
-        check_format(facts.get("format_version"), f"{name}/{config}")
-        version, facts["configs"] = facts["content_hash"], choices
-        splits = {f"{config}/{file}": split for split, entry in facts["splits"].items() for file in entry["files"]}
-        if missing := [path for path in splits if path not in files]:
-            raise SofakeError(f"{name} lacks {missing[0]}. Restore it, or make the config again with --replace.")
+def load_with_datasets(repo: str, config: str | None, **options: object) -> Any:
+    """What `datasets.load_dataset` gives, with its failures as refusals."""
+    import datasets
+    import yaml
+
+    try:
+        return datasets.load_dataset(repo, config, **options)
+    except (OSError, ValueError, RuntimeError, yaml.YAMLError, datasets.exceptions.DatasetsError) as error:
+        raise SofakeError(f"`datasets` cannot load {repo}: {first_line(error)}") from error
+
+
+def _our_configs(files: Files) -> list[str]:
+    """The configs that sofake wrote, `set` first."""
+    configs = [path.removesuffix(f"/{MARKER}") for path in files if re.fullmatch(rf"[^/]+/{MARKER}", path)]
+    return sorted(configs, key=lambda config: config != "set")
+
+
+def _our_config(name: str, files: Files, config: str | None, mappings: Mappings) -> Source:
+    """A config that sofake wrote, as its own description lists it."""
+    configs = _our_configs(files)
+    config = _pick_config(name, config, configs)
+    marker = files[f"{config}/{MARKER}"]
+    if isinstance(marker, Path):
+        record = ConfigRecord.read(marker)
+        check_outputs(record, marker.parent)
     else:
-        entry = stated.get(config, {})
-        prefix = f"{entry['data_dir'].strip('/')}/" if entry.get("data_dir") else ""
-        inside = [path.removeprefix(prefix) for path in files if path.startswith(prefix) and path.endswith(".parquet")]
-        splits = {prefix + path: split for path, split in _splits(inside, entry.get("data_files"))}
+        record = ConfigRecord.parse(marker.open().read(), f"{name}/{marker.path}")
+    shards = []
+    for split, entry in record.splits.items():
+        for shard in entry.files:
+            path = f"{config}/{shard}"
+            file = marker.parent / shard if isinstance(marker, Path) else files.get(path)
+            checksum = (record.checksums or {}).get(shard)
+            if file is None or (isinstance(file, HubFile) and checksum and file.size != checksum.size):
+                raise Damaged(f"{name}/{path}", "it is missing, or of another size", "Push the dataset again.")
+            shards.append(ParquetFile(file, path, split, mappings))
+    return Source(name, shards, record.content_hash, record.upstream, description=record, configs=configs)
+
+
+def _their_config(
+    upstream: Upstream, version: str, files: Files, card: Card, config: str | None, mappings: Mappings
+) -> Source:
+    """The Parquet files that the card lists for a config. With only one config, the name asked for does not matter."""
+    configs = card.config_names
+    variant = _pick_config(upstream.name, config, configs) if len(configs) > 1 else None
+    splits = card.config(variant).split_of_files([path for path in files if path.endswith(".parquet")])
     if not splits:
-        raise SofakeError(f"{name} has no Parquet files where its card says. Check that the copy is whole.")
-    shards = [ParquetShard(files[path], path, split, mappings) for path, split in splits.items()]
-    return Source(name, shards, version, facts)
+        raise SofakeError(f"{upstream.name} has no Parquet files where its card says. Check that the copy is whole.")
+    shards = [ParquetFile(files[path], path, split, mappings) for path, split in splits.items()]
+    return Source(upstream.name, shards, version, upstream, variant=variant)
 
 
-def _splits(paths: list[str], data_files: Any) -> Iterator[tuple[str, str]]:
-    """Each file with its split: as the card says, or else as its path does."""
-    if isinstance(data_files, list) and all(isinstance(entry, dict) for entry in data_files):
-        for entry in data_files:
-            split = known_split(entry["split"]) or re.sub(r"\W", "_", entry["split"])
-            yield from ((path, split) for path in _matching(paths, entry["path"]))
-        return
-    for path in _matching(paths, data_files or "*"):
-        yield path, next(filter(None, map(known_split, re.split(r"[^a-zA-Z]+", path))), "test")
-
-
-def _matching(paths: list[str], patterns: str | list[str]) -> list[str]:
-    listed = [patterns] if isinstance(patterns, str) else patterns
-    return [path for path in paths if any(fnmatchcase(path, pattern.replace("**/", "*")) for pattern in listed)]
-
-
-def _license(card: Record) -> str | None:
-    stated = card.get("license")
-    return ", ".join(stated) if isinstance(stated, list) else stated
+def _pick_config(name: str, config: str | None, configs: Sequence[str]) -> str:
+    if config is not None and config not in configs:
+        raise SofakeError(f"{name} has no config '{config}'. {suggest(config, configs)}")
+    return config or configs[0]
 
 
 @dataclass(frozen=True)
@@ -112,20 +128,10 @@ class _Slice:
         return [self]
 
 
-def _loaded_slices(repo: str, commit: str, config: str | None, mappings: Mappings) -> Iterator[SourceFile]:
-    """A repository in another format than Parquet cannot be read by range, so `datasets` fetches all of it."""
-    import datasets
-
-    try:
-        loaded = datasets.load_dataset(repo, config, revision=commit)
-    except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
-        raise SofakeError(f"`datasets` cannot load {repo}: {first_line(error)}") from error
-    for name, dataset in loaded.items():
-        layout = Layout(tuple(dataset.column_names), mappings)
-        layout.check(repo)
-        names = getattr(dataset.features[layout.columns_for("label")[0]], "names", ())
-        layout = Layout(layout.columns, mappings, tuple(names))
+def _slices(repo: str, splits: Any, mappings: Mappings) -> Iterator[_Slice]:
+    for name, dataset in splits.items():
+        layout = Layout.of_features(repo, dataset.column_names, dataset.features.to_dict(), mappings)
         # `datasets` calls the files of a repository without splits "train".
-        split = "test" if list(loaded) == ["train"] else known_split(name) or name
+        split = "test" if list(splits) == ["train"] else known_split(name) or name
         for start in range(0, len(dataset), PART_ROWS):
             yield _Slice(dataset, start, f"{name}-{start}", split, min(PART_ROWS, len(dataset) - start), layout)

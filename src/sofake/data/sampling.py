@@ -43,10 +43,6 @@ def select_rows(source: Source, split: str, per_class: int | None = None, seed: 
     return iter(chosen)
 
 
-def choose_rows(files: Sequence[SourceFile], per_class: int, seed: int) -> list[tuple[Part, set[int]]]:
-    return [(rows.part, set(rows.only or ())) for rows in _sample(files, per_class, seed)[0]]
-
-
 def _sample(files: Sequence[SourceFile], per_class: int, seed: int) -> tuple[list[Selection], Counter[str]]:
     """The sample, and how many rows of each class it holds. No image is read to decide."""
     rng = seeded("sample", seed)

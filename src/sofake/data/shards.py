@@ -1,14 +1,18 @@
-"""Writing one shard, as Parquet and as a WebDataset archive."""
+"""One shard, as Parquet or as a WebDataset archive. The `webdataset` package imports torch, so it is not used."""
 
 import io
+import itertools
 import json
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from sofake.core.errors import BadInput, first_line
 from sofake.core.files import atomic
+from sofake.core.folders import is_clutter
 from sofake.core.images import opened
+from sofake.data.schema import Row
 from sofake.data.tables import Record
 
 # The Hub's viewer reads whole row groups, and gives up on large ones.
@@ -16,7 +20,7 @@ _GROUP_ROWS = 64
 _GROUP_BYTES = 32 << 20
 
 
-def write_parquet(path: Path, rows: Iterable[Record], schema: Any) -> None:
+def write_parquet(path: Path, rows: Iterable[Row], schema: Any) -> None:
     """Write rows that have an `image`, holding one row group in memory at a time."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -26,7 +30,7 @@ def write_parquet(path: Path, rows: Iterable[Record], schema: Any) -> None:
             writer.write_table(pa.Table.from_pylist(group, schema))
 
 
-def read_parquet(path: Path) -> Iterator[Record]:
+def read_parquet(path: Path) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(path) as parquet:
@@ -34,7 +38,7 @@ def read_parquet(path: Path) -> Iterator[Record]:
             yield from parquet.read_row_group(index, use_threads=False).to_pylist()
 
 
-def write_webdataset(path: Path, rows: Iterable[Record]) -> None:
+def write_webdataset(path: Path, rows: Iterable[Row]) -> None:
     """Each row as `<id>.jpg` (or its own format), `<id>.cls`, `<id>.json` and, if it has a mask, `<id>.mask.png`."""
     with atomic(path) as partial, tarfile.open(partial, "w") as archive:
         for row in rows:
@@ -48,8 +52,30 @@ def write_webdataset(path: Path, rows: Iterable[Record]) -> None:
                 archive.addfile(member, io.BytesIO(data))
 
 
-def _row_groups(rows: Iterable[Record]) -> Iterator[list[Record]]:
-    group: list[Record] = []
+def read_webdataset(path: Path) -> Iterator[tuple[str, Record]]:
+    """Each sample's key, and its JSON with its `text` and its largest other file as `image`."""
+    try:
+        if not path.is_file():
+            raise OSError("it is not a file")
+        with tarfile.open(path, "r|*") as archive:
+            files = (member for member in archive if member.isfile() and not Path(member.name).name.startswith("."))
+            for key, members in itertools.groupby(files, key=_sample_key):
+                read = {member.name: stream.read() for member in members if (stream := archive.extractfile(member))}
+                text = read.get(f"{key}.txt", b"").decode(errors="replace").strip()
+                images = (data for name, data in read.items() if not is_clutter(Path(name).name))
+                stated = json.loads(read.get(f"{key}.json", "{}"))
+                yield key, {"text": text, **stated, "image": max(images, key=len, default=None)}
+    except (tarfile.TarError, OSError, EOFError, ValueError, TypeError, RecursionError) as error:
+        raise BadInput(f"the archive is damaged ({first_line(error)}); fetch it again") from error
+
+
+def _sample_key(member: tarfile.TarInfo) -> str:
+    folder, slash, file = member.name.rpartition("/")
+    return folder + slash + file.split(".")[0]
+
+
+def _row_groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    group: list[Row] = []
     size = 0
     for row in rows:
         group.append(row)

@@ -1,14 +1,15 @@
 """A dataset, wherever it lies, as parts that can be read alone, in any order and by any worker."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.hashing import digest
-from sofake.core.records import Drop, Sample
-from sofake.data.layout import Layout
+from sofake.core.records import Drop, DropReason, Sample
+from sofake.data.layout import PLACE, Layout
 from sofake.data.tables import Record
+from sofake.storage.configs import ConfigRecord, Upstream
 
 PART_ROWS = 64
 _SPLIT_NAMES = {
@@ -68,12 +69,31 @@ class ListedPart:
 
 @dataclass(frozen=True)
 class Source:
+    """An opened dataset. Nothing of its images has been read yet."""
+
     name: str
     files: Sequence[SourceFile]
-    version: str
-    """Changes whenever the rows do: a commit, a content hash, or a hash of the files' sizes and times."""
-    facts: Mapping[str, Any] = field(default_factory=dict)
-    """A config's own description, or what is known of an upstream repository."""
+    files_version: str
+    """Changes whenever the files do: a commit, a content hash, or a hash of their sizes and times."""
+    upstream: Upstream | None = None
+    variant: str | None = None
+    """Which config this is, where `files_version` is that of a repository with several."""
+    description: ConfigRecord | None = None
+    configs: Sequence[str] = ()
+    """With `description`, only for a dataset that sofake wrote: all of its configs."""
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the rows do."""
+        return digest(self.files_version, self.variant) if self.variant else self.files_version
+
+    @property
+    def config(self) -> str | None:
+        return self.description.config if self.description else None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.description.to_dict() | {"configs": self.configs} if self.description else {}
 
     @property
     def splits(self) -> list[str]:
@@ -91,8 +111,6 @@ class Source:
     def files_of(self, split: str | None) -> list[SourceFile]:
         name = split and self.pick_split(split)
         return [file for file in self.files if name in (None, file.split)]
-
-    shards_of = files_of
 
     def parts(self, split: str | None = None) -> Iterator[Part]:
         for file in self.files_of(split):
@@ -125,11 +143,11 @@ def read_samples(part: Part, only: Collection[int] | None = None) -> Iterator[Sa
     for index, record in enumerate(part.read()):
         if only is not None and index not in only:
             continue
-        place = record.get("_place") or f"{part.name}:{index}"
+        place = record.get(PLACE) or f"{part.name}:{index}"
         try:
             yield part.layout.sample(record, digest(part.split, place))
         except BadInput as error:
-            yield Drop(part.layout.file_name(record) or place, "unreadable", str(error), failed=True)
+            yield Drop(part.layout.file_name(record) or place, DropReason.UNREADABLE, str(error))
 
 
 def read_strata(part: Part) -> list[tuple[str, str | None] | None]:

@@ -12,6 +12,7 @@ from sofake.core.settings import Settings
 from sofake.data.source import Selection, read_summaries
 
 SplitName = Literal["train", "validation", "test"]
+Shares = Mapping[SplitName, float]
 
 _KEY = np.dtype([("row", "i4"), ("group", "S20"), ("label", "S16")])
 
@@ -22,7 +23,7 @@ class SplitShares(Settings):
     splits: dict[SplitName, PositiveFloat] = Field(min_length=1)
 
 
-def split_sizes(groups: int, shares: Mapping[SplitName, float]) -> dict[str, int]:
+def split_sizes(groups: int, shares: Shares) -> dict[str, int]:
     """How many of `groups` each split gets, the largest split first. None is left empty if there are enough."""
     largest, *others = sorted(shares, key=lambda split: -shares[split])
     fewest = 1 if groups >= len(shares) else 0
@@ -31,9 +32,7 @@ def split_sizes(groups: int, shares: Mapping[SplitName, float]) -> dict[str, int
     return {largest: groups - sum(sizes.values()), **sizes}
 
 
-def split_by_group(
-    rows: Iterable[Selection], shares: Mapping[SplitName, float], seed: int
-) -> dict[str, list[Selection]]:
+def split_by_group(rows: Iterable[Selection], shares: Shares, seed: int) -> dict[str, list[Selection]]:
     """Deal whole groups into splits, class by class, so that each split gets its share of every class.
 
     Args:

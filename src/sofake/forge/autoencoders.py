@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 from tqdm import trange
 
-from sofake.core.files import MARKER, atomic_folder, write_json
+from sofake.core.files import atomic_folder
 from sofake.core.images import shrink
-from sofake.core.version import FORMAT_VERSION
 from sofake.forge.editors import Request, match_colours
 from sofake.forge.recipe import Maker
 from sofake.models.loading import pick_device, weights
+from sofake.storage.steps import Outputs, finish
 
 _CROP = 32
 
@@ -60,7 +60,7 @@ def fit_autoencoder(design: str, steps: int, photographs: Iterable[Image.Image],
         schedule.step()
     with atomic_folder(folder) as partial:
         model.to(memory_format=torch.contiguous_format).save_pretrained(partial)
-        write_json(partial / MARKER, {"format_version": FORMAT_VERSION, "kind": "autoencoder"})
+        finish(Outputs(), partial)
 
 
 def _toy(design: str) -> Any:

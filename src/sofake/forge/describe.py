@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from PIL import Image
 
 from sofake.core.errors import BadInput
 from sofake.core.images import shrink
-from sofake.forge.recipe import Speaker
+from sofake.data.photos import PhotoDetails
+from sofake.forge.recipe import ChatModel
 from sofake.models.chat import Chat, EndpointChat, LocalChat
 from sofake.models.services import Ledger, Service
 
@@ -50,10 +50,10 @@ class Description:
     replacement: str | None = None
 
 
-def open_chat(speaker: Speaker, ledger: Ledger) -> Chat:
-    if speaker.base_url:
-        return EndpointChat(speaker.model, Service(speaker.base_url, speaker.key_env, ledger), speaker.image_size)
-    return LocalChat(speaker.model, speaker.device, speaker.image_size)
+def open_chat(settings: ChatModel, ledger: Ledger) -> Chat:
+    if settings.base_url:
+        return EndpointChat(settings.model, Service(settings.base_url, settings.key_env, ledger), settings.image_size)
+    return LocalChat(settings.model, settings.device, settings.image_size)
 
 
 def ask(chat: Chat, images: Sequence[Image.Image], prompts: Sequence[str], max_tokens: int) -> list[str]:
@@ -71,18 +71,19 @@ def describe(chat: Chat, mode: str, images: Sequence[Image.Image]) -> list[str]:
     return ask(chat, images, [prompt] * len(images), max_tokens)
 
 
-def parse_description(reply: str, known: dict[str, Any]) -> Description:
+def parse_description(reply: str, known: PhotoDetails) -> Description:
     """What the source already knew stands. A small model cannot write JSON, so plain text is taken as the caption."""
     try:
         stated = json.loads(reply[reply.index("{") : reply.rindex("}") + 1])
-    except ValueError:
+    except (ValueError, RecursionError):
         stated = {"caption": re.split(r"(?<=\.)\s", reply)[0]}
     said = {key: " ".join(value.split()) for key, value in stated.items() if isinstance(value, str) and value.strip()}
-    caption = known.get("caption") or said.get("caption")
-    word = next((word for word in words_of(caption or "") if word in _CATEGORY_OF), None)
-    guessed = _CATEGORY_OF[word] if word else "object" if caption else None
-    category = said["category"].lower() if said.get("category", "").lower() in CATEGORIES else guessed
-    return Description(caption, known.get("category") or category, said.get("object") or word, said.get("replacement"))
+    caption = known.caption or said.get("caption")
+    keyword = next((word for word in words_of(caption or "") if word in _CATEGORY_OF), None)
+    category: str | None = said.get("category", "").lower()
+    if category not in CATEGORIES:
+        category = _CATEGORY_OF.get(keyword or "", "object") if caption else None
+    return Description(caption, known.category or category, said.get("object") or keyword, said.get("replacement"))
 
 
 def words_of(text: str) -> list[str]:

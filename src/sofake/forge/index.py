@@ -8,21 +8,20 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 from tqdm import tqdm
 
-from sofake.core.errors import BadInput, SofakeError
+from sofake.core.errors import BadInput, Damaged, SofakeError
 from sofake.core.files import write_file
 from sofake.core.hashing import digest
 from sofake.core.images import encode, open_image, read_bytes, shrink
-from sofake.core.records import Drop
+from sofake.core.records import Drop, DropReason
 from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.photos import Photo, PhotoDetails, folder_photos, read_photos
 from sofake.data.splits import split_sizes
 from sofake.forge.quality import is_blank
 from sofake.forge.recipe import BuildRecipe
-from sofake.forge.sources import Photo, folder_photos, read_photos
 
 PHOTOGRAPH = -1
 _TABLES = """
@@ -30,7 +29,7 @@ create table if not exists items (
     position integer primary key, origin integer, key text, name text, path text, facts text, hash integer,
     "group" text, rank text, stratum text, split text, shard text
 );
-create table if not exists drops (position integer primary key, name, reason, detail, image, failed);
+create table if not exists drops (position integer primary key, name, reason, detail, image);
 create index if not exists by_rank on items (stratum, rank);
 create index if not exists by_split on items (split, origin, rank);
 create index if not exists by_shard on items (shard);
@@ -38,7 +37,7 @@ create index if not exists by_shard on items (shard);
 
 
 @dataclass(frozen=True, eq=False)
-class Item:
+class IndexedImage:
     """A usable input: a photograph, or an image imported for the generator numbered `origin`."""
 
     origin: int
@@ -46,7 +45,7 @@ class Item:
     name: str
     path: Path
     group: str
-    facts: dict[str, Any]
+    details: PhotoDetails
 
     def open(self) -> Image.Image:
         return shrink(open_image(self.path), 4096)
@@ -67,14 +66,16 @@ class Index:
             stored = sum(db.execute(f"select count(*) from {table}").fetchone()[0] for table in ("items", "drops"))
             inputs = itertools.islice(enumerate(_inputs(recipe)), stored, None)
             for position, (origin, photo) in tqdm(inputs, desc="Reading inputs", unit="image", initial=stored):
-                self._add(db, seen, recipe, position, origin, photo)
+                if drop := self._add(db, seen, recipe, position, origin, photo):
+                    row = (position, drop.name, drop.reason, drop.detail, drop.image)
+                    db.execute("insert into drops (position, name, reason, detail, image) values (?, ?, ?, ?, ?)", row)
                 if position % 256 == 255:
                     db.commit()
             if not db.execute("select 1 from items where origin = ?", (PHOTOGRAPH,)).fetchone():
                 cause = db.execute("select name, detail from drops").fetchone()
                 why = " The first, {}: {}.".format(*cause) if cause else ""
                 raise SofakeError(f"The sources hold no usable photograph.{why} Check their paths.")
-            _deal(db, recipe)
+            _assign_shards(db, recipe)
             db.execute("pragma user_version = 1")
 
     def shards(self) -> list[str]:
@@ -85,18 +86,18 @@ class Index:
         with self._connect() as db:
             return int(db.execute("select count(*) from items where origin = ?", (PHOTOGRAPH,)).fetchone()[0])
 
-    def items(self, shard: str) -> list[Item]:
+    def items(self, shard: str) -> list[IndexedImage]:
         query = 'select origin, key, name, path, "group", facts from items where shard = ? order by rank, key'
         with self._connect() as db:
             return [
-                Item(origin, key, name, Path(json.loads(path)), group, json.loads(facts))
+                IndexedImage(origin, key, name, Path(json.loads(path)), group, PhotoDetails.model_validate_json(facts))
                 for origin, key, name, path, group, facts in db.execute(query, (shard,))
             ]
 
     def drops(self) -> Iterator[Drop]:
         with self._connect() as db:
-            for *fields, failed in db.execute("select name, reason, detail, image, failed from drops"):
-                yield Drop(fields[0], fields[1], fields[2], fields[3], bool(failed))
+            for name, reason, detail, image in db.execute("select name, reason, detail, image from drops"):
+                yield Drop(name, DropReason(reason), detail, image)
 
     @contextlib.contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
@@ -107,6 +108,8 @@ class Index:
             raise SofakeError(
                 f"Cannot use the index in {self.folder}: {error}. Free some space and run again."
             ) from error
+        except sqlite3.DatabaseError as error:
+            raise Damaged(self.folder / "index.sqlite", error, "Delete it and run again.") from error
 
     def _add(
         self,
@@ -116,34 +119,35 @@ class Index:
         position: int,
         origin: int,
         photo: Photo,
-    ) -> None:
-        def drop(reason: str, detail: str, image: Image.Image | None = None) -> None:
-            picture = image and encode(shrink(image, 256), "JPEG")
-            row = (position, photo.name, reason, detail, picture, image is None)
-            db.execute("insert into drops values (?, ?, ?, ?, ?, ?)", row)
+    ) -> Drop | None:
+        """Store a usable input, or say why it is not one."""
+
+        def drop(reason: DropReason, detail: str) -> Drop:
+            return Drop(photo.name, reason, detail, encode(shrink(image, 256), "JPEG"))
 
         try:
+            if isinstance(photo.content, BadInput):
+                raise photo.content
             data = read_bytes(photo.content)
             image = open_image(data)
         except BadInput as error:
-            return drop("unreadable", str(error))
+            return Drop(photo.name, DropReason.UNREADABLE, str(error))
         if min(image.size) < recipe.quality.min_side:
-            return drop("too_small", f"a side is under min_side, {recipe.quality.min_side} px", image)
+            return drop(DropReason.TOO_SMALL, f"a side is under min_side, {recipe.quality.min_side} px")
         if is_blank(image):
-            return drop("blank", "one flat colour", image)
+            return drop(DropReason.BLANK, "one flat colour")
         value = perceptual_hash(image)
         if twin := next(seen.matches(value), None):
-            return drop("near_duplicate", f"looks the same as {twin}", image)
+            return drop(DropReason.NEAR_DUPLICATE, f"looks the same as {twin}")
         seen.add(value, photo.name)
         key, path = digest(data), photo.content
         if isinstance(path, bytes):  # an archive or a stream cannot be read out of order
             path = (self.folder / "inputs" / key[:2] / key).absolute()
             write_file(path, data)
-        group = digest("group", photo.facts.get("group", key))
-        stratum = "" if origin == PHOTOGRAPH else photo.facts["generator"]
-        row = (position, origin, key, photo.name, json.dumps(str(path)), json.dumps(photo.facts), value, group)
-        ranked = (*row, digest(recipe.seed, group), stratum)
-        db.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, null, null)", ranked)
+        group = digest("group", photo.details.group or key)
+        rank, stratum = digest(recipe.seed, group), photo.details.generator or ""
+        row = (position, origin, key, photo.name, json.dumps(str(path)), photo.details.model_dump_json(), value)
+        db.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, null, null)", (*row, group, rank, stratum))
         return None
 
 
@@ -163,11 +167,11 @@ def _inputs(recipe: BuildRecipe) -> Iterator[tuple[int, Photo]]:
             wanted = math.ceil(photographs * recipe.rows.full_synthetic * share)
         for photo in itertools.islice(folder_photos(Path(maker.path or "")), wanted):
             subfolder, nested, _ = photo.name.partition("/")
-            facts = {"generator": subfolder if nested else maker.name, "license": maker.license}
-            yield origin, Photo(photo.name, photo.content, facts)
+            details = PhotoDetails(generator=subfolder if nested else maker.name, license=maker.license)
+            yield origin, Photo(photo.name, photo.content, details)
 
 
-def _deal(db: sqlite3.Connection, recipe: BuildRecipe) -> None:
+def _assign_shards(db: sqlite3.Connection, recipe: BuildRecipe) -> None:
     """Split by group, in exact shares within each generator, then spread each split evenly over its shards."""
     for stratum, groups in db.execute("select stratum, count(distinct rank) from items group by stratum").fetchall():
         start = 0

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from sofake.core.boxes import Box, Size, box_area
 from sofake.core.masks import Mask, read_mask
+from sofake.data.photos import PhotoDetails
 from sofake.forge.describe import Description, words_of
 from sofake.forge.recipe import Masker
 from sofake.forge.regions import without_specks
@@ -27,7 +28,7 @@ class Region:
     mask: Mask
 
 
-FindObject = Callable[[Image.Image, Description, dict[str, Any]], Region | None]
+FindObject = Callable[[Image.Image, Description, PhotoDetails], Region | None]
 """Given a photograph, its description and what its source knew."""
 
 
@@ -50,7 +51,7 @@ class _BoxThenMask:
         self._segment = Segmenter(masker.segmenter, masker.device)
         self._threshold = (0.3 if self._by_phrase else 0.8) if masker.threshold is None else masker.threshold
 
-    def __call__(self, image: Image.Image, description: Description, facts: dict[str, Any]) -> Region | None:
+    def __call__(self, image: Image.Image, description: Description, details: PhotoDetails) -> Region | None:
         if self._by_phrase and not description.object:
             return None
         found = _pick(self._find(image, description.object or "", self._threshold), description, image.size)
@@ -72,7 +73,7 @@ def _is_named(name: str, description: Description) -> bool:
 
 
 def _lang_sam(
-    model: Any, threshold: float, image: Image.Image, description: Description, facts: dict[str, Any]
+    model: Any, threshold: float, image: Image.Image, description: Description, details: PhotoDetails
 ) -> Region | None:
     if not description.object:
         return None
@@ -82,20 +83,20 @@ def _lang_sam(
     return Region(description.object, read_mask(found["masks"][int(np.argmax(found["scores"]))]))
 
 
-def _annotated(image: Image.Image, description: Description, facts: dict[str, Any]) -> Region | None:
-    usable = (region for region in outlined_regions(facts, image.size) if region.mask.mean() <= _BOX_SHARE[1])
+def _annotated(image: Image.Image, description: Description, details: PhotoDetails) -> Region | None:
+    usable = (region for region in outlined_regions(details, image.size) if region.mask.mean() <= _BOX_SHARE[1])
     return max(
         usable, key=lambda r: (r.mask.mean() > 0.02 and _is_named(r.name, description), r.mask.sum()), default=None
     )
 
 
-def outlined_regions(facts: dict[str, Any], size: Size) -> list[Region]:
+def outlined_regions(details: PhotoDetails, size: Size) -> list[Region]:
     """The objects that a source's annotators outlined, drawn at `size`."""
     regions = []
-    for entry in facts.get("objects", ()):
+    for outline in details.objects:
         canvas = Image.new("L", size)
-        for polygon in (polygon for polygon in entry["polygons"] if len(polygon) >= 6):
-            points = np.reshape(polygon, (-1, 2)) * size / facts["frame"] - 0.5  # Pillow counts from pixel centres
+        for polygon in (polygon for polygon in outline.polygons if len(polygon) >= 6):
+            points = np.reshape(polygon, (-1, 2)) * size / details.frame - 0.5  # Pillow counts from pixel centres
             ImageDraw.Draw(canvas).polygon(np.rint(points).ravel().tolist(), fill=1)
-        regions.append(Region(entry["name"], np.asarray(canvas) > 0))
+        regions.append(Region(outline.name, np.asarray(canvas) > 0))
     return regions

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,14 +12,15 @@ from sofake.core.hashing import digest, seeded
 from sofake.core.images import shrink
 from sofake.core.labels import FULL_SYNTHETIC, REAL, TAMPERED
 from sofake.core.masks import Mask, mask_box
-from sofake.data.encoding import Framing
+from sofake.core.records import Donor, DropReason, Provenance
+from sofake.data.levelling import Framing
+from sofake.forge.annotate import Annotated
 from sofake.forge.editors import Request
 from sofake.forge.index import PHOTOGRAPH
 from sofake.forge.masking import Region
 from sofake.forge.quality import mask_fault
 from sofake.forge.recipe import BuildRecipe, Maker
 from sofake.forge.regions import free_form, grow, move_onto
-from sofake.forge.study import Studied
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -31,7 +31,7 @@ class Order:
 
     id: str
     label: str
-    source: Studied
+    source: Annotated
     maker: Maker | None = None
 
 
@@ -43,29 +43,35 @@ class Draft:
     request: Request
     framing: Framing | None = None
     subject: str | None = None
-    provenance: dict[str, Any] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
 
 
-class Declined(Exception):
-    """The order cannot be made. The message is the reason it is counted under."""
+class Dropped(Exception):
+    """The order cannot be made."""
+
+    def __init__(self, reason: DropReason) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
-def plan_orders(recipe: BuildRecipe, shard: str, studied: Sequence[Studied]) -> Iterator[Order]:
+def plan_orders(recipe: BuildRecipe, shard: str, annotated: Sequence[Annotated]) -> Iterator[Order]:
     copies = recipe.train_copies if shard.startswith("train") else 1
-    photographs = [entry for entry in studied if entry.item.origin == PHOTOGRAPH]
+    photographs = [entry for entry in annotated if entry.item.origin == PHOTOGRAPH]
     # Imported generators that have a weight take their share of the class from their own folders.
     sharing = [maker for maker in recipe.generators if maker.backend != "folder" or maker.weight]
     for label, makers in ((REAL, []), (FULL_SYNTHETIC, sharing), (TAMPERED, recipe.editors)):
         if label != REAL and not makers:
             continue
-        rate, rng = getattr(recipe.rows, label) * copies, seeded(recipe.seed, shard, label)
-        offset, turns = rng.random(), _by_weight(makers, rng.random())
+        rate = getattr(recipe.rows, label) * copies
+        offset, first_turn = seeded(recipe.seed, shard, label).random(2)
+        turns = _by_weight(makers, first_turn)
         for position, entry in enumerate(photographs):
-            for number in range(math.floor((position + 1) * rate + offset) - math.floor(position * rate + offset)):
+            rows = math.floor((position + 1) * rate + offset) - math.floor(position * rate + offset)
+            for number in range(rows):
                 maker = next(turns) if makers else None
                 if maker is None or maker.backend != "folder":
                     yield Order(digest(recipe.seed, entry.item.key, label, number), label, entry, maker)
-    for entry in studied:
+    for entry in annotated:
         if entry.item.origin != PHOTOGRAPH:
             maker = recipe.generators[entry.item.origin]
             for number in range(maker.copies * copies):
@@ -78,61 +84,64 @@ def draft_image(recipe: BuildRecipe, order: Order) -> Draft:
     image, description = order.source.item.open(), order.source.description
     if order.maker and order.maker.backend == "autoencoder":
         image = shrink(image, round(1.4 * max(map(max, recipe.encoding.sizes))))
-    prompted = order.maker is not None and order.maker.prompted
-    if prompted and not description.caption:
-        raise Declined("no_caption")
-    request = Request(image, _seed(seeded(order.id)), description.caption or "" if prompted else "")
-    return Draft(order, request)
+    prompt = description.caption if order.maker and order.maker.prompted else ""
+    if prompt is None:
+        raise Dropped(DropReason.NO_CAPTION)
+    return Draft(order, Request(image, _seed(seeded(order.id)), prompt))
 
 
-def draft_edit(recipe: BuildRecipe, order: Order, neighbours: Sequence[Studied], attempt: int) -> Draft:
+def draft_edit(recipe: BuildRecipe, order: Order, neighbours: Sequence[Annotated], attempt: int) -> Draft:
     """`neighbours` are the shard's photographs: a donor is one of them, and so never comes from another split."""
     assert order.maker
-    maker, rng, description = order.maker, seeded(order.id, attempt), order.source.description
-    region = order.source.region if maker.name != "splice" and rng.random() >= maker.freeform else None
+    maker, description = order.maker, order.source.description
+    rng = seeded(order.id, attempt)
+    edits_object = maker.name != "splice" and rng.random() >= maker.freeform
+    region = order.source.region if edits_object else None
     if region is None and maker.prompted and not maker.freeform:
-        raise Declined("no_object")
+        raise Dropped(DropReason.NO_OBJECT)
     moving = maker.backend == "built-in" and maker.name in ("splice", "copy-move")
     framing, canvas, mask = _framed(recipe, order.source, region, rng, small=moving)
-    layer, provenance = None, {}
+    layer, provenance = None, Provenance()
     if moving:
         source = canvas
         if maker.name == "splice":
             donor = _donor(order, neighbours, rng)
-            _, source, mask = _framed(recipe, donor, region := donor.region, rng)
-            provenance["donor"] = {
-                "file": donor.item.name,
-                "group": donor.item.group,
-                "license": donor.item.facts["license"],
-            }
-        if (moved := move_onto(canvas, source, mask, rng, same_image=source is canvas)) is None:
-            raise Declined("mask_too_small")
+            region = donor.region
+            _, source, mask = _framed(recipe, donor, region, rng)
+            item = donor.item
+            provenance["donor"] = Donor(file=item.name, group=item.group, license=item.details.license)
+        moved = move_onto(canvas, source, mask, rng, same_image=source is canvas)
+        if moved is None:
+            raise Dropped(DropReason.MASK_TOO_SMALL)
         layer, mask = moved
     elif region:
         mask = grow(mask, max(min(canvas.size) // 80, 1))  # or the object's rim would be left behind
     if fault := mask_fault(mask, recipe.quality):
-        raise Declined(fault)
-    subject = (description.replacement if maker.prompted else None) or region.name if region else None
-    prompt = subject or description.caption or "a photograph" if maker.prompted else ""
-    request = Request(canvas, _seed(rng), prompt, mask, layer)
-    return Draft(order, request, framing, subject, {"region": "object" if region else "free-form", **provenance})
+        raise Dropped(fault)
+    provenance["region"] = "object" if region else "free-form"
+    subject = region.name if region else None
+    prompt = ""
+    if maker.prompted:
+        subject = subject and (description.replacement or subject)
+        prompt = subject or description.caption or "a photograph"
+    return Draft(order, Request(canvas, _seed(rng), prompt, mask, layer), framing, subject, provenance)
 
 
 def _framed(
-    recipe: BuildRecipe, source: Studied, region: Region | None, rng: np.random.Generator, *, small: bool = False
+    recipe: BuildRecipe, source: Annotated, region: Region | None, rng: np.random.Generator, *, small: bool = False
 ) -> tuple[Framing, Image.Image, Mask]:
-    """The photograph under the encoding policy, with the object's mask in that frame, or else a free-form one."""
+    """The photograph as levelling crops it, with the object's mask in that frame, or else a free-form one."""
     photo = source.item.open()
     framing = recipe.encoding.draw(photo.size, rng, keep=mask_box(region.mask) if region else None)
     mask = framing.mask(region.mask) if region else free_form(framing.size, rng, (0.04, 0.15 if small else 0.35))
     return framing, framing.image(photo), mask
 
 
-def _donor(order: Order, neighbours: Sequence[Studied], rng: np.random.Generator) -> Studied:
+def _donor(order: Order, neighbours: Sequence[Annotated], rng: np.random.Generator) -> Annotated:
     others = [entry for entry in neighbours if entry.item.group != order.source.item.group]
     donors = [entry for entry in others if entry.object_name] or others
     if not donors:
-        raise Declined("no_donor")
+        raise Dropped(DropReason.NO_DONOR)
     return donors[rng.integers(len(donors))]
 
 

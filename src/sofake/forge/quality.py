@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image
 
 from sofake.core.masks import Mask
+from sofake.core.records import DropReason
 from sofake.forge.recipe import Quality
 
 
@@ -12,13 +13,13 @@ def is_blank(image: Image.Image) -> bool:
     return bool(np.asarray(image.resize((64, 64), Image.Resampling.BOX)).std(axis=(0, 1)).max() < 1.5)
 
 
-def mask_fault(mask: Mask, limits: Quality) -> str | None:
+def mask_fault(mask: Mask, limits: Quality) -> DropReason | None:
     share = mask.mean()
     if share < limits.mask_area[0] or not mask.any():
-        return "mask_too_small"
-    return "mask_too_large" if share > limits.mask_area[1] else None
+        return DropReason.MASK_TOO_SMALL
+    return DropReason.MASK_TOO_LARGE if share > limits.mask_area[1] else None
 
 
-def edit_fault(before: Image.Image, after: Image.Image, mask: Mask, limits: Quality) -> str | None:
+def edit_fault(before: Image.Image, after: Image.Image, mask: Mask, limits: Quality) -> DropReason | None:
     change = np.abs(np.asarray(before)[mask].astype(np.int16) - np.asarray(after)[mask]).mean()
-    return "unchanged" if change < limits.min_change else None
+    return DropReason.UNCHANGED if change < limits.min_change else None

@@ -8,34 +8,18 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from sofake.core.errors import suggest
 from sofake.core.settings import Recipe, Settings
 from sofake.data.catalogue import catalogue, catalogue_name
-from sofake.data.encoding import Encoding
+from sofake.data.levelling import Levelling
+from sofake.data.photos import PhotoSource
+from sofake.data.splits import SplitName
 from sofake.models.stored import portable_model
+from sofake.storage.records import RecipeValues
 
 BUILT_IN_EDITORS = ("splice", "copy-move", "removal", "patch-fill")
 # These say how a build runs, not what it makes, so changing them does not forbid a resume.
 _OPERATIONAL = {"max_requests", "device", "offload", "key_env"}
 
 
-class PhotoSource(Settings):
-    kind: Literal["folder", "manifest", "webdataset", "hub", "coco"]
-    path: str
-    annotations: str | None = None
-    captions: str | None = None
-    config: str | None = None
-    split: str = "train"
-    revision: str | None = None
-    columns: dict[str, str] = {}
-    name: str | None = None
-    license: str | None = None
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.kind == "coco" and not self.annotations:
-            raise ValueError("a coco source needs `annotations`, the path of its instances file")
-        return self
-
-
-class Speaker(Settings):
+class ChatModel(Settings):
     """A vision-language model: run here, or at `base_url`."""
 
     model: str
@@ -45,7 +29,7 @@ class Speaker(Settings):
     device: str | None = None
 
 
-class Describer(Speaker):
+class Describer(ChatModel):
     mode: Literal["caption", "full"] = "full"
     when: Literal["always", "needed"] = "always"
 
@@ -95,17 +79,20 @@ class Maker(Settings):
     @classmethod
     def _from_catalogue(cls, values: Any) -> Any:
         values = {"name": values} if isinstance(values, str) else values
-        if not isinstance(values, dict) or "backend" in values or not isinstance(name := values.get("name"), str):
+        if not isinstance(values, dict) or "backend" in values or not isinstance(values.get("name"), str):
             return values
+        name = values["name"]
         if name in BUILT_IN_EDITORS:
             return {"backend": "built-in"} | values
         if (known := catalogue_name(name)) is None:
             choices = [*catalogue(), *BUILT_IN_EDITORS]
             raise ValueError(f"unknown generator '{name}'. {suggest(name, choices)} For your own, give its backend.")
-        entry = {key: value for key, value in catalogue()[known].items() if key != "aliases"}
+        entry = dict(catalogue()[known])
         if "model" in values:
             entry.pop("edit_model", None)
-        return entry | ({"backend": "folder"} if "path" in values else {}) | values | {"name": known}
+        if "path" in values:
+            entry["backend"] = "folder"
+        return entry | values | {"name": known}
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -124,7 +111,7 @@ class Maker(Settings):
         return self.backend in ("diffusers", "inference", "openai")
 
     def model_for(self, editing: bool) -> str | None:
-        return (self.edit_model if editing else None) or self.model
+        return self.edit_model if editing and self.edit_model else self.model
 
 
 class Rows(Settings):
@@ -144,20 +131,18 @@ class Quality(Settings):
 class BuildRecipe(Recipe):
     config: str = "set"
     seed: int = 0
-    splits: dict[Literal["train", "validation", "test"], PositiveFloat] = Field(
-        {"train": 0.9, "validation": 0.1}, min_length=1
-    )
+    splits: dict[SplitName, PositiveFloat] = Field({"train": 0.9, "validation": 0.1}, min_length=1)
     sources: list[PhotoSource] = Field(min_length=1)
     limit: PositiveInt | None = None
     rows: Rows = Rows()
     train_copies: PositiveInt = 1
     shard_size: PositiveInt = 96
-    encoding: Encoding = Encoding()
+    encoding: Levelling = Levelling()
     describer: Describer | None = None
     masker: Masker | None = None
     generators: list[Maker] = []
     editors: list[Maker] = []
-    teacher: Speaker | None = None
+    teacher: ChatModel | None = None
     quality: Quality = Quality()
     webdataset: bool = False
     max_requests: PositiveInt | None = None
@@ -175,9 +160,9 @@ class BuildRecipe(Recipe):
                 )
         return self
 
-    def portable(self) -> dict[str, Any]:
+    def portable(self) -> RecipeValues:
         """What decides the rows, with nothing that tells of the machine: safe to publish."""
-        cleaned: dict[str, Any] = _portable(self.model_dump(mode="json", exclude_defaults=True))
+        cleaned: RecipeValues = _portable(self.model_dump(mode="json", exclude_defaults=True))
         return {"format_version": self.format_version, "config": self.config, "seed": self.seed} | cleaned
 
 

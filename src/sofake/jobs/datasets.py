@@ -9,11 +9,12 @@ from sofake.core.execute import Executor
 from sofake.core.files import PathLike, write_file
 from sofake.core.names import DATASET, SHEET_FILE
 from sofake.data.audit import audit_sources
-from sofake.data.encoding import Encoding
 from sofake.data.layout import Mappings
-from sofake.data.published import PUBLISHED
-from sofake.data.pull import Pull, open_upstream, published_name
+from sofake.data.levelling import Levelling
+from sofake.data.published import PUBLISHED, open_upstream, published_name
+from sofake.data.pull import Pull
 from sofake.data.reader import open_source
+from sofake.data.splits import SplitShares
 from sofake.data.store import check_content, store_audit
 from sofake.forge.builder import build_config
 from sofake.forge.explain import with_explanation
@@ -37,10 +38,20 @@ def build(
     workers: int = 1,
     audit: bool = True,
 ) -> dict[str, Any]:
-    """Make one config of `<out>/sofake` from photographs, and return its description.
+    """Make one config of `<out>/sofake` from photographs. Called again, it goes on where it stopped.
 
-    `recipe` is a YAML file, a shipped recipe's name, or the same keys as a dict. `limit` is the most photographs to
-    use. With `dry_run` nothing is made or spent, and the plan is returned.
+    Args:
+        recipe: A YAML file, a shipped recipe's name, or the same keys as a dict.
+        out: The workspace.
+        limit: The most photographs to use.
+        dry_run: Make and spend nothing, and return the plan.
+        replace: Give up a config that was made from another recipe or other inputs.
+        executor: `local`, or `ray` for a cluster.
+        workers: How many shards are made at once.
+        audit: Whether to end with the audit.
+
+    Returns:
+        The config's description: its rows by split and label, its drops by reason, and its audit.
     """
     if isinstance(recipe, Mapping):
         settings = BuildRecipe.parse(recipe)
@@ -49,7 +60,7 @@ def build(
     if limit is not None:
         settings = BuildRecipe.parse(settings.model_dump() | {"limit": limit})
     if dry_run:
-        return plan(settings)
+        return plan(settings).to_dict()
     check_apart(
         out,
         [entry.path for entry in settings.sources if entry.kind == "folder"]
@@ -77,28 +88,48 @@ def pull(
     explain: bool = False,
     replace: bool = False,
 ) -> dict[str, Any]:
-    """Bring a dataset into one config of `<out>/sofake`, and return its description.
+    """Bring a labelled dataset into one config of `<out>/sofake`. Called again, it goes on where it stopped.
 
-    `source` is `set`, `ood`, `sid`, a Hub id, a copy of a repository, class folders or a manifest.
+    Args:
+        source: `set`, `ood`, `sid`, a Hub id, a copy of a repository, class folders or a manifest.
+        out: The workspace.
+        config: The name that it gets there. The published datasets keep their own by default.
+        split: Take only this split.
+        splits: Divide the rows by group into these shares, such as `{"train": 0.8, "validation": 0.2}`.
+        per_class: Take only this many rows of each class from each split.
+        seed: Decides that sample, and the division.
+        revision: A commit, tag or branch on the Hub.
+        source_config: Which of the source's configs to read.
+        columns: The source's column for each of our fields, such as `{"image": "photo"}`.
+        label_map: Our label for each of the source's, such as `{"0": "real"}`.
+        license: For rows that state none.
+        normalize: Bring every image to one size and JPEG quality.
+        explain: Give a templated explanation to rows that have none.
+        replace: Give up a config of that name that was made otherwise.
+
+    Returns:
+        The config's description: its rows by split and label, and the inputs that failed.
     """
     if per_class is not None and per_class < 1:
         raise SofakeError("--per-class must be at least 1.")
     mappings = Mappings(columns or {}, label_map or {})
     check_apart(out, [source] if Path(source).is_dir() and source not in PUBLISHED else [])
     upstream = open_upstream(source, source_config, revision, mappings)
-    if (config := config or published_name(upstream) or upstream.facts.get("config")) is None:
+    config = config or published_name(upstream) or upstream.config
+    if config is None:
         raise SofakeError(f"Name the config that {upstream.name} should become, for example with --config ood.")
     job = Pull(
         upstream,
-        split,
-        per_class,
-        seed,
-        Encoding() if normalize else None,
-        license,
-        with_explanation if explain else None,
-        splits,
+        mappings,
+        split=split,
+        splits=SplitShares.parse({"splits": splits}, "pull").splits if splits else None,
+        per_class=per_class,
+        seed=seed,
+        levelling=Levelling() if normalize else None,
+        license=license,
+        explain=with_explanation if explain else None,
     )
-    job.install(Path(out, DATASET), config, Path(out, "runs"), mappings, replace=replace)
+    job.install(Path(out, DATASET), config, Path(out, "runs"), replace=replace)
     return _finish(Path(out, DATASET), config, audited=False)
 
 
@@ -125,7 +156,7 @@ def audit(
     name, mappings = locate(dataset, out), Mappings(columns or {}, label_map or {})
     stored = read_configs(Path(name))
     first = open_source(name, config, mappings=mappings)
-    names = [config] if config else first.facts.get("configs", [first.name])
+    names = [config] if config else first.configs or [first.name]
     sources = (
         {each: open_source(name, each, mappings=mappings) for each in names} if len(names) > 1 else {names[0]: first}
     )

@@ -52,7 +52,7 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
         "data": recipe.data.model_dump() | {"dataset": corpus.source.name},
     }
     head_version = read_model(head).fingerprint if head else None
-    fingerprint = digest(settings, corpus.source.version, local_version(recipe.model), head_version)
+    fingerprint = digest(settings, corpus.source.files_version, local_version(recipe.model), head_version)
     view = base.with_name("view")
     record = finished(PolicyRecord, base, fingerprint, replace=replace)
     with contextlib.suppress(Conflict):  # a view is only a cache, so one that is not right is made again

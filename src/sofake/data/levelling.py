@@ -1,7 +1,7 @@
-"""The encoding policy. Every class passes through the same steps, so that no header or old artefact tells the label."""
+"""Levelling: every class is cropped, resized and saved as JPEG alike, so that no header or old artefact tells it."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from PIL import Image
@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt, model_validator
 from sofake.core.boxes import Box, Size, box_in_image
 from sofake.core.images import encode, recompress, resize
 from sofake.core.masks import Mask, mask_image, mask_size
+from sofake.core.records import Options
 from sofake.core.settings import Settings
 
 _OVERSAMPLING = (1.05, 1.2)
@@ -17,7 +18,7 @@ _OVERSAMPLING = (1.05, 1.2)
 
 @dataclass(frozen=True)
 class Framing:
-    """One row's draw from the policy. `crop` is in fractions of the source's sides."""
+    """How one row is cropped and resized. `crop` is in fractions of the source's sides."""
 
     crop: Box
     working_size: Size
@@ -38,15 +39,14 @@ class Framing:
         inside = (box[0] - left, box[1] - top, box[2] - left, box[3] - top)
         return box_in_image(inside, (round(right - left), round(bottom - top)), self.size)
 
-    def record(self) -> dict[str, Any]:
-        return vars(self) | {"crop": [round(edge, 4) for edge in self.crop]}
-
     def _pixels(self, size: Size) -> Box:
         x1, y1, x2, y2 = self.crop
         return x1 * size[0], y1 * size[1], min(x2, 1) * size[0], min(y2, 1) * size[1]
 
 
-class Encoding(Settings):
+class Levelling(Settings):
+    """What a recipe states under `encoding`."""
+
     sizes: list[tuple[PositiveInt, PositiveInt]] = Field([(512, 512)], min_length=1)
     prior_quality: tuple[int, int] = (60, 85)
     quality: int = Field(92, ge=1, le=100)
@@ -80,3 +80,8 @@ class Encoding(Settings):
 
     def save(self, image: Image.Image) -> bytes:
         return encode(image, "JPEG", quality=self.quality)
+
+    def post_processing(self, framing: Framing) -> Options:
+        """What a row's provenance says was done to it."""
+        crop = [round(edge, 4) for edge in framing.crop]
+        return vars(framing) | {"crop": crop, "format": "JPEG", "quality": self.quality}

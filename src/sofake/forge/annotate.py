@@ -1,4 +1,4 @@
-"""What the models make of a shard's inputs, before anything is forged."""
+"""Captions and object masks for a shard's inputs, found before anything is forged."""
 
 import base64
 import functools
@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pydantic import TypeAdapter
 from tqdm import trange
 
 from sofake.core.masks import mask_png, read_mask
 from sofake.forge.cache import Cache
 from sofake.forge.describe import Description, describe, open_chat, parse_description
-from sofake.forge.index import PHOTOGRAPH, Item
+from sofake.forge.index import PHOTOGRAPH, IndexedImage
 from sofake.forge.masking import FindObject, Region, open_masker
 from sofake.forge.quality import mask_fault
 from sofake.forge.recipe import BuildRecipe
@@ -19,11 +20,15 @@ from sofake.models.chat import Chat
 from sofake.models.services import Ledger
 
 _BATCH = 4
+_REPLY = TypeAdapter(str)
+_NAME_AND_MASK: TypeAdapter[tuple[str, str] | None] = TypeAdapter(tuple[str, str] | None)
 
 
 @dataclass(frozen=True)
-class Studied:
-    item: Item
+class Annotated:
+    """An input with its description and, if one was masked, an object."""
+
+    item: IndexedImage
     description: Description
     object_name: str | None = None
     object_png: bytes | None = None
@@ -33,30 +38,29 @@ class Studied:
         return Region(self.object_name, read_mask(self.object_png)) if self.object_name else None
 
 
-class Study:
+class Annotator:
     """Loads each model on first need, which is never when the cache holds every answer."""
 
     def __init__(self, recipe: BuildRecipe, cache: Cache, ledger: Ledger, photographs: int) -> None:
         self._recipe, self._cache, self._ledger = recipe, cache, ledger
-        limit = recipe.masker and recipe.masker.limit
-        self._masked_share = min(limit / photographs, 1) if limit else 1
+        self._masked_share = 0.0
+        if recipe.masker and recipe.editors:
+            self._masked_share = min((recipe.masker.limit or photographs) / photographs, 1)
 
-    def __call__(self, items: Sequence[Item]) -> list[Studied]:
+    def __call__(self, items: Sequence[IndexedImage]) -> list[Annotated]:
         photographs = sum(item.origin == PHOTOGRAPH for item in items)
-        masks_wanted = (
-            math.ceil(photographs * self._masked_share) if self._recipe.masker and self._recipe.editors else 0
-        )
+        masks_wanted = math.ceil(photographs * self._masked_share)
         prompted = any(maker.prompted for maker in self._recipe.generators)
-        studied = []
+        annotated = []
         for start in trange(0, len(items), _BATCH, desc="Captions and masks", unit="batch", leave=False, delay=1):
             batch = items[start : start + _BATCH]
             for item, reply in self._replies(batch, needed=prompted or masks_wanted > 0).items():
-                entry = Studied(item, parse_description(reply, item.facts))
+                entry = Annotated(item, parse_description(reply, item.details))
                 if masks_wanted and item.origin == PHOTOGRAPH and (masked := self._with_object(entry)):
                     entry = masked
                     masks_wanted -= 1
-                studied.append(entry)
-        return studied
+                annotated.append(entry)
+        return annotated
 
     @functools.cached_property
     def _chat(self) -> Chat:
@@ -68,32 +72,35 @@ class Study:
         assert self._recipe.masker
         return open_masker(self._recipe.masker)
 
-    def _replies(self, items: Sequence[Item], *, needed: bool) -> dict[Item, str]:
+    def _replies(self, items: Sequence[IndexedImage], *, needed: bool) -> dict[IndexedImage, str]:
         replies = dict.fromkeys(items, "")
         if (describer := self._recipe.describer) is None:
             return replies
         asked = [
             item
             for item in items
-            if (describer.mode == "full" or "caption" not in item.facts)
+            if (describer.mode == "full" or not item.details.caption)
             and (describer.when == "always" or (needed and item.origin == PHOTOGRAPH))
         ]
         settings = describer.model_dump(exclude={"device", "key_env", "when"})
         answers = self._cache.get(
+            _REPLY,
             [(settings, item.key) for item in asked],
             lambda: describe(self._chat, describer.mode, [item.open() for item in asked]),
         )
         return replies | dict(zip(asked, answers, strict=True))
 
-    def _with_object(self, entry: Studied) -> Studied | None:
-        def compute() -> list[list[str] | None]:
-            region = self._find_object(entry.item.open(), entry.description, entry.item.facts)
-            return [[region.name, base64.b64encode(mask_png(region.mask)).decode()] if region else None]
+    def _with_object(self, entry: Annotated) -> Annotated | None:
+        def compute() -> list[tuple[str, str] | None]:
+            region = self._find_object(entry.item.open(), entry.description, entry.item.details)
+            return [(region.name, base64.b64encode(mask_png(region.mask)).decode()) if region else None]
 
         assert self._recipe.masker
         settings = self._recipe.masker.model_dump(exclude={"device", "limit"})
-        key = (settings, entry.item.key, vars(entry.description), entry.item.facts.get("objects"))
-        if (found := self._cache.get([key], compute)[0]) is None:
+        outlines = [outline.model_dump() for outline in entry.item.details.objects] or None
+        key = (settings, entry.item.key, vars(entry.description), outlines)
+        [found] = self._cache.get(_NAME_AND_MASK, [key], compute)
+        if found is None:
             return None
         png = base64.b64decode(found[1])
         if mask_fault(read_mask(png), self._recipe.quality):

@@ -1,0 +1,191 @@
+"""Unlabelled photographs for `build`, from the same readers and under the same column names as labelled rows."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, FiniteFloat, model_validator
+
+from sofake.core.errors import BadInput, SofakeError
+from sofake.core.files import file_stamp, read_json
+from sofake.core.folders import all_files, image_files, printable
+from sofake.core.hashing import digest
+from sofake.core.settings import Settings
+from sofake.data.layout import Layout, Mappings
+from sofake.data.listings import read_manifest
+from sofake.data.remote import list_repository
+from sofake.data.repositories import load_with_datasets
+from sofake.data.shards import read_webdataset
+from sofake.data.tables import Record
+
+_DETAIL_COLUMNS = ("caption", "category", "license", "group", "platform", "community", "url")
+
+
+class PhotoSource(Settings):
+    """One entry of a build recipe's `sources`."""
+
+    kind: Literal["folder", "manifest", "webdataset", "hub", "coco"]
+    path: str
+    annotations: str | None = None
+    captions: str | None = None
+    config: str | None = None
+    split: str = "train"
+    revision: str | None = None
+    columns: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    name: str | None = None
+    license: str | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.kind == "coco" and not self.annotations:
+            raise ValueError("a coco source needs `annotations`, the path of its instances file")
+        return self
+
+
+class Outline(BaseModel):
+    """An object that annotators outlined. A polygon is x1, y1, x2, y2 and so on."""
+
+    name: str
+    polygons: list[list[FiniteFloat]]
+
+
+class PhotoDetails(BaseModel):
+    """What a source knows of a photograph."""
+
+    source: str | None = None
+    caption: str | None = None
+    category: str | None = None
+    license: str | None = None
+    group: str | None = None
+    platform: str | None = None
+    community: str | None = None
+    url: str | None = None
+    generator: str | None = None
+    objects: list[Outline] = []
+    frame: tuple[float, float] = (1, 1)
+    """The width and height that `objects` are drawn in."""
+
+
+@dataclass(frozen=True)
+class Photo:
+    name: str
+    content: Path | bytes | BadInput
+    """The file, its bytes, or why there are none."""
+    details: PhotoDetails
+
+
+def read_photos(source: PhotoSource) -> Iterator[Photo]:
+    """A source's photographs, one at a time and always in the same order."""
+    name = source.name or (source.path if source.kind == "hub" else printable(Path(source.path).resolve().name))
+    for photo in _READERS[source.kind](source):
+        photo.details.source = photo.details.platform or name
+        photo.details.license = photo.details.license or source.license
+        yield photo
+
+
+def source_version(source: PhotoSource) -> str:
+    """Changes when the source's files do."""
+    if source.kind == "hub" and not Path(source.path).exists():
+        return list_repository(source.path, source.revision).commit
+    if source.kind == "manifest":
+        files = (file_stamp(photo.content) for photo in _manifest(source) if isinstance(photo.content, Path))
+        return functools.reduce(digest, files, digest(file_stamp(Path(source.path))))
+    paths = [Path(name) for name in (source.path, source.annotations, source.captions) if name]
+    return digest([folder_version(path) if path.is_dir() else file_stamp(path) for path in paths])
+
+
+def folder_version(folder: Path) -> str:
+    stamps = ((printable(path.relative_to(folder)), file_stamp(path)) for path in image_files(folder, quiet=True))
+    return functools.reduce(digest, stamps, "")
+
+
+def folder_photos(folder: Path) -> Iterator[Photo]:
+    for path in image_files(folder):
+        yield Photo(printable(path.relative_to(folder)), path.absolute(), PhotoDetails())
+
+
+def _photo(name: str, record: Record, mappings: Mappings) -> Photo:
+    layout = Layout(tuple(record), mappings)
+    details = PhotoDetails.model_validate({field: layout.text(record, field) for field in _DETAIL_COLUMNS})
+    image = layout.value(record, "image")
+    if isinstance(image, dict):
+        image = image.get("bytes")
+    return Photo(name, image if isinstance(image, Path | bytes) else BadInput("the row has no image"), details)
+
+
+def _manifest(source: PhotoSource) -> Iterator[Photo]:
+    path, mappings = Path(source.path), Mappings(source.columns)
+    for number, record in enumerate(read_manifest(path, mappings), start=1):
+        name = Layout(tuple(record), mappings).file_name(record)
+        yield _photo(name or f"row {number} of {printable(path.name)}", record, mappings)
+
+
+def _webdataset(source: PhotoSource) -> Iterator[Photo]:
+    path = Path(source.path)
+    mappings = Mappings({**source.columns, "image": "image"})
+    for shard in sorted(file for file in all_files(path) if file.suffix == ".tar") if path.is_dir() else [path]:
+        try:
+            for key, record in read_webdataset(shard):
+                yield _photo(printable(f"{shard.name}/{key}"), record, mappings)
+        except BadInput as error:
+            yield Photo(f"the rest of {printable(shard.name)}", error, PhotoDetails())
+
+
+def _hub(source: PhotoSource) -> Iterator[Photo]:
+    """Streamed, since a build with a `limit` wants only the first rows."""
+    import datasets
+
+    column = source.columns.get("image", "image")
+    rows = load_with_datasets(source.path, source.config, split=source.split, revision=source.revision, streaming=True)
+    if column not in (rows.column_names or [column]):
+        raise SofakeError(
+            f"{source.path} has no column '{column}'. Its columns are: {', '.join(rows.column_names)}. "
+            "Name the right one under `columns: {image: NAME}`."
+        )
+    mappings = Mappings(source.columns)
+    for number, record in enumerate(rows.cast_column(column, datasets.Image(decode=False))):
+        image = record[column] or {}
+        if not image.get("bytes") and image.get("path"):
+            with datasets.utils.file_utils.xopen(image["path"], "rb") as file:
+                image["bytes"] = file.read()
+        yield _photo(f"{source.split}/{number}", record, mappings)
+
+
+def _coco(source: PhotoSource) -> Iterator[Photo]:
+    instances = read_json(Path(source.annotations or ""))
+    try:
+        captions = read_json(Path(source.captions))["annotations"] if source.captions else []
+        first_caption = {entry["image_id"]: entry["caption"].strip() for entry in reversed(captions)}
+        names = {category["id"]: category["name"] for category in instances["categories"]}
+        licenses = {entry["id"]: entry["name"] for entry in instances.get("licenses", [])}
+        objects = defaultdict(list)
+        for entry in instances["annotations"]:
+            if isinstance(entry["segmentation"], list):  # crowds come run-length encoded, and are no single object
+                outline = Outline(name=names[entry["category_id"]], polygons=entry["segmentation"])
+                objects[entry["image_id"]].append(outline)
+        for image in instances["images"]:
+            details = PhotoDetails(
+                objects=objects[image["id"]],
+                frame=(image["width"], image["height"]),
+                caption=first_caption.get(image["id"]) or None,
+                license=licenses.get(image.get("license")),
+                url=image.get("flickr_url") or None,
+            )
+            yield Photo(image["file_name"], Path(source.path, image["file_name"]).absolute(), details)
+    except KeyError as error:
+        raise SofakeError(f"{source.annotations} is not a COCO instances file: it lacks {error}.") from error
+    except (TypeError, ValueError, AttributeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise SofakeError(f"{source.annotations} is not a COCO instances file: {cause}. Export it again.") from error
+
+
+_READERS = {
+    "folder": lambda source: folder_photos(Path(source.path)),
+    "manifest": _manifest,
+    "webdataset": _webdataset,
+    "hub": _hub,
+    "coco": _coco,
+}
