@@ -3,8 +3,11 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sofake.core.errors import SofakeError
+from sofake.core.text import from_spreadsheet_text, spreadsheet_text
 from sofake.data.tables import read_number, read_table
 
 CSV = 'id,label,score_real\né 1,real,0.75\n"a,b",tampered,0.5\n'
@@ -43,6 +46,39 @@ def test_every_form_reads_as_the_clean_file(tmp_path, form):
 
 
 @pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("cp1251", "кот"),
+        ("cp1251", "Москва зимой"),
+        ("cp1252", "Müller_straße"),
+        ("cp1250", "příliš"),
+        ("cp932", "東京の猫"),
+    ],
+)
+def test_a_windows_code_page_is_read_as_its_own(tmp_path, encoding, name):
+    (tmp_path / "table").write_text(f"path,label\n{name}.jpg,real\n", encoding=encoding)
+    assert list(read_table(tmp_path / "table", ["path"])) == [{"path": f"{name}.jpg", "label": "real"}]
+
+
+def test_an_accent_far_down_a_long_file_is_read(tmp_path):
+    (tmp_path / "table").write_text("id,note\n" + f"1,{'x' * 1000}\n" * 300 + "é,y\n", encoding="utf-8")
+    assert list(read_table(tmp_path / "table", ["id"]))[-1]["id"] == "é"
+
+
+def test_a_comma_with_two_readings_is_asked_about():
+    with pytest.raises(SofakeError, match=r"could be 1234 or 1\.234"):
+        read_number("1,234")
+    assert [read_number(text) for text in ("0,234", "1,23", "1234,567", "1.234")] == [0.234, 1.23, 1234.567, 1.234]
+    assert read_number("1,000", probability=True) == 1
+
+
+@given(st.text("'-+=@ \ta"))
+def test_what_is_escaped_for_a_spreadsheet_is_read_back(text):
+    assert from_spreadsheet_text(spreadsheet_text(text)) == text
+    assert not spreadsheet_text(text).lstrip().startswith(tuple("-+=@"))
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "empty"),
@@ -51,6 +87,8 @@ def test_every_form_reads_as_the_clean_file(tmp_path, form):
         ("id,label,Label\na,b,c\n", "more than one column"),
         ('id,label\n"a,b\nc,d\n', "damaged"),
         ('{"id": 1}\n{"id": \n', "line 2 is not JSON"),
+        pytest.param("[" * 100_000, "damaged", id="nested lists"),
+        pytest.param('{"id":' * 100_000, "damaged", id="nested objects"),
     ],
 )
 def test_a_doubtful_file_is_refused(tmp_path, text, message):

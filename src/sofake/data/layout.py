@@ -28,9 +28,8 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     "id": ("id", "img_id"),
     "file": ("filename", "file_name", "file", "path", "image_path", "image"),
     "split": ("split",),
-    "group": ("group", "post_id"),
-    **{name: (name,) for name in (*TEXT_COLUMNS, "bbox", "editor", "provenance", "platform", "community", "url")},
-    "caption": ("caption", "text"),
+    **{name: (name,) for name in (*TEXT_COLUMNS, "group", "bbox", "editor", "provenance")},
+    **{name: (name,) for name in ("platform", "community", "url", "post_id", "text")},
     "source": ("source", "source_platform", "source_name", "platform"),
     "license": ("license", "licence"),
 }

@@ -110,6 +110,8 @@ def folder_photos(folder: Path) -> Iterator[Photo]:
 def _photo(name: str, record: Record, mappings: Mappings) -> Photo:
     layout = Layout(tuple(record), mappings)
     details = PhotoDetails.model_validate({field: layout.text(record, field) for field in _DETAIL_COLUMNS})
+    details.caption = details.caption or layout.text(record, "text")
+    details.group = details.group or layout.text(record, "post_id")
     image = layout.value(record, "image")
     if isinstance(image, dict):
         image = image.get("bytes")

@@ -25,7 +25,12 @@ def write_parquet(path: Path, rows: Iterable[Row], schema: Any) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with atomic(path) as partial, pq.ParquetWriter(partial, schema, write_page_index=True) as writer:
+    # Arrow cannot open a path that is not UTF-8.
+    with (
+        atomic(path) as partial,
+        partial.open("wb") as file,
+        pq.ParquetWriter(file, schema, write_page_index=True) as writer,
+    ):
         for group in _row_groups(rows):
             writer.write_table(pa.Table.from_pylist(group, schema))
 
@@ -33,7 +38,7 @@ def write_parquet(path: Path, rows: Iterable[Row], schema: Any) -> None:
 def read_parquet(path: Path) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(path) as parquet:
+    with path.open("rb") as file, pq.ParquetFile(file) as parquet:
         for index in range(parquet.num_row_groups):
             yield from parquet.read_row_group(index, use_threads=False).to_pylist()
 

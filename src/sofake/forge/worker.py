@@ -161,7 +161,8 @@ class ShardMaker:
 
 
 def _batch_key(order: Order) -> tuple[str, str]:
-    return order.label, order.maker.model_dump_json(exclude={"device", "offload", "key_env"}) if order.maker else ""
+    settings = order.maker.model_dump(exclude={"device", "offload", "key_env"}) if order.maker else {}
+    return order.label, str(settings)
 
 
 def _drop(order: Order, reason: DropReason, detail: str = "", image: Image.Image | None = None) -> Drop:

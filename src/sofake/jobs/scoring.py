@@ -185,7 +185,9 @@ class _Target:
         pieces = [Piece(rows.part, rows.only, number=number) for number, rows in selections]
         origin = source.description.origin if source.description else None
         named = SplitName(name=source.name, config=source.config, split=split, origin=origin)
-        key = digest(dict(named), config, source.files_version, per_class, dict(mappings.columns), dict(mappings.labels))
+        key = digest(
+            dict(named), config, source.files_version, per_class, dict(mappings.columns), dict(mappings.labels)
+        )
         return cls(named, Protocol(per_class=per_class), pieces, key)
 
     def outcomes(self, workspace: Path, model: ScoredModel, more: list[object]) -> Outcomes:

@@ -1,0 +1,82 @@
+import io
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import sofake
+from sofake.core.errors import Conflict
+from sofake.core.hashing import digest
+from sofake.core.images import encode
+from sofake.data.reader import open_source
+from sofake.storage.configs import ConfigRecord
+from support.hub import Repo
+from support.pictures import class_folders, photo
+
+CARD = "---\nconfigs:\n- {config_name: a, data_dir: a}\n- {config_name: b, data_dir: b}\n---\n"
+
+
+def shard(seeds):
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist([{"image": encode(photo(seed)), "label": "real"} for seed in seeds]), file)
+    return file.getvalue()
+
+
+@pytest.fixture
+def copy(tmp_path):
+    for name, seeds in (("a", [0]), ("b", [1, 2])):
+        (tmp_path / "copy" / name).mkdir(parents=True)
+        (tmp_path / "copy" / name / "test.parquet").write_bytes(shard(seeds))
+    (tmp_path / "copy/README.md").write_text(CARD)
+    return tmp_path / "copy"
+
+
+def pull(source, out, config, **options):
+    return sofake.pull(source, out=out / "out", config="ood", source_config=config, **options)["splits"]["test"]["rows"]
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_a_second_config_is_not_taken_for_the_first(copy, hub, tmp_path, on_hub):
+    files = {path.relative_to(copy).as_posix(): path.read_bytes() for path in copy.rglob("*.*")}
+    hub.repos["dataset", "some/one"] = Repo(files)
+    name = "some/one" if on_hub else copy
+    assert open_source(name).version == open_source(name, "a").version != open_source(name, "b").version
+    assert pull(name, tmp_path, "a") == 1
+    with pytest.raises(Conflict):
+        pull(name, tmp_path, "b")
+    assert pull(name, tmp_path, "b", replace=True) == 2
+
+
+def test_a_pull_from_before_configs_were_recorded_stays_finished_for_its_own_config(copy, tmp_path):
+    pull(copy, tmp_path, "b")
+    record = ConfigRecord.read(tmp_path / "out/sofake/ood")
+    released = digest("copy", open_source(copy).files_version, None, record.recipe)
+    record.model_copy(update={"fingerprint": released}).write(tmp_path / "out/sofake/ood")
+    assert pull(copy, tmp_path, "b") == 2
+    with pytest.raises(Conflict):
+        pull(copy, tmp_path, "a")
+
+
+@pytest.mark.parametrize(
+    "yaml",
+    ["configs: [a", "- a list", "configs: 3", "configs: [{data_files: [{path: x}]}]", "license: " + "[" * 5000],
+    ids=range(5),
+)
+def test_a_bad_card_is_named(copy, yaml):
+    (copy / "README.md").write_text(f"---\n{yaml}\n---\n")
+    with pytest.raises(sofake.SofakeError, match=r"README\.md.*Mend it"):
+        open_source(copy)
+
+
+def test_a_card_saved_on_windows_is_read(copy):
+    (copy / "README.md").write_text(CARD, encoding="utf-8-sig", newline="\r\n")
+    assert [part.rows for part in open_source(copy, "b").parts()] == [2]
+
+
+def test_our_own_dataset_needs_no_card_and_its_shards_are_checked(tmp_path):
+    sofake.pull(class_folders(tmp_path / "data", 1), out=tmp_path / "out", config="ood")
+    (tmp_path / "out/sofake/README.md").write_text("---\nconfigs: [a\n---\n")
+    assert open_source(tmp_path / "out/sofake").config == "ood"
+    (tmp_path / "out/sofake/ood/test-00000.parquet").unlink()
+    with pytest.raises(sofake.SofakeError, match=r"test-00000\.parquet is damaged: it is missing"):
+        open_source(tmp_path / "out/sofake")
