@@ -13,7 +13,11 @@ from sofake.core.errors import SofakeError
 from sofake.core.version import __version__
 
 if TYPE_CHECKING:
-    from sofake.core.verdicts import Verdict
+    from sofake.core.verdicts import Evidence, Verdict
+    from sofake.detection.detector import Detector
+    from sofake.detection.inputs import Input
+    from sofake.detection.sources.base import EvidenceSource
+    from sofake.jobs.calibration import calibrate
     from sofake.jobs.chain import run
     from sofake.jobs.datasets import audit, build, pull
     from sofake.jobs.detection import detect, load_detector, serve
@@ -21,15 +25,18 @@ if TYPE_CHECKING:
     from sofake.jobs.scoring import evaluate, leaderboard, score
     from sofake.jobs.training import merge, prepare, train
     from sofake.jobs.workspace import init
-    from sofake.models.detectors.base import Detector
 
 __all__ = [
     "Detector",
+    "Evidence",
+    "EvidenceSource",
+    "Input",
     "SofakeError",
     "Verdict",
     "__version__",
     "audit",
     "build",
+    "calibrate",
     "detect",
     "evaluate",
     "init",
@@ -46,7 +53,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.verdicts": ("Verdict",),
+    "core.verdicts": ("Evidence", "Verdict"),
+    "detection.detector": ("Detector",),
+    "detection.inputs": ("Input",),
+    "detection.sources.base": ("EvidenceSource",),
+    "jobs.calibration": ("calibrate",),
     "jobs.chain": ("run",),
     "jobs.datasets": ("audit", "build", "pull"),
     "jobs.detection": ("detect", "load_detector", "serve"),
@@ -54,7 +65,6 @@ _HOMES = {
     "jobs.scoring": ("evaluate", "leaderboard", "score"),
     "jobs.training": ("merge", "prepare", "train"),
     "jobs.workspace": ("init",),
-    "models.detectors.base": ("Detector",),
 }
 
 
@@ -70,7 +80,7 @@ def __dir__() -> list[str]:
 
 
 def _register_pipeline(pipelines: Any) -> None:
-    importlib.import_module("sofake.models.pipeline").register(pipelines.PIPELINE_REGISTRY)
+    importlib.import_module("sofake.serving.pipeline").register(pipelines.PIPELINE_REGISTRY)
 
 
 # Through transformers' own registry, but only once something imports its pipelines: doing so here would take seconds.

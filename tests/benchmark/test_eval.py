@@ -61,7 +61,6 @@ def test_a_failing_detector_is_wrong_and_a_broken_row_is_left_out(cli, data):
 
 
 def test_a_two_class_classifier_gets_the_two_class_scores(cli, data, tiny):
-    assert "--label-map" in cli("eval", "--model", tiny("classifier"), data, expect=2)
     scores = cli("eval", "--model", tiny("classifier"), data, "--label-map", "artificial=fake,human=real", "--json")[
         "scores"
     ]

@@ -1,24 +1,23 @@
 """What format version 1 stored must open in every later release. Never regenerate `v1/`: add a migration."""
 
 import json
-import zlib
 from pathlib import Path
 
 import datasets
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import sofake
 from sofake.core.verdicts import Verdict
 from sofake.forge.recipe import BuildRecipe
-from sofake.models.evidence import EvidenceConfig, EvidenceModel
-from sofake.models.stored import Policy
+from sofake.models.findings import Head
+from sofake.storage.models import Policy
 from sofake.training.head import HeadRecipe
 from sofake.training.prepare import PrepareRecipe
 
 V1 = Path(__file__).with_name("v1")
+TOLERANCE = 0.02  # the backbone runs in bfloat16 where the processor has it
 
 
 def test_a_dataset_opens_and_its_old_result_ranks_with_a_new_one(tmp_path):
@@ -35,29 +34,39 @@ def test_recipes_open(kind, name):
     assert kind.load(V1 / f"{name}.yaml").format_version == 1
 
 
-def test_a_head_computes_what_it_did():
-    """No weights are kept here, so each is made up from its name: renaming one changes the result, as it should."""
-    backbone = {
-        "model_type": "dinov2",
-        "hidden_size": 8,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 1,
-        "image_size": 56,
-    }
-    model = EvidenceModel(EvidenceConfig(features=backbone, layers=[1], image_size=56, width=4, folds=2)).eval()
-    for name, weight in model.members.named_parameters():
-        weight.data = torch.sin(torch.arange(weight.numel()) + zlib.crc32(name.encode()) % 97).view_as(weight) / 2
-    for weight in model.backbone.parameters():
+def pattern(width, height, colour):
+    y, x = np.mgrid[:height, :width]
+    image = Image.fromarray(np.dstack([60 + x * y % 23, 60 + x // 6, 60 + y // 4]).astype(np.uint8))
+    image.paste(tuple(colour), (width // 10, height // 16, width * 2 // 5, height * 3 // 8))
+    return image
+
+
+def test_a_released_head_gives_the_verdicts_that_it_gave():
+    """`verdicts.json` is what release 0.1.0 made of these images with this head, backbone and all."""
+    released = json.loads((V1 / "verdicts.json").read_text())
+    for entry in released:
+        image, rate, wanted = pattern(*entry["size"], entry["colour"]), entry["false_alarm_rate"], entry["verdict"]
+        verdict = sofake.load_detector(V1 / "sofake-evidence", false_alarm_rate=rate)(image)
+        assert verdict.to_dict().keys() > wanted.keys()
+        assert verdict.scores == pytest.approx(wanted["scores"], abs=TOLERANCE)
+        assert (verdict.label, verdict.uncertain, verdict.note) == (
+            wanted["label"],
+            wanted["uncertain"],
+            wanted["note"],
+        )
+        assert verdict.evidence[-1].mask.mean() == pytest.approx(entry["marked"], abs=0.02)
+
+
+def test_the_released_head_notices_a_changed_backbone():
+    head = Head(V1 / "sofake-evidence")
+    prepared = [head.prepare(pattern(200, 150, (255, 0, 0)))]
+    [before] = head.find(prepared)
+    for weight in head.model.backbone.parameters():
         weight.data.zero_()
-    y, x = np.mgrid[:80, :120]
-    pixels, residuals = model.preprocess(Image.fromarray(np.dstack([x * y % 251, x * 2, y * 3]).astype(np.uint8)))
-    probabilities, heat = model(pixels, residuals)
-    found = [pixels.mean().item(), residuals.mean().item(), probabilities[0, 2].item(), heat.mean().item()]
-    assert found == pytest.approx([0.0828, 4.953, 0.9998, 1.392], abs=2e-3)
+    assert head.find(prepared)[0].scores != pytest.approx(before.scores, abs=10 * TOLERANCE)
 
 
 def test_a_guided_policy_is_asked_as_it_was_trained():
-    stored = '{"image_size": 256, "box_frame": [100, 100], "question": "Q?", "guided": true, "mask_from": "heat_map", '
-    policy = Policy.of({"policy": json.loads(stored + '"segmenter": "a/b", "max_tokens": 96}')})
+    policy = Policy(256, (100, 100), "Q?", guided=True, mask_from="heat_map", segmenter="a/b", max_tokens=96)
     prompt = policy.prompt(Verdict("tampered", {"tampered": 0.871}, (20, 10, 60, 30)), (200, 100))
     assert prompt == "Q? Forensic finding: TAMPERED, 87% sure. Suspect region in the upper left: (10,10),(30,30)."

@@ -3,7 +3,8 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -17,19 +18,26 @@ from sofake.core.masks import fit_mask, read_mask
 from sofake.core.propagation import Picture, propagate
 from sofake.core.records import Drop, Sample
 from sofake.data.source import sample_name
-from sofake.models.detectors.spec import DetectorSpec
+from sofake.detection.detector import Detector
+from sofake.detection.spec import DetectorSpec
 
 
-def run_detector(spec: DetectorSpec, outcomes: Outcomes, conditions: Sequence[str], executor: Executor) -> None:
+def run_detector(
+    model: DetectorSpec | Detector, outcomes: Outcomes, conditions: Sequence[str], executor: Executor
+) -> None:
     """Fill in the outcomes that are not on disk yet, and those that failed."""
+    spec = model if isinstance(model, DetectorSpec) else replace(model.spec, scoring=True)
+    load: Callable[[], Detector] = spec.load
+    if isinstance(model, Detector) and executor == Executor():  # other processes load their own
+        load = functools.partial(spec.for_scoring, model.panel)
     tasks = [(piece, condition) for condition in conditions for piece in outcomes.remaining(condition)]
-    start = functools.partial(_Runner, spec, Outcomes(outcomes.folder.absolute(), []))
+    start = functools.partial(_Runner, load, Outcomes(outcomes.folder.absolute(), []))
     executor.run(start, tasks, f"Scoring {Path(spec.model).name}")
 
 
 class _Runner:
-    def __init__(self, spec: DetectorSpec, outcomes: Outcomes) -> None:
-        self._detector, self._outcomes = spec.load(), outcomes
+    def __init__(self, load: Callable[[], Detector], outcomes: Outcomes) -> None:
+        self._detector, self._outcomes = load(), outcomes
 
     def __call__(self, task: tuple[Piece, str]) -> None:
         self._outcomes.write(*task, self._score(*task))

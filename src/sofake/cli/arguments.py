@@ -10,7 +10,7 @@ from sofake.core.version import __version__
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
         prog="sofake",
-        description="Find and explain forged social-media images. Start with `sofake run`.",
+        description="Find and explain forged social-media images. Start with `sofake detect IMAGE`.",
         epilog="Exit 0: done. Exit 1: done, but some inputs failed or the audit found a fault. Exit 2: refused.",
     )
     root.add_argument("--version", action="version", version=f"sofake {__version__}")
@@ -72,10 +72,26 @@ def parser() -> argparse.ArgumentParser:
     add("--to", metavar="DIR", help="where the model goes (default: ADAPTER-merged)")
 
     add = command(
-        "detect", "a verdict for each image", _detector, _replace, out="write verdicts, masks and overlays here"
+        "detect",
+        "a verdict for each image",
+        _detector,
+        _provenance,
+        _replace,
+        out="write verdicts, masks and overlays here",
     )
     add("paths", nargs="+", metavar="PATH", help="images, or folders of them")
     add("--format", choices=("jsonl", "csv"), help="of the verdicts in --out (default: jsonl)")
+
+    add = command("calibrate", "fit a panel's fusion and threshold to your labelled images", _replace, _label_map)
+    add("panel", help="a panel's YAML, `default`, or any other model")
+    add("dataset", help="class folders such as real/ and fake/, a manifest, a workspace's dataset or a Hub id")
+    add("--false-alarm-rate", type=float, metavar="RATE", help="the share of real images to flag (default: 0.05)")
+    add("--to", metavar="FILE", help="the YAML to write (default: NAME-calibrated.yaml)")
+    add("--config", metavar="NAME")
+    add("--split", metavar="NAME", help="default: validation, or else train, or else the only one")
+    add("--per-class", type=_positive, metavar="N", help="use a seeded sample only")
+    _columns(add)
+    _device(add)
 
     add = command(
         "eval", "run a detector over a dataset and score it", _detector, _dataset, _scoring, _executor, _replace
@@ -94,7 +110,7 @@ def parser() -> argparse.ArgumentParser:
     add("results", nargs="+", metavar="RESULT", help="result.json files, or their folders")
     add("--by", metavar="SCORE", help="default: balanced_accuracy")
 
-    add = command("serve", "the demo page, on loopback", _detector, out=None)
+    add = command("serve", "the demo page, on loopback", _detector, _provenance, out=None)
     add("--port", type=_positive, help="default: 7860, or the next that is free")
 
     add = command("push", "publish the workspace to the Hub", _replace)
@@ -154,7 +170,12 @@ def _overrides(add: Any) -> None:
 
 
 def _detector(add: Any) -> None:
-    add("--model", default=POLICY, help=f"a folder, a Hub id, or package.module:function (default: {POLICY})")
+    add(
+        "--model",
+        default=None,
+        help="`default`, `provenance`, a panel's YAML, a folder, a Hub id, or package.module:function "
+        f"(default: ./{POLICY} if it exists, and otherwise `default`)",
+    )
     add("--explain", choices=("never", "flagged", "always"), help="when the language model runs (default: always)")
     add(
         "--false-alarm-rate",
@@ -163,9 +184,24 @@ def _detector(add: Any) -> None:
         help="set the head's threshold to flag this share of real images",
     )
     add("--mask-from", choices=("sam2", "heat_map"), help="default: as the model was saved")
-    add("--device", help="such as cpu or cuda:1 (default: the best there is)")
+    _device(add)
     add("--endpoint", metavar="URL", help="an OpenAI-compatible server that has --model; its key is in OPENAI_API_KEY")
     _label_map(add)
+
+
+def _device(add: Any) -> None:
+    add("--device", help="such as cpu or cuda:1 (default: the best there is)")
+
+
+def _provenance(add: Any) -> None:
+    add("--pixels-only", action="store_true", help="do not read what files say of their own origin")
+    add(
+        "--trust-list",
+        dest="trust_lists",
+        action="append",
+        metavar="PEM",
+        help="trust these signers of Content Credentials, besides those on the C2PA list",
+    )
 
 
 def _positive(text: str) -> int:

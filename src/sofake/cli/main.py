@@ -5,15 +5,15 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, TextIO
+from collections.abc import Sequence
+from typing import Any
 
 import wrapt
 
 import sofake
 from sofake.cli.arguments import parser
 from sofake.cli.printing import describe
-from sofake.cli.verdicts import verdict_lines
+from sofake.cli.verdicts import print_verdicts
 from sofake.core.errors import SofakeError
 from sofake.core.text import terminal_text
 
@@ -38,19 +38,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr), _above_bars(logger):
             result = getattr(sofake, _FUNCTIONS.get(command, command))(**options)
             if command == "detect":
-                return _print_verdicts(result, as_json, stdout)
+                return print_verdicts(result, as_json, stdout)
         return 0 if command == "serve" else _print_result(command, result, options, as_json)
     except BrokenPipeError:
         return 1
     except (SofakeError, OSError) as error:
         mend = "" if isinstance(error, SofakeError) else ". Mend that and run the command again: finished work is kept."
-        print(f"sofake: {error}{mend}", file=sys.stderr)
+        print(f"sofake: {terminal_text(str(error))}{mend}", file=sys.stderr)
         return 2
     except MemoryError:
         print("sofake: out of memory. Free some, or use fewer --workers. Finished work is kept.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("sofake: stopped. Run the same command to go on from here.", file=sys.stderr)
+        keeps_nothing = command == "serve" or (command == "detect" and "out" not in options)
+        advice = "" if keeps_nothing else " Run the same command to go on from here."
+        print(f"sofake: stopped.{advice}", file=sys.stderr)
         return 130
     finally:
         logger.removeHandler(handler)
@@ -81,21 +83,8 @@ def _forgo_escape_codes() -> None:
 
 
 def _print_result(command: str, result: dict[str, Any], options: dict[str, Any], as_json: bool) -> int:
-    print(
-        json.dumps(result, indent=2) if as_json else "\n".join(map(terminal_text, describe(command, result, options)))
-    )
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        print("\n".join(map(terminal_text, describe(command, result, options))))
     return int(bool(result.get("failed")) or result.get("passed") is False)
-
-
-def _print_verdicts(verdicts: Iterable[dict[str, Any]], as_json: bool, stdout: TextIO) -> int:
-    failed, note = False, None
-    for verdict in verdicts:
-        print(
-            json.dumps(verdict) if as_json else "\n".join(map(terminal_text, verdict_lines(verdict))),
-            file=stdout,
-            flush=True,
-        )
-        failed, note = failed or verdict["error"] is not None, note or verdict["note"]
-    if note and not as_json:
-        print(f"\n{terminal_text(note)}", file=stdout)
-    return int(failed)

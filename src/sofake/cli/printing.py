@@ -19,7 +19,9 @@ def describe(command: str, result: Record, options: Record) -> Iterator[str]:
     if command == "build" and options.get("dry_run"):
         return _plan(result)
     printers = {"init": _init, "build": _config, "pull": _config, "audit": _audit, "eval": _result, "score": _result}
-    return (printers | {"leaderboard": _board, "push": _pushed}).get(command, _trained)(result)
+    return (printers | {"leaderboard": _board, "push": _pushed, "calibrate": _calibrated}).get(command, _trained)(
+        result
+    )
 
 
 def _table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
@@ -128,6 +130,24 @@ def _board(board: Record) -> Iterator[str]:
     ]
     yield from _table([["rank", "model", board["by"], "p against the leader"], *rows])
     yield f"Wrote {', '.join(board['files'])}."
+
+
+def _calibrated(report: Record) -> Iterator[str]:
+    columns = {"auroc": "AUROC", "recall": "forgeries flagged", "false_alarm_rate": "real images flagged"}
+    yield f"{report['real']} real and {report['forged']} forged images, in {report['groups']} groups."
+    yield "Each is scored by a fit that never saw its group. Brackets hold 95% intervals."
+    entrants = {"the panel": report["held_out"]} | {f"{name} alone": each for name, each in report["sources"].items()}
+    rows = [
+        [name, *(figure(held_out["scores"][key], held_out["intervals"].get(key)) for key in columns)]
+        for name, held_out in entrants.items()
+    ]
+    yield from _table([["", *columns.values()], *rows])
+    if report["held_out"]["intervals"]["auroc"][0] <= 0.5:
+        yield "On these images the panel is not clearly better than chance."
+    if report["failed"]:
+        yield f"{report['failed']} images could not be read or judged, and were left out."
+    yield f"Wrote {report['output']}. Use it with:"
+    yield f"    sofake detect --model {shlex.quote(report['output'])} IMAGE"
 
 
 def _pushed(result: Record) -> Iterator[str]:

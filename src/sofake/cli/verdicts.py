@@ -1,20 +1,47 @@
 """Verdicts as lines for a person to read."""
 
-from collections.abc import Iterator
-from typing import Any
+import json
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from sofake.core.text import terminal_text
+
+if TYPE_CHECKING:
+    from sofake.detection.tables import VerdictRow
+
+_HEADINGS = {
+    "declared": "Declared as AI",
+    "likely_forged": "Likely forged",
+    "no_sign": "No sign found",
+    "inconclusive": "Inconclusive",
+    None: "Unreadable",
+}
 
 
-def verdict_lines(verdict: dict[str, Any]) -> Iterator[str]:
-    label = verdict["label"]
-    if label is None:
-        yield f"{verdict['path']}: no verdict: {verdict['error']}"
-        return
-    chance = (verdict["scores"] or {}).get(label)
-    details = [
-        *([f"{chance:.0%}"] if chance is not None else []),
-        *(["uncertain"] if verdict["uncertain"] else []),
-        *(["region {:.0f},{:.0f} to {:.0f},{:.0f}".format(*verdict["bbox"])] if verdict["bbox"] else []),
-    ]
-    yield f"{verdict['path']}: {', '.join([label, *details])}"
-    if verdict["explanation"]:
-        yield f"    {verdict['explanation']}"
+def print_verdicts(rows: Iterable["VerdictRow"], as_json: bool, stdout: TextIO) -> int:
+    """Print each verdict as it comes, and return the exit code."""
+    failed, note, last_warnings = False, None, None
+    for row in rows:
+        lines = [json.dumps(row)] if as_json else map(terminal_text, _lines(row, row["warnings"] == last_warnings))
+        print("\n".join(lines), file=stdout, flush=True)
+        failed = failed or row["error"] is not None
+        note, last_warnings = note or row["note"], row["warnings"]
+    if note and not as_json:
+        print(f"\n{terminal_text(note)}", file=stdout)
+    return int(failed)
+
+
+def _lines(row: "VerdictRow", same_warnings: bool) -> Iterator[str]:
+    yield f"{_HEADINGS[row['status']]}: {row['path']}"
+    yield f"    {row['summary']}"
+    if row["explanation"]:
+        yield f"    {row['explanation']}"
+    if row["bbox"]:
+        yield "    Region: {:.0f},{:.0f} to {:.0f},{:.0f}".format(*row["bbox"])
+    for evidence in row["evidence"]:
+        if not evidence["error"] and evidence["summary"] != row["summary"]:
+            yield f"    {evidence['source']}: {evidence['summary']}"
+    if same_warnings and len(row["warnings"]) > 1:
+        yield "    Warnings: as above."
+    else:
+        yield from (f"    Warning: {warning}" for warning in row["warnings"])

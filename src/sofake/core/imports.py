@@ -19,14 +19,21 @@ def require(module: str, extra: str) -> Any:
         ) from error
 
 
-def import_callable(dotted: str) -> Any:
-    """`package.module:name` or `package.module.name`, from the installed packages or the current folder."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+def import_named(dotted: str, folder: Path = Path()) -> Any:
+    """`package.module:name` or `package.module.name`, from the installed packages, `folder` or the current folder."""
+    for place in (str(folder.resolve()), str(Path.cwd())):
+        if place not in sys.path:
+            sys.path.append(place)
+    importlib.invalidate_caches()
     try:
-        function = pkgutil.resolve_name(dotted)
-    except (ImportError, AttributeError, ValueError) as error:
+        return pkgutil.resolve_name(dotted)
+    except Exception as error:  # importing runs the user's module, which may fail in any way
         raise SofakeError(f"Cannot import '{dotted}': {first_line(error)}. Check the dotted path.") from error
+
+
+def import_callable(dotted: str) -> Any:
+    """As `import_named`, for a function."""
+    function = import_named(dotted)
     if not callable(function):
         raise SofakeError(f"'{dotted}' cannot be called. Name a function, as in package.module:function.")
     return function

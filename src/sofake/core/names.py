@@ -4,6 +4,10 @@ DATASET = "sofake"
 HEAD = "sofake-evidence"
 POLICY = "sofake-r1"
 
+DEFAULT_PANEL = "default"
+PROVENANCE = "provenance"
+"""The two panels that need no file."""
+
 SCORES_FILE = "scores.json"
 """In a model's folder: the results that its card shows."""
 SHEET_FILE = "examples.jpg"

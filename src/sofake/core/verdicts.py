@@ -1,7 +1,8 @@
-"""What a detector says about one image."""
+"""What a detector says about one image, and the evidence that it rests on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final, Literal
 
 from sofake.core.answers import parse_answer
 from sofake.core.boxes import Box, Size, box_in_image
@@ -10,10 +11,53 @@ from sofake.core.masks import Mask
 
 UNREADABLE = "the model's answer could not be read"
 
+Status = Literal["declared", "likely_forged", "no_sign", "inconclusive"]
+DECLARED: Final = "declared"
+LIKELY_FORGED: Final = "likely_forged"
+NO_SIGN: Final = "no_sign"
+INCONCLUSIVE: Final = "inconclusive"
+
+_SHOWN_EVIDENCE = ("source", "revision", "label", "scores", "summary", "details", "error")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Evidence:
+    """What one source found in one image. With no label and no scores, the source abstains."""
+
+    source: str = ""
+    """The source's name in its panel. The panel fills it in, and `revision` too."""
+    revision: str | None = None
+    label: str | None = None
+    """`real`, `full_synthetic`, `tampered`, or `fake` from a source that cannot tell the last two apart."""
+    scores: dict[str, float] | None = None
+    """Probabilities, by label."""
+    summary: str | None = None
+    """One plain sentence."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Anything else worth keeping, as values that JSON can hold."""
+    error: str | None = None
+    mask: Mask | None = field(default=None, repr=False)
+    """The suspect region. It has the image's shape, at any size."""
+    bbox: Box | None = None
+    """In the image's pixels."""
+    uncertain: bool = False
+    declared: bool = False
+    """The label is what the file says of itself, and not a judgement of its pixels."""
+    warnings: tuple[str, ...] = ()
+    explanation: str | None = None
+    answer: str | None = None
+    """A language model's reply, as written."""
+    failed: bool = False
+    """The source broke down, so asking again may give a result. The panel sets it."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The evidence as a verdict's JSON holds it."""
+        return {name: getattr(self, name) for name in _SHOWN_EVIDENCE} | {"details": dict(self.details)}
+
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """A detector's answer for one image. `label` is None when there is none, and `error` then says why."""
+    """A detector's answer for one image. Read `status` first: `label` is only the best guess."""
 
     label: str | None = None
     scores: dict[str, float] | None = None
@@ -21,11 +65,17 @@ class Verdict:
     mask: Mask | None = field(default=None, repr=False)
     explanation: str | None = None
     error: str | None = None
+    """Why the image could not be read or judged."""
     uncertain: bool = False
     note: str | None = None
     """What the model was trained on, to be shown beside the verdict."""
     answer: str | None = None
     """A language model's reply, as written."""
+    status: Status | None = None
+    """None where the file is unreadable."""
+    summary: str | None = None
+    evidence: list[Evidence] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def from_answer(cls, reply: str, frame: Size | None, size: Size) -> "Verdict":
@@ -38,4 +88,8 @@ class Verdict:
 
     def to_dict(self, mask: str | None = None) -> dict[str, Any]:
         """The verdict as JSON holds it. `mask` stands in for the array: the path of its PNG."""
-        return {**vars(self), "bbox": [round(x, 2) for x in self.bbox] if self.bbox else None, "mask": mask}
+        return vars(self) | {
+            "bbox": [round(corner, 2) for corner in self.bbox] if self.bbox else None,
+            "mask": mask,
+            "evidence": [evidence.to_dict() for evidence in self.evidence],
+        }

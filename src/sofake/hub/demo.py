@@ -5,7 +5,7 @@ from typing import Any
 from sofake.core.images import open_image, shrink
 from sofake.core.imports import require
 from sofake.core.masks import overlay
-from sofake.models.detectors.base import Detector
+from sofake.detection.detector import Detector
 
 MAX_UPLOAD = "30mb"
 

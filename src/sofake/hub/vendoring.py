@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sofake.core.resources import PACKAGE
 
+_TRUST_LISTS = "detection/provenance/trust/*"
 _NOT_FOR_DETECTION = {
     "datasets",
     "diffusers",
@@ -14,13 +15,14 @@ _NOT_FOR_DETECTION = {
     "peft",
     "scikit-image",
     "scikit-learn",
-    "timm",
     "trl",
 }
 
 
 def vendored_files() -> dict[str, Path | bytes]:
-    sources = {path.relative_to(PACKAGE): path for path in sorted(PACKAGE.rglob("*.py"))}
+    sources = {
+        path.relative_to(PACKAGE): path for path in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.glob(_TRUST_LISTS)])
+    }
     files = {f"vendor/sofake/{name.as_posix()}": path for name, path in sources.items() if name.parts[0] != "bundled"}
     stated = [line for line in importlib.metadata.requires("sofake") or () if "extra ==" not in line]
     needed = [line for line in stated if re.split(r"[<>=!~; ]", line)[0] not in _NOT_FOR_DETECTION]

@@ -1,42 +1,22 @@
 """Verdicts on new images."""
 
-import contextlib
-import csv
-import itertools
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from sofake.core.boxes import CORNERS
 from sofake.core.errors import SofakeError
-from sofake.core.files import PathLike, atomic, check_absent, write_file
-from sofake.core.folders import check_has_images, image_files, printable
-from sofake.core.hashing import digest
-from sofake.core.images import encode, open_image, shrink
-from sofake.core.labels import FAKE, LABELS
-from sofake.core.masks import mask_png, overlay
-from sofake.core.names import POLICY
-from sofake.core.text import spreadsheet_text
-from sofake.core.verdicts import Verdict
-from sofake.models.detectors.base import Detector
-from sofake.models.detectors.spec import DetectorSpec
-
-_CSV_COLUMNS = (
-    "path",
-    "label",
-    *(f"score_{name}" for name in (*LABELS, FAKE)),
-    "uncertain",
-    *CORNERS,
-    "mask",
-    "explanation",
-    "error",
-    "note",
-)
+from sofake.core.files import PathLike, check_absent
+from sofake.core.folders import check_has_images
+from sofake.detection.detector import Detector
+from sofake.detection.files import judge_files, judge_into, list_files, verdict_row
+from sofake.detection.spec import DetectorSpec
+from sofake.detection.tables import TABLES, VerdictRow
+from sofake.jobs.workspace import locate_model
 
 
 def load_detector(
-    model: PathLike,
+    model: PathLike | None = None,
     *,
     explain: str = "always",
     false_alarm_rate: float | None = None,
@@ -44,94 +24,86 @@ def load_detector(
     device: str | None = None,
     endpoint: str | None = None,
     label_map: Mapping[str, str] | None = None,
+    pixels_only: bool = False,
+    trust_lists: Iterable[PathLike] = (),
 ) -> Detector:
-    """A detector from a folder or a Hub id. Call it with a path, bytes, a PIL image, or a list of those.
+    """Load a model or a panel.
 
-    `explain` says when a guided model's language model runs: `never`, `flagged` or `always`. `false_alarm_rate` moves
-    the head's threshold so that about that share of real images is flagged. `mask_from` is `sam2` or `heat_map`.
+    Args:
+        model: `default`, `provenance`, a panel's YAML, a model's folder or Hub id, or the dotted path of a function
+            or an `EvidenceSource`. Without it: `./sofake-r1` if that exists, and otherwise `default`.
+        explain: when a guided model's language model runs: `never`, `flagged` or `always`.
+        false_alarm_rate: moves our head's threshold so that about this share of real images is flagged.
+        mask_from: where a guided model's mask comes from: `sam2` or `heat_map`.
+        device: such as `cpu` or `cuda:1`. By default, the best there is.
+        endpoint: the address of an OpenAI-compatible server that has `model`.
+        label_map: from a classifier's own labels to ours.
+        pixels_only: do not read what files say of their own origin.
+        trust_lists: PEM files of signers to trust, besides those on the C2PA trust list.
+
+    Returns:
+        A detector. Call it with a path, bytes, a PIL image, or a list of those.
     """
-    return DetectorSpec(
-        str(model), device, explain, false_alarm_rate, mask_from, endpoint, label_map=label_map or {}
-    ).load()
+    spec = DetectorSpec(
+        str(model) if endpoint else locate_model(model, "."),
+        device=device,
+        explain=explain,
+        false_alarm_rate=false_alarm_rate,
+        mask_from=mask_from,
+        endpoint=endpoint,
+        label_map=label_map or {},
+        pixels_only=pixels_only,
+        trust_lists=[str(path) for path in _paths(trust_lists)],
+    )
+    return spec.load()
 
 
 def detect(
     paths: PathLike | Iterable[PathLike],
     *,
-    model: PathLike | Detector = POLICY,
+    model: PathLike | Detector | None = None,
     out: PathLike | None = None,
     format: str = "jsonl",
     replace: bool = False,
     **options: Any,
-) -> Iterator[dict[str, Any]]:
-    """Yield a verdict for each file, and for each image below each folder. `options` are `load_detector`'s.
+) -> Iterator[VerdictRow]:
+    """Judge files, and the images below folders.
 
-    With `out`, that folder gets `masks/`, `overlays/` and, once the iterator is used up, `verdicts.jsonl` or `.csv`.
+    Args:
+        paths: one or several files or folders.
+        model: as for `load_detector`, or a detector that it returned.
+        out: a folder for `masks/`, `overlays/` and, once the iterator is used up, `verdicts.jsonl` or `.csv`.
+            A run that was stopped goes on from where it was.
+        format: `jsonl` or `csv`.
+        replace: allow writing over the verdicts of an earlier run.
+        options: passed to `load_detector`.
+
+    Returns:
+        For each file, in order, a dict with its `path` and the fields of its verdict.
     """
-    given = [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]  # type: ignore[union-attr]
+    given = _paths(paths)
     for path in given:
         if path.is_dir():
             check_has_images(path)
-    if not any(path.exists() for path in given):
+    if not any(map(os.path.lexists, given)):
         raise SofakeError(f"There is no file or folder {given[0] if given else 'to look at'}. Check the path.")
-    if format not in ("jsonl", "csv"):
+    if format not in TABLES:
         raise SofakeError(f"Unknown format '{format}'. Choose jsonl or csv.")
     table = None if out is None else Path(out, f"verdicts.{format}")
     if table:
         check_absent(table, replace)
     detector = model if isinstance(model, Detector) else load_detector(model, **options)
-    return _verdicts(detector, given, table)
+    if table:
+        return judge_into(table, detector, list_files(given, table.parent))
+    return (verdict_row(path, verdict) for path, verdict in judge_files(detector, list_files(given)))
 
 
-def serve(model: PathLike = POLICY, *, port: int | None = None, block: bool = True, **options: Any) -> Any:
+def serve(model: PathLike | None = None, *, port: int | None = None, block: bool = True, **options: Any) -> Any:
     """Serve the demo page on loopback, and return it. `options` are `load_detector`'s."""
     from sofake.hub.demo import launch
 
     return launch(load_detector(model, **options), port=port, block=block)
 
 
-def _verdicts(detector: Detector, given: list[Path], table: Path | None) -> Iterator[dict[str, Any]]:
-    # A run that writes inside a folder that it reads must not go on to examine its own overlays.
-    own = [(table.parent / name).resolve() for name in ("masks", "overlays")] if table else []
-    below = (file for path in given for file in (image_files(path) if path.is_dir() else [path]))
-    names, sources = itertools.tee(file for file in below if file in given or file.resolve().parent not in own)
-    with contextlib.ExitStack() as stack:
-        write = None
-        if table:
-            partial = stack.enter_context(atomic(table))
-            write = _writer(
-                stack.enter_context(partial.open("w", encoding="utf-8", errors="replace", newline="")), table.suffix
-            )
-        for path, verdict in zip(names, detector.stream(sources), strict=True):
-            record = {"path": printable(path)} | verdict.to_dict(
-                _save_pictures(path, verdict, table.parent) if table else None
-            )
-            if write:
-                write(record)
-            yield record
-
-
-def _save_pictures(path: Path, verdict: Verdict, folder: Path) -> str | None:
-    if verdict.mask is None:
-        return None
-    name = f"{printable(path.stem)[:50]}-{digest(printable(path.resolve()))[:8]}"  # folders may share file names
-    write_file(folder / "masks" / f"{name}.png", mask_png(verdict.mask))
-    write_file(
-        folder / "overlays" / f"{name}.jpg",
-        encode(overlay(shrink(open_image(path), 2048), verdict.mask), "JPEG", quality=90),
-    )
-    return f"masks/{name}.png"
-
-
-def _writer(file: TextIO, suffix: str) -> Callable[[dict[str, Any]], object]:
-    if suffix == ".jsonl":
-        return lambda record: file.write(json.dumps(record) + "\n")
-    rows = csv.DictWriter(file, _CSV_COLUMNS, extrasaction="ignore")
-    rows.writeheader()
-
-    def write(record: dict[str, Any]) -> None:
-        scores = {f"score_{name}": value for name, value in (record["scores"] or {}).items()}
-        cells = record | scores | dict(zip(CORNERS, record["bbox"] or (), strict=False))
-        rows.writerow({name: spreadsheet_text(value) for name, value in cells.items()})
-
-    return write
+def _paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]

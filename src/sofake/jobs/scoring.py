@@ -1,5 +1,6 @@
 """Scoring detectors and prediction files, and ranking the results."""
 
+import dataclasses
 import logging
 import re
 import shutil
@@ -14,7 +15,7 @@ from sofake.benchmark.predictions import Predictions
 from sofake.benchmark.report import render_report, section
 from sofake.benchmark.results import compile_result
 from sofake.benchmark.runner import run_detector
-from sofake.core.boxes import read_frame
+from sofake.core.boxes import Size, read_frame
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
 from sofake.core.files import MARKER, PathLike, file_stamp, write_file, write_lines
@@ -25,9 +26,10 @@ from sofake.core.version import __version__
 from sofake.data.layout import Mappings
 from sofake.data.reader import open_source
 from sofake.data.sampling import select_rows
+from sofake.detection.detector import Detector
+from sofake.detection.spec import DetectorSpec
 from sofake.hub.repositories import complete_model
-from sofake.jobs.workspace import locate
-from sofake.models.detectors.spec import DetectorSpec
+from sofake.jobs.workspace import locate, locate_model
 from sofake.storage.results import Protocol, Result, ScoredModel, SplitName, Summary, add_score
 
 logger = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ _ROBUSTNESS = {False: [CLEAN], "chains": [CLEAN, *CHAINS, "format-control"], "al
 
 
 def evaluate(
-    model: PathLike,
+    model: PathLike | Detector | None = None,
     dataset: PathLike = DATASET,
     *,
     out: PathLike = ".",
@@ -57,7 +59,7 @@ def evaluate(
     """Run a detector over one split and score it. A rerun keeps earlier answers, and asks again where it got none.
 
     Args:
-        model: one of ours, a transformers VLM or image classifier, a model's name at `endpoint`, or a function's path.
+        model: anything that `load_detector` takes, or a detector that it returned. It is given pixels alone.
         dataset, config, split: what to score; by default the test split of the workspace's first config.
         out: the workspace.
         per_class: score a seeded sample of this many rows of each class.
@@ -73,25 +75,21 @@ def evaluate(
     """
     if (conditions := _ROBUSTNESS.get("all" if robustness is True else robustness)) is None:
         raise SofakeError(f"Unknown robustness '{robustness}'. Choose all or chains.")
-    options = {
-        name: value for name, value in options.items() if value is not None and (name, value) != ("explain", "always")
-    }
-    name = str(model) if options.get("endpoint") else locate(model, out)
-    spec = DetectorSpec(name, box_frame=read_frame(box_frame), max_tokens=max_tokens, ungated=True, **options)
+    spec = _scoring_spec(model, out, read_frame(box_frame), max_tokens, options)
     runner = Executor(executor, workers)
     target = _Target.open(
         locate(dataset, out), config, split, per_class, Mappings(columns or {}, dataset_label_map or {})
     )
-    settings = {key: value for key, value in options.items() if key not in ("device", "endpoint")}
-    identity = ScoredModel(**spec.identity(), options=settings | ({"box_frame": box_frame} if box_frame else {}))
-    folder = Path(name)
+    settings = spec.chosen_options()
+    identity = ScoredModel(**vars(spec.identity()), options=settings | ({"box_frame": box_frame} if box_frame else {}))
+    folder = Path(spec.model)
     stamp = file_stamp(folder / MARKER)
-    outcomes = target.outcomes(Path(out), identity, [max_tokens, options.get("endpoint")])
+    outcomes = target.outcomes(Path(out), identity, [max_tokens, spec.endpoint])
     if replace:
         shutil.rmtree(outcomes.folder, ignore_errors=True)
-    elif (spec.endpoint or spec.is_callable) and outcomes.folder.exists():
+    elif spec.may_change_unseen and outcomes.folder.exists():
         logger.warning("Using the verdicts already in %s. If the model has changed, pass --replace.", outcomes.folder)
-    run_detector(spec, outcomes, conditions, runner)
+    run_detector(model if isinstance(model, Detector) else spec, outcomes, conditions, runner)
     result = target.conclude(outcomes, identity)
     plain = not settings and per_class is None and target.split.origin  # a user's own folder stays private
     same_model = stamp is not None and stamp == file_stamp(folder / MARKER)  # it may have been replaced meanwhile
@@ -164,6 +162,18 @@ def leaderboard(results: Iterable[PathLike], *, out: PathLike = ".", by: str | N
     for suffix, text in texts.items():
         write_file(Path(out, "runs", f"leaderboard.{suffix}"), text)
     return board.to_dict() | {"files": [str(Path(out, "runs", f"leaderboard.{suffix}")) for suffix in texts]}
+
+
+def _scoring_spec(
+    model: PathLike | Detector | None, out: PathLike, frame: Size | None, max_tokens: int, options: Mapping[str, Any]
+) -> DetectorSpec:
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(model, Detector):
+        if given or frame or max_tokens != model.spec.max_tokens:
+            raise SofakeError("A loaded detector keeps the options that it was loaded with. Leave them out here.")
+        return dataclasses.replace(model.spec, scoring=True)
+    name = str(model) if "endpoint" in given else locate_model(model, out)
+    return DetectorSpec(name, box_frame=frame, max_tokens=max_tokens, scoring=True, **given)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
+from sofake.core.names import DEFAULT_PANEL, POLICY, PROVENANCE
 from sofake.core.resources import bundled
 
 
@@ -44,6 +45,16 @@ def check_apart(out: PathLike, inputs: Iterable[PathLike | None]) -> None:
 def locate(name: PathLike, out: PathLike) -> str:
     """A dataset or a model as the user named it: in the workspace, or else from here, or else on the Hub."""
     return next((str(path.absolute()) for path in (Path(out, name), Path(name)) if path.exists()), str(name))
+
+
+def locate_model(name: PathLike | None, out: PathLike) -> str:
+    """As `locate`, for a model or a panel. With no name: the workspace's So-Fake-R1, or else the default panel."""
+    if name is None:
+        name = POLICY if Path(locate(POLICY, out)).exists() else DEFAULT_PANEL
+    found = locate(name, out)
+    # A folder of images may well be called `provenance`. Only a model of that name comes before the panel.
+    is_panel = str(name) in (DEFAULT_PANEL, PROVENANCE) and not Path(found, "config.json").exists()
+    return str(name) if is_panel else found
 
 
 def locate_recipe(name: PathLike, out: PathLike, folder: str) -> Path:

@@ -27,12 +27,13 @@ class Entry:
     explanation: str | None = None
     size: Size | None = None
     error: str | None = None
+    uncertain: bool = False
 
     def verdict(self, frame: Size | None, size: Size) -> Verdict:
         box = self.box or (box_in_image(self.framed_box, frame, size) if frame else None)
         mask = None if self.mask is None else fit_mask(read_mask(self.mask), size)
         error = None if self.label else self.error or UNREADABLE
-        return Verdict(self.label, self.scores, box, mask, self.explanation, error)
+        return Verdict(self.label, self.scores, box, mask, self.explanation, error, self.uncertain)
 
 
 def read_entry(value: Any) -> Entry:
@@ -74,6 +75,7 @@ def _from_fields(fields: Mapping[str, Any]) -> Entry:
         explanation=explanation,
         size=size,
         error=fields.get("error"),
+        uncertain=bool(fields.get("uncertain")),
     )
 
 

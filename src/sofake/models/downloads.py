@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import PathLike
@@ -50,7 +50,7 @@ def _download(repository: str, revision: str | None, files: Sequence[str]) -> Pa
 
     wanted: dict[str, Any] = {"revision": revision, "allow_patterns": [*files], "ignore_patterns": [*_OTHER_COPIES]}
     try:
-        plan = snapshot_download(repository, **wanted, dry_run=True, tqdm_class=_NoBar)
+        plan: Any = snapshot_download(repository, **wanted, dry_run=True, tqdm_class=_NoBar)
     except (DryRunError, OSError, httpx2.HTTPError):
         plan = []  # out of reach: the call below finds the model in the cache, or raises with the cause
     size = sum(file.file_size or 0 for file in plan if file.will_download)
@@ -61,4 +61,5 @@ def _download(repository: str, revision: str | None, files: Sequence[str]) -> Pa
 
 class _NoBar(tqdm):  # type: ignore[type-arg]
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"disable": True})
+        options["disable"] = True
+        super().__init__(*arguments, **options)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from sofake.core.errors import SofakeError, first_line
 
@@ -45,9 +46,9 @@ def pretrained(kind: Any, name: str | Path, **options: Any) -> Any:
     """`kind.from_pretrained(name)`, with a failure turned into advice."""
     try:
         return kind.from_pretrained(str(name), **options)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError, SafetensorError) as error:
         raise SofakeError(
-            f"Cannot load '{name}': {first_line(error)} Check the name and the network; "
+            f"Cannot load '{name}': {first_line(error)} Check the name, the network, and that its files are whole; "
             "for a gated or private model, log in with `hf auth login`."
         ) from error
 

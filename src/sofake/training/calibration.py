@@ -9,8 +9,8 @@ import torch
 
 from sofake.core.labels import LABELS, REAL, TAMPERED
 from sofake.core.masks import mask_iou
-from sofake.models.detectors.head import heat_mask
 from sofake.models.evidence import EvidenceModel, Features
+from sofake.models.findings import heat_mask
 from sofake.training.features import MASK_SIDE, Batch
 
 _MOST_ROWS = 50_000

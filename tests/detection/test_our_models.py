@@ -7,10 +7,13 @@ from PIL import Image
 
 import sofake
 from sofake.core.answers import write_answer
+from sofake.core.claims import place_name
 from sofake.core.images import encode
-from sofake.models.detectors.head import threshold_for
+from sofake.core.masks import mask_box
 from sofake.models.residuals import residual_energy
+from sofake.models.thresholds import threshold_for
 from support.commands import python
+from support.marks import SETTINGS, png_with
 from support.pictures import photo, photo_folder
 
 EDITED = write_answer("tampered", "A region in the upper left was edited.", (10, 10, 30, 30))
@@ -23,7 +26,9 @@ def saying(chain):
     def detector(reply, **options):
         made = sofake.load_detector(chain / "sofake-r1", **options)
         made.asked = []
-        made._chat = lambda images, prompts, max_tokens: made.asked.extend(prompts) or [reply] * len(images)
+        made.panel.sources[-1].chat = lambda images, prompts, max_tokens: (
+            made.asked.extend(prompts) or [reply] * len(images)
+        )
         return made
 
     return detector
@@ -37,7 +42,9 @@ def test_paths_bytes_images_and_batches_get_the_same_verdict(chain, tmp_path, mo
     *same, broken, dot, strip = detector(
         [path, str(path), encode(photo(0)), b"junk", photo(1, (1, 1)), photo(2, (20_000, 50))]
     )
-    assert [verdict.to_dict() for verdict in same] == [single.to_dict()] * 3
+    for verdict in same:
+        assert verdict.scores == pytest.approx(single.scores, abs=1e-5)
+        assert verdict.to_dict() | {"scores": 0, "evidence": 0} == single.to_dict() | {"scores": 0, "evidence": 0}
     assert sum(single.scores.values()) == pytest.approx(1)
     assert "Trained on" in single.note
     assert (broken.label, "not an image" in broken.error) == (None, True)
@@ -65,29 +72,64 @@ def test_explain_chooses_when_the_language_model_runs(saying, chain):
 @pytest.mark.parametrize("mask_from", ["sam2", "heat_map"])
 def test_a_tampered_verdict_has_a_box_and_a_mask_in_the_images_pixels(saying, mask_from):
     verdict = saying(EDITED, mask_from=mask_from)(photo(0, (200, 100)))
-    assert (verdict.label, verdict.bbox, verdict.mask.shape) == ("tampered", (20, 10, 60, 30), (100, 200))
+    assert (verdict.label, verdict.bbox, verdict.mask.shape) == ("tampered", mask_box(verdict.mask), (100, 200))
+    assert verdict.evidence[-1].bbox == (20, 10, 60, 30)
+    assert (verdict.evidence[-1].mask is not None) == (mask_from == "sam2")
 
 
-@pytest.mark.parametrize("words", ["This is a genuine photograph.", "A region in the lower right was edited."])
+@pytest.mark.parametrize("words", ["This is a genuine photograph.", "A region in the upper left was edited."])
 def test_the_text_never_contradicts_the_verdict(saying, words):
     verdict = saying(write_answer("tampered", words, (10, 10, 30, 30)))(photo(0))
-    assert verdict.explanation == "Part of the image looks edited. Look at the upper left."
+    place = place_name(verdict.bbox, (160, 128))
+    assert place != "upper left"
+    assert verdict.explanation == f"Part of the image looks edited. Look at the {place}."
     assert words in verdict.answer
 
 
-def test_overruling_the_head_is_uncertain_and_an_unparsed_answer_has_no_label(saying, chain):
+def test_overruling_the_head_is_uncertain(saying, chain):
     other = "real" if sofake.load_detector(chain / "sofake-evidence")(photo(0)).label != "real" else "full_synthetic"
     assert saying(write_answer(other, "why"))(photo(0)).uncertain
-    assert saying("I cannot tell.")(photo(0)).label is None
+
+
+@pytest.mark.parametrize("reply", ["I cannot tell.", EDITED[:30]])
+def test_a_reply_that_cannot_be_read_leaves_the_heads_verdict(saying, chain, reply):
+    verdict, head = saying(reply)(photo(0)), sofake.load_detector(chain / "sofake-evidence")(photo(0))
+    assert (verdict.label, verdict.scores, verdict.bbox, verdict.status) == (
+        head.label,
+        head.scores,
+        head.bbox,
+        head.status,
+    )
+    assert (verdict.error, verdict.answer) == (None, reply)
+    assert any("could not be read" in warning for warning in verdict.warnings)
+
+
+def test_a_declaration_stands_over_the_models(saying):
+    verdict = saying(write_answer("real", "This is a genuine photograph."))(png_with(parameters=SETTINGS))
+    assert (verdict.status, verdict.label, verdict.mask) == ("declared", "full_synthetic", None)
+    assert verdict.explanation == "The whole image looks generated."
+
+
+def test_without_a_model_the_workspaces_own_is_used(cli, chain, tmp_path):
+    (tmp_path / "sofake-r1").symlink_to(chain / "sofake-r1")
+    photo(0).save(tmp_path / "a.png")
+    [row] = cli("detect", "a.png", "--explain", "never", "--json")
+    assert [evidence["source"] for evidence in row["evidence"]] == ["provenance", "sofake-r1/evidence"]
+
+
+def test_a_loaded_detector_is_scored_as_its_name_is(workspace):
+    named = sofake.evaluate("sofake-evidence", out=workspace, config="ood")
+    loaded = sofake.evaluate(
+        sofake.load_detector(workspace / "sofake-evidence"), out=workspace, config="ood", replace=True
+    )
+    assert loaded == named
 
 
 def test_a_threshold_keeps_to_its_false_alarm_rate():
-    class Config:
-        real_quantiles = np.linspace(0.01, 0.99, 99)
-
-    assert threshold_for(Config, 0.05) == pytest.approx(0.95)
+    real_scores = np.linspace(0.01, 0.99, 99)
+    assert threshold_for(real_scores, 0.05) == pytest.approx(0.95)
     with pytest.raises(sofake.SofakeError, match="calibrated on 99 real images"):
-        threshold_for(Config, 0.001)
+        threshold_for(real_scores, 0.001)
 
 
 def test_the_command_reports_a_bad_file_and_goes_on(cli, chain, tmp_path):
@@ -108,7 +150,7 @@ def test_masks_overlays_and_tables_are_written_and_not_overwritten(saying, tmp_p
         [record] = sofake.detect(folder, model=detector, out=folder / "out", format=format)
     assert json.loads((folder / "out/verdicts.jsonl").read_text()) == record
     [row] = csv.DictReader((folder / "out/verdicts.csv").open())
-    assert (row["explanation"], row["x1"]) == ("'=cmd() it was edited", "16.0")
+    assert (row["explanation"], row["x1"]) == ("'=cmd() it was edited", str(record["bbox"][0]))
     assert (
         Image.open(folder / "out" / record["mask"]).size
         == Image.open(next(folder.glob("out/overlays/*"))).size

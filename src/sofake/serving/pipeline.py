@@ -6,10 +6,11 @@ from transformers import AutoModel, AutoModelForImageTextToText, Pipeline
 
 import sofake.models.evidence  # noqa: F401  (registers the head with AutoModel)
 from sofake.core.masks import mask_image
-from sofake.models.detectors.base import Detector
-from sofake.models.detectors.spec import DetectorSpec
+from sofake.detection.detector import Detector
+from sofake.detection.spec import DetectorSpec
 
 TASK = "forgery-detection"
+_OPTIONS = ("explain", "false_alarm_rate", "mask_from", "pixels_only")
 
 
 class ForgeryDetectionPipeline(Pipeline):  # type: ignore[misc]
@@ -19,7 +20,7 @@ class ForgeryDetectionPipeline(Pipeline):  # type: ignore[misc]
     _load_video_processor = False
 
     def __init__(self, model: Any, **options: Any) -> None:
-        ours = {name: options.pop(name) for name in ("explain", "false_alarm_rate", "mask_from") if name in options}
+        ours = {name: options.pop(name) for name in _OPTIONS if name in options}
         super().__init__(model, **options)
         self._detector: Detector = DetectorSpec(model.name_or_path, str(self.device), **ours).load(self.model)
 

@@ -1,0 +1,99 @@
+"""A decision in words. Nothing here can change it."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from sofake.core.boxes import Box, Size
+from sofake.core.claims import agrees, claimed_label, place_name, points_at
+from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
+from sofake.core.verdicts import Evidence
+from sofake.detection.fusion import Decision, forgery_chance, is_vote
+from sofake.detection.inputs import Input
+
+UNCALIBRATED = (
+    "This panel is uncalibrated: how often it raises a false alarm on images like yours has not been measured. "
+    "`sofake calibrate` measures and sets that."
+)
+
+_SIGNS = {
+    FULL_SYNTHETIC: "that AI generated the whole image",
+    TAMPERED: "that part of the image was edited",
+    FAKE: "that AI generated or changed the image",
+}
+_PLAIN = {
+    REAL: "No sign of editing or generation was found.",
+    FULL_SYNTHETIC: "The whole image looks generated.",
+    TAMPERED: "Part of the image looks edited.",
+    FAKE: "The image looks generated or edited.",
+}
+_VOUCHING = re.compile(r"\b(?:real|genuine|authentic|unedited|unaltered|untouched|unmodified)\b", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+_SMALL_SIDE = 224
+_LOW_QUALITY = 50
+
+
+def summary(decision: Decision, box: Box | None, size: Size) -> str:
+    """One sentence that a moderator could quote."""
+    if decision.declared_by:
+        return decision.declared_by.summary or "The file says that AI made or edited it."
+    if decision.doubt:
+        return f"No conclusion was reached: {decision.doubt.value}."
+    if decision.label in (None, REAL):
+        return "No sign of forgery was found, which does not rule one out."
+    where = f", around the {place_name(box, size)}" if box else ""
+    return f"The pixels show signs {_SIGNS[str(decision.label)]}{where}."
+
+
+def evidence_summary(evidence: Evidence) -> str:
+    """One source's own sentence, or else a plain account of what it gave."""
+    if evidence.summary:
+        return evidence.summary
+    if evidence.error:
+        return "It gave no result."
+    if evidence.label is None:
+        return "It had nothing to say about this image."
+    found = "no sign of forgery" if evidence.label == REAL else f"signs {_SIGNS[evidence.label]}"
+    score = f" (forgery score {forgery_chance(evidence):.2f})" if evidence.scores else ""
+    doubt = ", but is unsure" if evidence.uncertain else ""
+    return f"It found {found}{score}{doubt}."
+
+
+def explanation(author: Evidence, label: str | None, box: Box | None, size: Size) -> str | None:
+    """A source's reasoning, as far as it fits the decision. Where it does not, a fixed sentence stands in."""
+    text = author.explanation
+    if not text or label is None:
+        return text
+    plain = _PLAIN[label] + (f" Look at the {place_name(box, size)}." if box else "")
+    argued_otherwise = not _same_finding(author.label, label) or (claimed_label(text) and not agrees(text, label))
+    points_elsewhere = box is not None and points_at(text, box, size) == 0
+    if argued_otherwise or points_elsewhere:
+        return plain
+    if label != REAL or not _VOUCHING.search(text):
+        return text
+    # Finding nothing never shows that an image is genuine, whatever a model says.
+    kept = [sentence for sentence in _SENTENCE_END.split(text) if not _VOUCHING.search(sentence)]
+    return " ".join([plain, *kept])
+
+
+def warnings(entry: Input, evidence: Sequence[Evidence], decision: Decision) -> Iterator[str]:
+    """The reasons to trust this verdict less."""
+    for each in evidence:
+        yield from each.warnings
+        if each.error:
+            yield f"The source '{each.source}' gave no result: {each.error}"
+    if not any(map(is_vote, evidence)):
+        yield "No source judged the pixels, so this rests on the file's own marks alone."
+        return
+    width, height = entry.size
+    if min(width, height) < _SMALL_SIDE:
+        yield f"The image is tiny ({width} by {height} pixels), so scores mean little. Look for a larger copy."
+    if entry.jpeg_quality is not None and entry.jpeg_quality < _LOW_QUALITY:
+        yield f"The image is heavily compressed (JPEG quality about {entry.jpeg_quality}), which hides traces."
+    if not decision.calibrated:
+        yield UNCALIBRATED
+
+
+def _same_finding(theirs: str | None, decided: str) -> bool:
+    if FAKE in (theirs, decided):
+        return REAL not in (theirs, decided)
+    return theirs in (None, decided)

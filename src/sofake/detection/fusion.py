@@ -1,0 +1,187 @@
+"""The one place where evidence becomes a decision: the label, the region and the doubt."""
+
+import enum
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from sofake.core.boxes import Box, Size
+from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
+from sofake.core.masks import Mask, mask_box, resize_mask
+from sofake.core.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, Status
+from sofake.detection.panel_file import Calibration
+from sofake.models.thresholds import call_label
+
+SHORTEST_SIDE = 128
+"""Of a smaller image the pixels decide nothing, however sure a model is."""
+_SUREST = 1e-4  # chances are clipped to this, or one source's certainty would outweigh everything
+
+
+class Doubt(enum.Enum):
+    """Why a decision is inconclusive. Each value ends the verdict's summary."""
+
+    NO_VOTE = "no source was able to judge the pixels"
+    TINY = "the image is too small to judge"
+    DISAGREEMENT = "the sources disagree"
+    UNSURE = "the evidence is too weak to say"
+    MARK = "the file's own marks raise a doubt"
+
+
+@dataclass(frozen=True)
+class Decision:
+    label: str | None = None
+    scores: dict[str, float] | None = None
+    doubt: Doubt | None = None
+    declared_by: Evidence | None = None
+    calibrated: bool = False
+
+    @property
+    def status(self) -> Status:
+        if self.declared_by:
+            return DECLARED
+        if self.doubt:
+            return INCONCLUSIVE
+        return NO_SIGN if self.label == REAL else LIKELY_FORGED
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """In the image's pixels. Where there is a mask, the box is the mask's box."""
+
+    mask: Mask | None = None
+    box: Box | None = None
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """How a panel's evidence is combined.
+
+    Attributes:
+        rule: `mean` averages the sources' chances, and is in doubt where they disagree. `any` follows the source
+            that is surest of a forgery.
+        weights: for `mean`, by source. The default is 1.
+        calibration: takes the place of the rule, wherever every source that it was fitted on has answered.
+        lead: a source whose label stands over the others', though then in doubt. It is a guided policy.
+        ungated: keep a mask whatever the label, as the score `iou_ungated` needs.
+    """
+
+    rule: Literal["mean", "any"] = "mean"
+    weights: Mapping[str, float] = field(default_factory=dict)
+    calibration: Calibration | None = None
+    lead: str | None = None
+    ungated: bool = False
+
+    def decide(self, evidence: Sequence[Evidence], size: Size) -> Decision:
+        """Decide on an image of that size, from all the evidence about it."""
+        decision = self.judge_pixels(evidence, size)
+        declaration = next((each for each in evidence if each.declared and each.label not in (None, REAL)), None)
+        if declaration:
+            return replace(decision, label=declaration.label, doubt=None, declared_by=declaration)
+        raises_doubt = any(each.uncertain and not is_vote(each) for each in evidence)
+        if raises_doubt and decision.status == NO_SIGN:
+            return replace(decision, doubt=Doubt.MARK)
+        return decision
+
+    def judge_pixels(self, evidence: Sequence[Evidence], size: Size) -> Decision:
+        """As `decide`, leaving out what the file says of itself."""
+        votes = [each for each in evidence if is_vote(each)]
+        if not votes:
+            return Decision(doubt=Doubt.NO_VOTE)
+        answered = {each.source for each in evidence if not each.failed}
+        if self.calibration and answered >= self.calibration.weights.keys():
+            decision = _by_calibration(votes, self.calibration)
+        else:
+            decision = self._by_rule(votes)
+        scored = [vote for vote in votes if vote.scores] or votes
+        if min(size) < SHORTEST_SIDE:
+            return replace(decision, doubt=Doubt.TINY)
+        if decision.doubt is None and all(vote.uncertain for vote in scored):
+            return replace(decision, doubt=Doubt.UNSURE)
+        return decision
+
+    def locate(self, evidence: Sequence[Evidence], label: str | None, size: Size) -> Region:
+        """The edited region. It comes whole from one source, so a box and a mask cannot part ways."""
+        # Later sources may have built on earlier ones. One that found an edit goes before one that did not.
+        ranked = sorted(evidence, key=lambda each: each.label in (TAMPERED, FAKE))[::-1]
+        mask = next((each.mask for each in ranked if each.mask is not None), None)
+        if label not in (TAMPERED, FAKE):
+            return Region(resize_mask(mask, size)) if self.ungated and mask is not None else Region()
+        if mask is None:
+            return Region(box=next((each.bbox for each in ranked if each.bbox), None))
+        mask = resize_mask(mask, size)
+        return Region(mask, mask_box(mask))
+
+    def _by_rule(self, votes: Sequence[Evidence]) -> Decision:
+        if self.rule == "any":
+            surest = max(votes, key=lambda vote: (vote.label != REAL, forgery_chance(vote)))
+            return Decision(surest.label, surest.scores, Doubt.UNSURE if surest.uncertain else None)
+        decision = self._by_mean(votes)
+        lead = next((vote for vote in votes if vote.source == self.lead), None)
+        if lead and lead.label != decision.label:
+            return replace(decision, label=lead.label, doubt=Doubt.DISAGREEMENT)
+        if len({vote.label == REAL for vote in votes}) > 1:
+            return replace(decision, doubt=Doubt.DISAGREEMENT)
+        return decision
+
+    def _by_mean(self, votes: Sequence[Evidence]) -> Decision:
+        scored = [vote for vote in votes if vote.scores]
+        if not scored:
+            [(commonest, _)] = Counter(vote.label for vote in votes).most_common(1)
+            return Decision(commonest)
+        if len(scored) == 1:  # it may have a threshold of its own
+            return Decision(scored[0].label, scored[0].scores)
+        weights = [self.weights.get(vote.source, 1.0) for vote in scored]
+        chance = sum(weight * forgery_chance(vote) for weight, vote in zip(weights, scored, strict=True))
+        scores = _by_kind(chance / sum(weights), scored)
+        # Each source has its own threshold, so where they all agree, an average must not overrule them.
+        threshold = 0.5
+        if all(vote.label == REAL for vote in scored):
+            threshold = 1
+        elif all(vote.label != REAL for vote in scored):
+            threshold = 0
+        call = call_label(scores, threshold)
+        return Decision(call.label, scores, Doubt.UNSURE if call.uncertain else None)
+
+
+def is_vote(evidence: Evidence) -> bool:
+    """Whether the source gave a judgement of the pixels."""
+    return evidence.label is not None and not evidence.declared
+
+
+def forgery_chance(vote: Evidence) -> float:
+    """From its scores; without them, 0 or 1 by its label."""
+    if not vote.scores:
+        return float(vote.label != REAL)
+    return 1 - vote.scores[REAL] if REAL in vote.scores else min(sum(vote.scores.values()), 1)
+
+
+def log_odds(evidence: Evidence) -> float:
+    """What calibration weighs. A label without scores counts as 1 or -1, and an abstention as 0."""
+    if not is_vote(evidence):
+        return 0.0
+    if not evidence.scores:
+        return -1.0 if evidence.label == REAL else 1.0
+    chance = min(max(forgery_chance(evidence), _SUREST), 1 - _SUREST)
+    return math.log(chance / (1 - chance))
+
+
+def _by_calibration(votes: Sequence[Evidence], calibration: Calibration) -> Decision:
+    chance = calibration.chance({vote.source: log_odds(vote) for vote in votes})
+    scores = _by_kind(chance, votes)
+    call = call_label(scores, calibration.threshold)
+    return Decision(call.label, scores, Doubt.UNSURE if call.uncertain else None, calibrated=True)
+
+
+def _by_kind(chance: float, votes: Sequence[Evidence]) -> dict[str, float]:
+    """Scores for a chance of forgery, shared between the two kinds as the sources that know them would share it."""
+    shares: dict[str, float] = {}
+    for vote in votes:
+        for label, score in (vote.scores or {str(vote.label): 1.0}).items():
+            if label in (FULL_SYNTHETIC, TAMPERED):
+                shares[label] = shares.get(label, 0) + score
+    total = sum(shares.values())
+    if not total:
+        return {REAL: 1 - chance, FAKE: chance}
+    return {REAL: 1 - chance} | {label: chance * share / total for label, share in shares.items()}

@@ -1,0 +1,76 @@
+"""One image, as the sources of a panel see it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from PIL import Image
+
+from sofake.core.boxes import Size
+from sofake.core.images import ImageSource, open_image, opened, read_bytes
+from sofake.core.verdicts import Evidence
+
+Derived = TypeVar("Derived")
+
+_END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+# The mean of the luminance table that the JPEG standard suggests. Encoders scale it by their quality setting.
+_STANDARD_TABLE_MEAN = 57.625
+
+
+class Input:
+    """An image to be judged. Making one reads only the file's header.
+
+    Attributes:
+        data: the file's bytes. None where the caller passed pixels alone, as `sofake eval` always does.
+        evidence: what the sources before this one in the panel found, by their names.
+
+    Raises:
+        BadInput: the file is not an image that sofake can read.
+    """
+
+    def __init__(self, source: ImageSource) -> None:
+        self.original = source if isinstance(source, Image.Image) else read_bytes(source)
+        self.data = self.original if isinstance(self.original, bytes) else None
+        self.evidence: dict[str, Evidence] = {}
+        with opened(self.original) as header:
+            self.format = header.format
+            self._stored_size = header.size
+            self.jpeg_quality = _jpeg_quality(header)
+        self._image: Image.Image | None = None
+        self._derived: dict[object, Any] = {}
+
+    @property
+    def image(self) -> Image.Image:
+        """The pixels: upright, sRGB and without metadata. All sources share them, so copy before changing them."""
+        return self.decode()
+
+    @property
+    def size(self) -> Size:
+        """The upright size once the image is decoded, and until then the size in its header."""
+        return self._stored_size if self._image is None else self._image.size
+
+    def decode(self) -> Image.Image:
+        if self._image is None:
+            self._image = open_image(self.original)
+        return self._image
+
+    def check_whole(self) -> None:
+        """Raise `BadInput` for a file that was cut short, decoding it only if its last bytes leave that open."""
+        marker = _END_MARKERS.get(self.format or "")
+        if not (marker and self.data and self.data.endswith(marker)):
+            self.decode()
+
+    def derive(self, work: Callable[["Input"], Derived]) -> Derived:
+        """`work(self)`, done once. That lets a reader thread do it before the source needs it."""
+        if work not in self._derived:
+            self._derived[work] = work(self)
+        result: Derived = self._derived[work]
+        return result
+
+
+def _jpeg_quality(header: Image.Image) -> int | None:
+    """The quality setting that would give about this file's quantisation."""
+    tables = getattr(header, "quantization", None) or {}
+    if 0 not in tables:
+        return None
+    scale = sum(tables[0]) / len(tables[0]) / _STANDARD_TABLE_MEAN
+    return round(100 - 50 * scale if scale <= 1 else 50 / scale)

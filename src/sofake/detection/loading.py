@@ -1,0 +1,230 @@
+"""From one entry of a panel to the sources that it names."""
+
+import functools
+import importlib.util
+import inspect
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sofake.core.errors import SofakeError, first_line
+from sofake.core.files import MARKER, read_json
+from sofake.core.hashing import digest, file_digest
+from sofake.core.imports import import_named
+from sofake.core.names import PROVENANCE
+from sofake.detection.panel_file import SourceEntry
+from sofake.detection.sources.base import EvidenceSource, Source
+from sofake.detection.sources.language import PolicySource, ZeroShotSource
+from sofake.detection.sources.user import FunctionSource, UserSource
+from sofake.models.chat import EndpointChat, LocalChat
+from sofake.models.downloads import model_folder
+from sofake.models.families import FAMILIES
+from sofake.models.services import Service
+from sofake.models.stored import HEAD_FOLDER, read_model, training_note
+from sofake.storage.models import PolicyRecord
+
+
+@dataclass(frozen=True)
+class _Pinned:
+    revision: str
+    files: tuple[str, ...]
+
+
+_COMMUNITY_FORENSICS = "OwensLab/commfor-model-384"
+_PINNED = {
+    _COMMUNITY_FORENSICS: _Pinned("6076002bf0d9dd37537f965ee2f06f826c333b61", ("model.safetensors",)),
+    "haywoodsloan/ai-image-detector-deploy": _Pinned(
+        "4ae1822603cb1ec980c217cfde1ef1b8e0477a16", ("config.json", "preprocessor_config.json", "model.safetensors")
+    ),
+}
+DEFAULT_SOURCES = [SourceEntry(source=repository) for repository in _PINNED]
+"""The default panel's sources of pixels."""
+
+_DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*[.:][A-Za-z_][\w.]*")
+_ZERO_SHOT_SIDE = 448  # a multiple of every family's patch size
+_THOUSANDTHS = (1000, 1000)
+
+
+def is_keyword(name: str, keyword: str, folder: Path) -> bool:
+    """A model in a folder that happens to be called `default` is still that model."""
+    return name == keyword and not (folder / name / "config.json").exists()
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options that are given on the command line, and not in a panel's file."""
+
+    device: str | None
+    explain: str
+    false_alarm_rate: float | None
+    mask_from: str | None
+    trust_lists: Sequence[Path]
+
+
+@dataclass(frozen=True)
+class SourceLoader:
+    """Loads the entries of one panel.
+
+    Attributes:
+        folder: where their paths and modules are looked for.
+        in_panel: they come from a YAML file, so an option that does not suit one of them is meant for another.
+        loaded: the model itself, where the caller has already read it.
+    """
+
+    folder: Path
+    options: RunOptions
+    in_panel: bool
+    loaded: Any = None
+
+    def is_code(self, entry: SourceEntry) -> bool:
+        """Whether the entry is a dotted path into a user's Python."""
+        if entry.endpoint or self._path(entry).exists() or not _DOTTED.fullmatch(entry.source):
+            return False
+        package = re.split("[.:]", entry.source)[0]
+        nearby = any(self.folder.glob(f"{package}*")) or any(Path().glob(f"{package}*"))
+        return ":" in entry.source or nearby or importlib.util.find_spec(package) is not None
+
+    def name(self, entry: SourceEntry) -> str:
+        """A local model goes by its folder's name, which says nothing of the machine."""
+        is_folder = not entry.endpoint and not self._is_provenance(entry) and self._path(entry).is_dir()
+        return entry.name or (self._path(entry).resolve().name if is_folder else entry.source)
+
+    def revision(self, entry: SourceEntry) -> str | None:
+        """A Hub model's commit, or a hash of a local model's files or of a user's module."""
+        if entry.endpoint:
+            return None
+        if self.is_code(entry):
+            file = getattr(inspect.getmodule(import_named(entry.source, self.folder)), "__file__", None)
+            revision = file and file_digest(Path(file))
+            return digest(revision, entry.options) if entry.options else revision
+        return self._revision_of(entry, self._model_folder(entry))
+
+    def check(self, entry: SourceEntry) -> None:
+        """Refuse options that only our own models can honour, unless the entry may be one."""
+        ours_only = self.options.false_alarm_rate is not None or self.options.mask_from
+        outside = entry.endpoint or entry.source in _PINNED or self.is_code(entry)
+        if ours_only and outside and not self.in_panel:
+            raise _not_ours(entry)
+
+    def load(self, entry: SourceEntry) -> list[Source]:
+        """The entry's sources: one, or for a guided policy its head and then its language model."""
+        name = self.name(entry)
+        if self._is_provenance(entry):
+            from sofake.detection.provenance.source import ProvenanceSource
+
+            own_lists = [self.folder / path for path in entry.trust_lists]
+            return [ProvenanceSource(name, [*own_lists, *self.options.trust_lists])]
+        if entry.endpoint:
+            chat = EndpointChat(entry.source, Service(entry.endpoint, "OPENAI_API_KEY"))
+            return [ZeroShotSource(name, None, chat, entry.box_frame or _THOUSANDTHS, entry.max_tokens)]
+        if self.is_code(entry):
+            return [self._code(name, entry)]
+        folder = self._model_folder(entry)
+        if (folder / MARKER).exists():
+            return self._ours(name, entry, folder)
+        if not self.in_panel and (self.options.false_alarm_rate is not None or self.options.mask_from):
+            raise _not_ours(entry)
+        return [self._outside(name, entry, folder)]
+
+    def _is_provenance(self, entry: SourceEntry) -> bool:
+        return not entry.endpoint and is_keyword(entry.source, PROVENANCE, self.folder)
+
+    def _path(self, entry: SourceEntry) -> Path:
+        return self.folder / Path(entry.source).expanduser()
+
+    def _model_folder(self, entry: SourceEntry) -> Path:
+        if self._path(entry).is_dir():
+            return self._path(entry)
+        if pinned := _PINNED.get(entry.source):
+            return model_folder(entry.source, entry.revision or pinned.revision, pinned.files)
+        return model_folder(entry.source, entry.revision)
+
+    def _revision_of(self, entry: SourceEntry, folder: Path) -> str:
+        if not self._path(entry).is_dir():
+            return folder.name
+        files = sorted([*folder.rglob("*.safetensors"), *folder.rglob("config.json"), *folder.glob(MARKER)])
+        return digest([file_digest(file) for file in files])
+
+    def _code(self, name: str, entry: SourceEntry) -> Source:
+        named, revision = import_named(entry.source, self.folder), self.revision(entry)
+        if not isinstance(named, EvidenceSource):
+            if not callable(named):
+                raise SofakeError(f"'{entry.source}' is neither a function nor an EvidenceSource. Name one of those.")
+            return FunctionSource(name, revision, functools.partial(named, **entry.options), entry.box_frame)
+        try:
+            return UserSource(name, revision, named(**entry.options) if inspect.isclass(named) else named)
+        except Exception as error:  # a user's own code may fail in any way
+            raise SofakeError(f"'{entry.source}' failed to start: {first_line(error)}") from error
+
+    def _outside(self, name: str, entry: SourceEntry, folder: Path) -> Source:
+        from sofake.detection.sources.classifiers import CommunityForensics, TransformersClassifier
+
+        revision, device = self._revision_of(entry, folder), self.options.device
+        if _is_community_forensics(folder):
+            return CommunityForensics(name, revision, folder, device)
+        if not (folder / "config.json").exists():
+            raise SofakeError(
+                f"{entry.source} has no config.json. If it is an adapter, run `sofake merge` on it first."
+            )
+        config = read_json(folder / "config.json")
+        if not isinstance(config, dict):
+            raise SofakeError(f"{folder / 'config.json'} is not a model's config. Fetch it again.")
+        if any("ImageClassification" in each for each in config.get("architectures") or ()):
+            return TransformersClassifier(name, revision, folder, entry.label_map, device)
+        family = FAMILIES.get(config.get("model_type", ""))
+        frame = entry.box_frame or (family.box_frame(_ZERO_SHOT_SIDE) if family else _THOUSANDTHS)
+        return ZeroShotSource(name, revision, LocalChat(folder, device, _ZERO_SHOT_SIDE), frame, entry.max_tokens)
+
+    def _ours(self, name: str, entry: SourceEntry, folder: Path) -> list[Source]:
+        record, options = read_model(folder), self.options
+        if not isinstance(record, PolicyRecord):
+            return [self._head(name, entry, folder, self.loaded)]
+        policy, sources = record.policy, list[Source]()
+        if policy.guided:
+            policy = replace(policy, mask_from=options.mask_from or policy.mask_from)
+            sources.append(self._head(f"{name}/{HEAD_FOLDER}", entry, folder))
+            if options.explain == "never":
+                return sources
+        elif not self.in_panel and (
+            options.explain != "always" or options.false_alarm_rate or options.mask_from == "heat_map"
+        ):
+            raise SofakeError(
+                f"{entry.source} has no evidence head, so its language model and SAM 2 must always run. "
+                "Leave out --explain, --false-alarm-rate and --mask-from, or use a guided model."
+            )
+        guide = sources[0].name if sources else None
+        speaker = PolicySource(name, folder, policy, guide, options.device, self.loaded)
+        speaker.revision, speaker.note = self._revision_of(entry, folder), training_note(record)
+        speaker.only_if_flagged = policy.guided and options.explain == "flagged"
+        return [*sources, speaker]
+
+    def _head(self, name: str, entry: SourceEntry, model: Path, loaded: Any = None) -> Source:
+        """The head that `model` is, or that it carries."""
+        from sofake.detection.sources.head import HeadSource
+        from sofake.models.findings import Head
+
+        folder = model / HEAD_FOLDER if (model / HEAD_FOLDER / MARKER).exists() else model
+        note = training_note(read_model(folder))
+        head = Head(folder, self.options.device, self.options.false_alarm_rate, loaded)
+        revision = self._revision_of(entry, folder if self._path(entry).is_dir() else model)
+        return HeadSource(name, revision, note, head)
+
+
+def _is_community_forensics(folder: Path) -> bool:
+    """It has no transformers config, so it is known by the names of its weights."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(folder / "model.safetensors", "numpy") as stored:
+            return "vit.patch_embed.proj.weight" in stored.keys()  # noqa: SIM118 (it is not a dict)
+    except (OSError, SafetensorError):
+        return False
+
+
+def _not_ours(entry: SourceEntry) -> SofakeError:
+    return SofakeError(
+        f"{entry.source} is not a sofake model. Leave out --false-alarm-rate and --mask-from; "
+        "`sofake calibrate` sets a false-alarm rate for any model."
+    )

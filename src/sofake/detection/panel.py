@@ -1,0 +1,104 @@
+"""A loaded panel, and asking its sources so that one's failure never takes the others with it."""
+
+import errno
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sofake.core.errors import BadInput, SofakeError, first_line
+from sofake.core.verdicts import NO_SIGN, Evidence
+from sofake.detection.fusion import Fusion
+from sofake.detection.inputs import Input
+from sofake.detection.sources.base import Source
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The sources, in the order that they are asked, and the fusion of their evidence.
+
+    Attributes:
+        fingerprint: a hash of all that decides its verdicts.
+        pixels_only: no source is given a file's bytes.
+        warnings: those that hold for every verdict.
+    """
+
+    sources: Sequence[Source]
+    fusion: Fusion
+    fingerprint: str
+    pixels_only: bool = False
+    warnings: Sequence[str] = ()
+
+    @property
+    def batch_size(self) -> int:
+        """The most that a source of pixels can use at once."""
+        deciding = [source for source in self.sources if source.reads_pixels] or self.sources
+        return max(source.batch_size for source in deciding)
+
+    @property
+    def note(self) -> str | None:
+        notes = dict.fromkeys(source.note for source in self.sources if source.note)
+        return " ".join(notes) or None
+
+    def prepare(self, entry: Input) -> None:
+        """Decode the image if any source needs that, and do each source's own work on it."""
+        if any(source.reads_pixels for source in self.sources):
+            entry.decode()
+        else:
+            entry.check_whole()
+        if self.pixels_only:
+            entry.data = None
+        for source in self.sources:
+            try:
+                entry.derive(source.prepare)
+            except Exception:  # it fails again when the source is asked, and is reported then
+                continue
+
+
+class Inquiry:
+    """One run of a panel over images.
+
+    A source that refuses altogether, such as a service that is down, is not asked again in this run.
+
+    Args:
+        strict: raise in that case, and where memory runs out. A score must not count either as a wrong answer.
+    """
+
+    def __init__(self, panel: Panel, *, strict: bool = False) -> None:
+        self._panel, self._strict = panel, strict
+        self._refusals: dict[str, str] = {}
+
+    def gather(self, inputs: Sequence[Input]) -> None:
+        """Ask every source in turn, and add what it says to each input's `evidence`."""
+        for source in self._panel.sources:
+            wanted = [entry for entry in inputs if not source.only_if_flagged or self._is_flagged(entry)]
+            for start in range(0, len(wanted), source.batch_size):
+                batch = wanted[start : start + source.batch_size]
+                for entry, evidence in zip(batch, self._ask(source, batch), strict=True):
+                    entry.evidence[source.name] = replace(evidence, source=source.name, revision=source.revision)
+
+    def _is_flagged(self, entry: Input) -> bool:
+        so_far = self._panel.fusion.judge_pixels(list(entry.evidence.values()), entry.size)
+        return so_far.status != NO_SIGN
+
+    def _ask(self, source: Source, batch: Sequence[Input]) -> Sequence[Evidence]:
+        if source.name in self._refusals:
+            return [Evidence(error=self._refusals[source.name], failed=True)] * len(batch)
+        try:
+            return source.examine(batch)
+        except Exception as error:  # a model may fail in any way on an odd image
+            cause = first_line(error)
+            if isinstance(error, SofakeError) and not isinstance(error, BadInput):
+                if self._strict:
+                    raise
+                self._refusals[source.name] = cause
+            elif len(batch) == 1 and self._strict and _is_out_of_memory(error):
+                raise MemoryError(cause) from error
+        if len(batch) == 1:
+            return [Evidence(error=cause, failed=True)]
+        return [evidence for entry in batch for evidence in self._ask(source, [entry])]
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    # torch has a class for it on accelerators alone, and OpenCV has none.
+    return any(words in str(error).lower() for words in ("out of memory", "allocate memory", "insufficient memory"))

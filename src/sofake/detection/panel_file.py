@@ -1,0 +1,67 @@
+"""A panel's YAML: its sources, and how their evidence is fused."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from sofake.core.boxes import Size
+from sofake.core.settings import Recipe, Settings
+
+
+class Calibration(Settings):
+    """A logistic regression on the sources' log-odds, and a threshold on its result. `sofake calibrate` writes it."""
+
+    weights: dict[str, float]
+    bias: float
+    threshold: float = Field(ge=0, le=1)
+    false_alarm_rate: float
+    revisions: dict[str, str | None] = Field(default_factory=dict)
+    """Of the sources that it was fitted on. It holds for no others."""
+    images: int = 0
+    dataset: str = ""
+
+    def chance(self, log_odds: Mapping[str, float]) -> float:
+        """The chance of forgery, given each source's log-odds."""
+        total = self.bias + sum(weight * log_odds.get(source, 0.0) for source, weight in self.weights.items())
+        return (1 + math.tanh(total / 2)) / 2  # the sigmoid, in a form that cannot overflow
+
+
+class SourceEntry(Settings):
+    """One line under `sources`. A bare name stands for `source: name`."""
+
+    source: str
+    name: str | None = None
+    revision: str | None = None
+    weight: PositiveFloat = 1.0
+    label_map: dict[str, str] = Field(default_factory=dict)
+    endpoint: str | None = None
+    box_frame: Size | None = None
+    max_tokens: PositiveInt = 256
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Passed to a user's class, or to each call of a user's function."""
+    trust_lists: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, values: Any) -> Any:
+        return {"source": values} if isinstance(values, str) else values
+
+    @field_validator("label_map", mode="before")
+    @classmethod
+    def _keys_as_text(cls, labels: Any) -> Any:
+        return {str(theirs): ours for theirs, ours in labels.items()} if isinstance(labels, Mapping) else labels
+
+    @field_validator("box_frame", mode="before")
+    @classmethod
+    def _from_a_side(cls, frame: Any) -> Any:
+        return (frame, frame) if isinstance(frame, int) else frame
+
+
+class PanelFile(Recipe):
+    sources: list[SourceEntry] = Field(min_length=1)
+    fusion: Literal["mean", "any"] = "mean"
+    folder: str = "."
+    """Where its paths and Python modules are looked for, relative to the file."""
+    calibration: Calibration | None = None

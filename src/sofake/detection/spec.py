@@ -1,0 +1,194 @@
+"""What a user asks for by `--model` and its options, and the panel that it stands for."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from sofake.core.boxes import Size
+from sofake.core.errors import SofakeError, first_line, suggest
+from sofake.core.hashing import digest
+from sofake.core.names import DEFAULT_PANEL, PROVENANCE
+from sofake.core.version import __version__
+from sofake.detection.detector import Detector
+from sofake.detection.fusion import Fusion
+from sofake.detection.loading import DEFAULT_SOURCES, RunOptions, SourceLoader, is_keyword
+from sofake.detection.panel import Panel
+from sofake.detection.panel_file import PanelFile, SourceEntry
+from sofake.detection.sources.base import MissingSource, Source
+from sofake.detection.sources.language import PolicySource
+
+logger = logging.getLogger(__name__)
+
+_CHOICES = {"explain": ("never", "flagged", "always"), "mask_from": (None, "sam2", "heat_map")}
+_NO_PIXELS = "'{}' reads only a file's marks, and this command passes pixels alone. Name a model that looks at pixels."
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a result records of the model that it scored."""
+
+    name: str
+    revision: str | None
+
+
+@dataclass(frozen=True)
+class DetectorSpec:
+    """Everything needed to load a detector, in a form that can be sent to another process.
+
+    `sofake.load_detector` describes the options.
+
+    Attributes:
+        scoring: the verdicts are to be scored. Sources then get pixels alone, one that cannot run stops the run,
+            masks are kept whatever the label, and explanations are left as they were written.
+    """
+
+    model: str
+    device: str | None = None
+    explain: str = "always"
+    false_alarm_rate: float | None = None
+    mask_from: str | None = None
+    endpoint: str | None = None
+    label_map: Mapping[str, str] = field(default_factory=dict)
+    box_frame: Size | None = None
+    max_tokens: int = 256
+    pixels_only: bool = False
+    trust_lists: Sequence[str] = ()
+    scoring: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            if value not in choices:
+                raise SofakeError(f"Unknown {name} '{value}'. {suggest(str(value), filter(None, choices))}")
+
+    @property
+    def is_file(self) -> bool:
+        """Whether `model` names a panel's YAML."""
+        path = Path(self.model)
+        return not self.endpoint and path.suffix.lower() in (".yaml", ".yml") and not path.is_dir()
+
+    @property
+    def may_change_unseen(self) -> bool:
+        """Whether the model can change while its revision stays the same, as a service or a user's code can."""
+        loader = self._loader()
+        return any(entry.endpoint or loader.is_code(entry) for entry in self._entries())
+
+    def chosen_options(self) -> dict[str, object]:
+        """The options that were given and that change verdicts, for a result to record."""
+        default = DetectorSpec(self.model)
+        names = ("explain", "false_alarm_rate", "mask_from", "label_map")
+        return {name: getattr(self, name) for name in names if getattr(self, name) != getattr(default, name)}
+
+    def panel_file(self) -> PanelFile:
+        """The panel that `model` stands for. Any single model is a panel of one."""
+        if not self.is_file:
+            own = {"endpoint": self.endpoint, "label_map": self.label_map, "box_frame": self.box_frame}
+            return PanelFile.parse({"sources": [{"source": self.model, "max_tokens": self.max_tokens, **own}]})
+        if self.false_alarm_rate is not None:
+            raise SofakeError(f"A panel's threshold is set by `sofake calibrate {self.model} --false-alarm-rate`.")
+        if self.label_map or self.box_frame:
+            raise SofakeError(f"Give label_map and box_frame under their source in {self.model}, and not as flags.")
+        return PanelFile.load(Path(self.model))
+
+    def folder(self) -> Path:
+        """Where the panel's paths and modules are looked for."""
+        return Path(self.model).parent / self.panel_file().folder if self.is_file else Path()
+
+    def identity(self) -> Identity:
+        """The model's name and revision. It fetches a Hub model's files, and loads no weights."""
+        loader, entries = self._loader(), self._entries()
+        if not entries:
+            raise SofakeError(_NO_PIXELS.format(self.model))
+        if not self._is_panel:
+            return Identity(loader.name(entries[0]), loader.revision(entries[0]))
+        revisions = [loader.revision(entry) for entry in entries]
+        return Identity(Path(self.model).stem, digest(self.panel_file().model_dump(mode="json"), revisions))
+
+    def load(self, loaded: Any = None) -> Detector:
+        """Load the panel. `loaded` is the model itself, where a transformers pipeline has already read it."""
+        loader, panel_file = self._loader(loaded), self.panel_file()
+        sources: list[Source] = []
+        weights = {}
+        for entry in self._entries():
+            for source in self._load_entry(loader, entry):
+                if source.name in weights:
+                    raise SofakeError(f"{self.model} has two sources called '{source.name}'. Give each a `name`.")
+                sources.append(source)
+                weights[source.name] = entry.weight
+        if not sources:
+            raise SofakeError(_NO_PIXELS.format(self.model))
+        # A false-alarm rate is a promise about the head's decisions, so with one the head has the last word.
+        leads = not self._is_panel and self.false_alarm_rate is None
+        lead = next((source.name for source in sources if leads and isinstance(source, PolicySource)), None)
+        fusion = Fusion(panel_file.fusion, weights, panel_file.calibration, lead)
+        revisions = [(source.name, source.revision) for source in sources]
+        options = vars(self) | {"device": None}
+        fingerprint = digest(revisions, options, panel_file.model_dump(mode="json"), __version__)
+        panel = _with_sound_calibration(Panel(sources, fusion, fingerprint, self.pixels_only))
+        return self.for_scoring(panel) if self.scoring else Detector(panel, self)
+
+    def for_scoring(self, panel: Panel) -> Detector:
+        """A detector as `sofake eval` runs it, from this spec's panel that is already loaded."""
+        for source in panel.sources:
+            if isinstance(source, MissingSource):
+                raise SofakeError(
+                    f"The source '{source.name}' is missing, so the panel cannot be scored. {source.cause}"
+                )
+        sources = [source for source in panel.sources if source.reads_pixels]
+        if not sources:
+            raise SofakeError(_NO_PIXELS.format(self.model))
+        # A policy draws a mask only for an edit, and that is what is scored.
+        ungated = not any(isinstance(source, PolicySource) for source in sources)
+        scored = replace(panel, sources=sources, fusion=replace(panel.fusion, ungated=ungated))
+        return Detector(scored, replace(self, scoring=True))
+
+    @property
+    def _is_panel(self) -> bool:
+        """As against one model, whose failure to load is a refusal."""
+        return self.is_file or (not self.endpoint and is_keyword(self.model, DEFAULT_PANEL, Path()))
+
+    def _loader(self, loaded: Any = None) -> SourceLoader:
+        trust_lists = [Path(os.path.realpath(path)) for path in self.trust_lists]
+        options = RunOptions(self.device, self.explain, self.false_alarm_rate, self.mask_from, trust_lists)
+        return SourceLoader(self.folder(), options, in_panel=self.is_file, loaded=loaded)
+
+    def _entries(self) -> list[SourceEntry]:
+        """With `default` spelt out, and provenance first or not at all."""
+        folder = self.folder()
+        provenance, others = SourceEntry(source=PROVENANCE), []
+        for entry in self.panel_file().sources:
+            if entry.endpoint:
+                others.append(entry)
+            elif is_keyword(entry.source, PROVENANCE, folder):
+                provenance = entry
+            elif is_keyword(entry.source, DEFAULT_PANEL, folder):
+                others += DEFAULT_SOURCES
+            else:
+                others.append(entry)
+        return others if self.pixels_only or self.scoring else [provenance, *others]
+
+    def _load_entry(self, loader: SourceLoader, entry: SourceEntry) -> list[Source]:
+        loader.check(entry)
+        try:
+            return loader.load(entry)
+        except Exception as error:  # a user's own code may fail in any way
+            if not self._is_panel or self.scoring or entry.source == PROVENANCE:
+                raise
+            name, cause = loader.name(entry), first_line(error)
+            logger.warning("Going on without the source '%s': %s", name, cause)
+            return [MissingSource(name, cause)]
+
+
+def _with_sound_calibration(panel: Panel) -> Panel:
+    """A calibration holds only for the very sources that it was fitted on."""
+    calibration = panel.fusion.calibration
+    if calibration is None:
+        return panel
+    now = {source.name: source.revision for source in panel.sources if source.reads_pixels}
+    if now == calibration.revisions or not calibration.revisions:
+        return panel
+    warning = "The panel's sources are not the ones that it was calibrated on, so its calibration is not used."
+    return replace(panel, fusion=replace(panel.fusion, calibration=None), warnings=[warning])

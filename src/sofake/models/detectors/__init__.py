@@ -1,1 +1,0 @@
-"""Detectors: anything that turns pixels into a verdict."""

@@ -1,0 +1,1 @@
+"""Ways for other programs, and for a person in a browser, to reach a detector."""

@@ -1,0 +1,194 @@
+import json
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sofake
+from sofake.core.answers import write_answer
+from sofake.core.images import encode
+from sofake.core.masks import mask_box
+from sofake.detection.fusion import Fusion
+from support import sources
+from support.pictures import block, class_folders, photo
+
+IMAGE = photo(0, (320, 256))
+
+
+def says(name, forged=None, **evidence):
+    scores = {} if forged is None else {"scores": {"real": 1 - forged, "fake": forged}}
+    return {"source": "support.sources:Says", "name": name, "options": scores | evidence}
+
+
+def raises(kind):
+    return {"source": "support.sources:Raises", "name": "broken", "options": {"kind": kind}}
+
+
+@pytest.fixture
+def panel(tmp_path):
+    def load(*entries, options=None, **keys):
+        sources.asked.clear()
+        (tmp_path / "panel.yaml").write_text(yaml.safe_dump({"sources": list(entries), **keys}))
+        return sofake.load_detector(tmp_path / "panel.yaml", **options or {})
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("chances", "rule", "status", "label", "forged"),
+    [
+        ((0.9, 0.7), "mean", "likely_forged", "fake", 0.8),
+        ((0.1, 0.3), "mean", "no_sign", "real", 0.2),
+        ((0.1, 0.8), "mean", "inconclusive", "real", 0.45),
+        ((0.4, 0.99), "mean", "inconclusive", "fake", 0.695),
+        ((0.1, 0.8), "any", "likely_forged", "fake", 0.8),
+        ((0.1, 0.2), "any", "no_sign", "real", 0.2),
+    ],
+)
+def test_fusion(panel, chances, rule, status, label, forged):
+    verdict = panel(says("a", chances[0]), says("b", chances[1]), fusion=rule)(IMAGE)
+    assert (verdict.status, verdict.label, verdict.scores["fake"]) == (status, label, pytest.approx(forged))
+    assert verdict.uncertain == (status == "inconclusive")
+    assert [evidence.source for evidence in verdict.evidence] == ["provenance", "a", "b"]
+    assert any("uncalibrated" in warning for warning in verdict.warnings)
+
+
+def test_weights_count_and_a_source_that_knows_the_kind_names_it(panel):
+    knowing = says("b", scores={"real": 0.2, "full_synthetic": 0.2, "tampered": 0.6}, region=(16, 8, 64, 48))
+    verdict = panel(says("a", 0.6) | {"weight": 3}, knowing)(IMAGE)
+    assert verdict.scores == pytest.approx({"real": 0.35, "full_synthetic": 0.1625, "tampered": 0.4875})
+    assert (verdict.label, verdict.bbox) == ("tampered", (32, 16, 128, 96))
+
+
+def test_a_verdict_has_the_released_fields_and_the_new_ones(panel):
+    row = json.loads(json.dumps(panel(says("a", 0.9, details={"n": 1}))(IMAGE).to_dict()))
+    released = ["label", "scores", "bbox", "mask", "explanation", "error", "uncertain", "note", "answer"]
+    assert list(row) == [*released, "status", "summary", "evidence", "warnings"]
+    assert list(row["evidence"][1]) == ["source", "revision", "label", "scores", "summary", "details", "error"]
+    assert row["evidence"][1]["details"] == {"n": 1}
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        raises("bug"),
+        raises("down"),
+        raises("memory"),
+        raises("no such kind"),
+        {"source": "absent.module:Source", "name": "broken"},
+        {"source": "no-such-folder", "name": "broken"},
+        {"source": "support.sources:Miscounts", "name": "broken"},
+        says("broken", label="cat"),
+        says("broken", 7),
+    ],
+)
+def test_a_source_that_cannot_load_or_fails_is_named_and_the_others_go_on(panel, broken):
+    verdict = panel(broken, says("sound", 0.9))(IMAGE)
+    assert (verdict.status, verdict.error) == ("likely_forged", None)
+    assert [evidence.source for evidence in verdict.evidence if evidence.error] == ["broken"]
+    assert any("'broken' gave no result" in warning for warning in verdict.warnings)
+    alone = panel(broken)(IMAGE)
+    assert (alone.status, alone.label, alone.uncertain) == ("inconclusive", None, True)
+
+
+def test_a_source_that_is_down_is_asked_once_in_a_run(panel):
+    assert len(panel(raises("down"))([IMAGE] * 20)) == 20
+    assert sources.asked == [8]
+
+
+@pytest.mark.parametrize(("kind", "error"), [("down", sofake.SofakeError), ("memory", MemoryError)])
+def test_a_passing_failure_is_never_scored(panel, tmp_path, kind, error):
+    with pytest.raises(error, match="no luck"):
+        sofake.evaluate(panel(raises(kind), says("a", 0.9)), class_folders(tmp_path / "data"), out=tmp_path)
+
+
+def test_a_source_gets_batches_of_its_own_size_and_bytes_unless_pixels_only(panel):
+    panel(says("a", 0.9))([IMAGE] * 7)
+    assert sources.asked == [3, 3, 1]
+    file = encode(IMAGE)
+    for pixels_only, seen in ((False, len(file)), (True, None)):
+        detector = panel("support.sources:SeesBytes", options={"pixels_only": pixels_only})
+        assert detector(file).evidence[-1].details == {"bytes": seen}
+
+
+def test_functions_and_endpoints_sit_on_a_panel(panel, services):
+    services.reply = lambda prompt: write_answer("tampered", "It was edited.", (0, 0, 500, 500))
+    verdict = panel("support.sources:shrinks", {"source": "a/b", "endpoint": f"{services.url}/v1"})(IMAGE)
+    assert [evidence.label for evidence in verdict.evidence] == [None, "real", "tampered"]
+    assert (verdict.status, verdict.evidence[2].bbox) == ("inconclusive", (0, 0, 160, 128))
+
+
+def test_a_module_beside_the_panel_is_found(panel, tmp_path):
+    (tmp_path / "beside_the_panel.py").write_text("def judge(image):\n    return 'full_synthetic'\n")
+    assert panel("beside_the_panel:judge")(IMAGE).status == "likely_forged"
+
+
+def test_a_functions_doubt_is_kept():
+    verdict = sofake.load_detector("support.sources:unsure")(IMAGE)
+    assert (verdict.label, verdict.status, verdict.uncertain) == ("tampered", "inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sorces: [default]", "Did you mean 'sources'"),
+        ("sources: [{source: a, wieght: 2}]", "Did you mean 'weight'"),
+        ("sources: []", "at least 1"),
+        ("sources: [provenance]\nfusion: man", "Did you mean 'mean'"),
+        ("sources: [provenance]\nformat_version: 99", "Upgrade sofake"),
+        ("sources: ['support.sources:unsure', 'support.sources:unsure']", "two sources"),
+    ],
+)
+def test_a_faulty_panel_is_refused(cli, tmp_path, text, message):
+    (tmp_path / "panel.yml").write_text(text)
+    IMAGE.save(tmp_path / "a.png")
+    assert message in cli("detect", "a.png", "--model", "panel.yml", expect=2)
+
+
+def test_a_thumbnail_decides_nothing_and_heavy_compression_warns(panel):
+    detector = panel(says("a", 1.0))
+    tiny, crushed, plain = detector([photo(0, (100, 100)), *(encode(IMAGE, "JPEG", quality=q) for q in (20, 75))])
+    assert (tiny.status, tiny.label, "100 by 100" in tiny.warnings[0]) == ("inconclusive", "fake", True)
+    assert (crushed.status, "quality about 2" in crushed.warnings[0]) == ("likely_forged", True)
+    assert len(plain.warnings) == 1
+
+
+def test_no_sign_is_never_worded_as_genuine(panel):
+    verdict = panel(says("a", 0.0, explanation="This is a genuine photograph. It shows a dog."))(IMAGE)
+    assert verdict.explanation == "No sign of editing or generation was found. It shows a dog."
+    assert verdict.summary == "No sign of forgery was found, which does not rule one out."
+
+
+def test_the_terminal_leads_with_the_status(cli, tmp_path):
+    IMAGE.save(tmp_path / "a.png")
+    (tmp_path / "b.png").touch()
+    shown = cli("detect", "a.png", "b.png", "--model", "support.detectors:always_real", expect=1).splitlines()
+    assert [line for line in shown if not line.startswith(" ")] == ["No sign found: a.png", "Unreadable: b.png"]
+
+
+boxes = st.tuples(st.integers(0, 70), st.integers(0, 50), st.integers(71, 160), st.integers(51, 128))
+evidence = st.builds(
+    sofake.Evidence,
+    label=st.sampled_from([None, "real", "full_synthetic", "tampered", "fake"]),
+    scores=st.none() | st.floats(0, 1).map(lambda p: {"real": 1 - p, "full_synthetic": p / 3, "tampered": p * 2 / 3}),
+    mask=st.none() | boxes.map(lambda box: block(box=box)),
+    bbox=st.none() | boxes,
+    uncertain=st.booleans(),
+    declared=st.booleans(),
+)
+
+
+@given(st.lists(evidence, max_size=4), st.sampled_from(["mean", "any"]))
+def test_whatever_the_evidence_the_box_is_the_masks_and_no_sign_needs_a_vote(found, rule):
+    decision = Fusion(rule).decide(found, (320, 256))
+    region = Fusion(rule).locate(found, decision.label, (320, 256))
+    if region.mask is not None:
+        assert (region.box, region.mask.shape) == (mask_box(region.mask), (256, 320))
+    if region.box:
+        assert decision.label in ("tampered", "fake")
+    if decision.status == "no_sign":
+        assert {each.label for each in found if not each.declared} - {None} == {"real"}
+    if decision.scores:
+        assert np.isclose(sum(decision.scores.values()), 1)

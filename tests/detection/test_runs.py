@@ -1,0 +1,97 @@
+"""`detect` over many files: resuming, and what is in memory."""
+
+import gc
+import itertools
+import json
+import signal
+import weakref
+
+import pytest
+
+import sofake
+from sofake.detection import batches
+from sofake.detection.inputs import Input
+from support import detectors
+from support.commands import call
+from support.pictures import class_folders, photo, photo_folder
+
+RIGHT = "support.detectors:by_marks"
+
+
+def stop_after(count, *arguments, **options):
+    rows = sofake.detect(*arguments, **options)
+    taken = list(itertools.islice(rows, count))
+    rows.close()
+    detectors.seen.clear()
+    return taken
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_a_stopped_run_goes_on_and_ends_as_an_unbroken_one(tmp_path, format):
+    data = class_folders(tmp_path / "data") / "tampered"
+    whole = list(sofake.detect(data, model=RIGHT, out=tmp_path / "whole", format=format))
+    stop_after(3, data, model=RIGHT, out=tmp_path / "out", format=format)
+    assert not (tmp_path / f"out/verdicts.{format}").exists()
+    assert list(sofake.detect(data, model=RIGHT, out=tmp_path / "out", format=format)) == whole
+    assert len(detectors.seen) == 1
+    written = [
+        {file.relative_to(out): file.read_bytes() for file in out.rglob("*") if file.is_file()}
+        for out in (tmp_path / "whole", tmp_path / "out")
+    ]
+    assert written[0] == written[1]
+
+
+def test_only_verdicts_that_still_hold_are_used_again(tmp_path):
+    folder = photo_folder(tmp_path / "in", 5)
+    stop_after(4, folder, model=RIGHT, out=tmp_path / "out")
+    photo(9).save(folder / "1.jpg")
+    photo(8).save(folder / "0b.jpg")
+    stop_after(5, folder, model="support.detectors:hostile", out=tmp_path / "out")
+    rows = list(sofake.detect(folder, model=RIGHT, out=tmp_path / "out"))
+    assert ([row["label"] for row in rows], len(detectors.seen)) == (["real"] * 6, 3)
+
+
+def test_a_failure_is_tried_again_and_a_damaged_journal_is_begun_again(tmp_path):
+    data = class_folders(tmp_path / "data", 2)
+    folders, options = [data / "tampered", data / "real"], {"model": "support.detectors:fails_on_red", "out": tmp_path}
+    stop_after(3, folders, **options)
+    assert len(list(sofake.detect(folders, **options))) == len(detectors.seen) + 1
+    stop_after(3, folders, **options, replace=True)
+    (tmp_path / ".unfinished/journal.sqlite").write_bytes(b"junk" * 1000)
+    assert len(list(sofake.detect(folders, **options, replace=True))) == len(detectors.seen)
+
+
+def test_a_killed_run_goes_on(tmp_path):
+    photo_folder(tmp_path / "in", 6)
+    (tmp_path / "dies.py").write_text(
+        "import os, pathlib\n"
+        "def judge(image):\n"
+        "    with open('calls', 'a') as calls:\n"
+        "        calls.write('x')\n"
+        "    if pathlib.Path('calls').read_text() == 'xxxx':\n"
+        "        os.kill(os.getpid(), 9)\n"
+        "    return 'real'\n"
+    )
+    command = ("sofake", "detect", "in", "--model", "dies:judge", "--out", "out")
+    call(*command, cwd=tmp_path, expect=-signal.SIGKILL)
+    call(*command, cwd=tmp_path)
+    paths = [json.loads(line)["path"] for line in (tmp_path / "out/verdicts.jsonl").read_text().splitlines()]
+    assert (paths, (tmp_path / "calls").read_text()) == ([f"in/{n}.jpg" for n in range(6)], "x" * 7)
+
+
+@pytest.mark.parametrize("readers", [0, 2])
+def test_the_pixels_in_memory_are_bounded(monkeypatch, readers):
+    monkeypatch.setattr(batches, "PIXELS_IN_FLIGHT", 100_000)
+    sizes = [(100, 100)] * 30 + [(400, 400)] * 3 + [(200, 200)] * 5
+    decoded, batch_sizes = weakref.WeakSet(), []
+
+    def judge(batch):
+        gc.collect()
+        held = [entry.size[0] * entry.size[1] for entry in decoded]
+        assert sum(held) <= 100_000 or len(held) == 1
+        batch_sizes.append(len(batch))
+        yield from (entry.size for entry in batch if isinstance(entry, Input))
+
+    images = (photo(0, size) for size in sizes)
+    assert list(batches.map_batches(judge, images, decoded.add, 16, readers)) == sizes
+    assert max(batch_sizes) == 5
