@@ -81,6 +81,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add("paths", nargs="+", metavar="PATH", help="images, or folders of them")
     add("--format", choices=("jsonl", "csv"), help="of the verdicts in --out (default: jsonl)")
+    add("--report", metavar="FILE.html", help="write one self-contained review page for all the images")
 
     add = command("calibrate", "fit a panel's fusion and threshold to your labelled images", _replace, _label_map)
     add("panel", help="a panel's YAML, `default`, or any other model")
@@ -110,7 +111,10 @@ def parser() -> argparse.ArgumentParser:
     add("results", nargs="+", metavar="RESULT", help="result.json files, or their folders")
     add("--by", metavar="SCORE", help="default: balanced_accuracy")
 
-    add = command("serve", "the demo page, on loopback", _detector, _provenance, out=None)
+    add = command("serve", "the HTTP API and the review page", _detector, _provenance, out=None)
+    add("--host", help="default: 127.0.0.1; any address but loopback needs a token in SOFAKE_API_TOKEN")
+    add("--api-only", action="store_true", help="leave out the review page")
+    add("--queue-size", type=_positive, metavar="N", help="how many images may wait (default: 128)")
     add("--port", type=_positive, help="default: 7860, or the next that is free")
 
     add = command("push", "publish the workspace to the Hub", _replace)
@@ -185,6 +189,7 @@ def _detector(add: Any) -> None:
     )
     add("--mask-from", choices=("sam2", "heat_map"), help="default: as the model was saved")
     _device(add)
+    add("--prompt", metavar="TEXT", help="the question for a VLM that sofake did not train, or a file that holds it")
     add("--endpoint", metavar="URL", help="an OpenAI-compatible server that has --model; its key is in OPENAI_API_KEY")
     _label_map(add)
 
