@@ -69,7 +69,7 @@ def test_a_bad_card_is_named(copy, yaml):
 
 
 def test_a_card_saved_on_windows_is_read(copy):
-    (copy / "README.md").write_text(CARD, encoding="utf-8-sig", newline="\r\n")
+    (copy / "README.md").write_text(CARD.replace("\n", " \n"), encoding="utf-8-sig", newline="\r\n")
     assert [part.rows for part in open_source(copy, "b").parts()] == [2]
 
 

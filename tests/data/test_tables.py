@@ -51,13 +51,19 @@ def test_every_form_reads_as_the_clean_file(tmp_path, form):
         ("cp1251", "кот"),
         ("cp1251", "Москва зимой"),
         ("cp1252", "Müller_straße"),
-        ("cp1250", "příliš"),
         ("cp932", "東京の猫"),
     ],
 )
 def test_a_windows_code_page_is_read_as_its_own(tmp_path, encoding, name):
     (tmp_path / "table").write_text(f"path,label\n{name}.jpg,real\n", encoding=encoding)
     assert list(read_table(tmp_path / "table", ["path"])) == [{"path": f"{name}.jpg", "label": "real"}]
+
+
+@given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=8), st.sampled_from(["utf-8", "utf-16"]))
+def test_unicode_is_never_taken_for_a_code_page(tmp_path_factory, text, encoding):
+    path = tmp_path_factory.getbasetemp() / "unicode.jsonl"
+    path.write_text(json.dumps({"id": f"a{text}.jpg"}, ensure_ascii=False), encoding=encoding)
+    assert list(read_table(path, ["id"])) == [{"id": f"a{text}.jpg"}]
 
 
 def test_an_accent_far_down_a_long_file_is_read(tmp_path):

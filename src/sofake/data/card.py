@@ -47,12 +47,10 @@ class Card(pydantic.BaseModel, coerce_numbers_to_str=True):
     @classmethod
     def read(cls, path: Path) -> Self:
         """The YAML at the top of a README.md. A missing file is an empty card."""
-        from huggingface_hub.repocard import REGEX_YAML_BLOCK
-
         text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
-        block = REGEX_YAML_BLOCK.search(text)
+        block = re.match(r"\s*---(.*?)\n---", text, re.DOTALL)
         try:
-            return cls.parse(block and yaml.safe_load(block[2]), path)
+            return cls.parse(block and yaml.safe_load(block[1]), path)
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise SofakeError(f"The YAML at the top of {path} is not valid: {first_line(error)}. Mend it.") from error
 

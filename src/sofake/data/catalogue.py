@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Any
+from typing import cast
 
 from sofake.core.resources import bundled
 from sofake.core.settings import read_yaml
@@ -11,12 +11,7 @@ from sofake.storage.records import RecipeValues
 
 @functools.cache
 def catalogue() -> dict[str, RecipeValues]:
-    """Each generator's settings, as a recipe would state them."""
-    return {name: {key: entry[key] for key in entry if key != "aliases"} for name, entry in _entries().items()}
-
-
-@functools.cache
-def _entries() -> dict[str, dict[str, Any]]:
+    """Each generator's settings, as a recipe would state them, and its `aliases`."""
     return read_yaml(bundled("dataset_scripts/generators.yaml"))
 
 
@@ -31,7 +26,8 @@ def generator_key(name: str) -> str:
 
 @functools.cache
 def _spellings() -> dict[str, str]:
-    return {_plain(alias): name for name, entry in _entries().items() for alias in (name, *entry.get("aliases", ()))}
+    aliases = {name: cast(list[str], entry.get("aliases", [])) for name, entry in catalogue().items()}
+    return {_plain(alias): name for name in aliases for alias in (name, *aliases[name])}
 
 
 def _plain(name: str) -> str:

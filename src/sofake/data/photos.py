@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, FiniteFloat, model_validator
+from pydantic import BaseModel, FiniteFloat, ValidationError, model_validator
 
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import file_stamp, read_json
@@ -179,8 +179,8 @@ def _coco(source: PhotoSource) -> Iterator[Photo]:
             yield Photo(image["file_name"], Path(source.path, image["file_name"]).absolute(), details)
     except KeyError as error:
         raise SofakeError(f"{source.annotations} is not a COCO instances file: it lacks {error}.") from error
-    except (TypeError, ValueError, AttributeError) as error:
-        cause = " ".join(str(error).split())[:200]
+    except (TypeError, ValidationError, AttributeError) as error:
+        cause = "{loc[0]}: {msg}".format_map(error.errors()[0]) if isinstance(error, ValidationError) else error
         raise SofakeError(f"{source.annotations} is not a COCO instances file: {cause}. Export it again.") from error
 
 

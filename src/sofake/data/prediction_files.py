@@ -34,7 +34,9 @@ def read_predictions(path: Path, label_map: Mapping[str, str], *, two_class: boo
 
 
 def _entry(record: Record, label_map: Mapping[str, str], two_class: bool) -> Entry:
-    fields = {name: record[name] for name in ("answer", "error", "bbox", "mask", "explanation") if name in record}
+    fields: Record = {
+        name: record[name] for name in ("answer", "error", "bbox", "mask", "explanation") if name in record
+    }
     for column in _LABELS:
         if column in record:
             fields["label"] = record[column]

@@ -20,8 +20,8 @@ Record = dict[str, Any]
 MAX_TEXT_BYTES = 1 << 30
 _TITLE_LINES = 30
 _EMPTY_CELLS = {"", "null", "none", "nan", "n/a", "#n/a", "na"}
-# Unicode, and the code pages that Excel saves in on Western, Central European, Cyrillic and East Asian Windows.
-_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1250 cp1251 cp1252 cp932 gb18030 cp949 big5".split()  # noqa: SIM905
+# Unicode, and what Excel saves on Western, Cyrillic and East Asian Windows. More choices make more wrong guesses.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1251", "cp1252", "cp932", "cp936", "cp949")
 
 
 def column_name(name: object) -> str:
@@ -100,7 +100,7 @@ def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
             raise SofakeError(f"{path} is over the limit of 1 GiB for a table in text. Save it as Parquet.")
         data = file.read()
     encoding = chardet.detect(data, max_bytes=MAX_TEXT_BYTES, include_encodings=_ENCODINGS)["encoding"]
-    lines = io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8", newline="")
     start = lines.read(4096).lstrip()
     lines.seek(0)
     if not start:

@@ -87,7 +87,7 @@ class Maker(Settings):
         if (known := catalogue_name(name)) is None:
             choices = [*catalogue(), *BUILT_IN_EDITORS]
             raise ValueError(f"unknown generator '{name}'. {suggest(name, choices)} For your own, give its backend.")
-        entry = dict(catalogue()[known])
+        entry = {key: value for key, value in catalogue()[known].items() if key != "aliases"}
         if "model" in values:
             entry.pop("edit_model", None)
         if "path" in values:
