@@ -12,9 +12,8 @@ from sofake.core.errors import Conflict, SofakeError
 from sofake.core.files import atomic_folder, link, write_file
 from sofake.core.hashing import digest
 from sofake.core.records import Drop, Sample
-from sofake.data.schema import features, hash_with_row, to_row
+from sofake.data.schema import Row, features, hash_with_row, to_row
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
-from sofake.data.tables import Record
 from sofake.storage.configs import ConfigRecord, Split, StagedJob, StagedShard, Tallies, Upstream
 from sofake.storage.records import Counts, RecipeValues
 from sofake.storage.steps import Checksum, check_outputs, finish, is_whole
@@ -65,7 +64,7 @@ class Staging:
         drops: list[Drop] = []
         content = ""
 
-        def rows() -> Iterator[Record]:
+        def rows() -> Iterator[Row]:
             nonlocal content
             for item in items:
                 _count(item, counts)
@@ -85,10 +84,6 @@ class Staging:
             write_file(self.folder / "drops" / f"{shard}.jsonl", "".join(lines))
         checksums = {file.name: Checksum.of(file) for file in self._files(shard)}
         StagedShard(hash=content, checksums=checksums, **counts).write(self._marker(shard))
-
-    def install(self, shards: Sequence[str], target: Path, facts: Record) -> ConfigRecord:
-        upstream = Upstream(**facts["upstream"]) if "upstream" in facts else None
-        return self.make_config(shards, target, facts["recipe"], upstream)
 
     def make_config(
         self, shards: Sequence[str], target: Path, recipe: RecipeValues, upstream: Upstream | None = None

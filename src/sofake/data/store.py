@@ -6,25 +6,14 @@ import re
 from pathlib import Path
 
 from sofake.core.errors import Damaged, SofakeError
-from sofake.core.files import MARKER, exclusive, read_json
+from sofake.core.files import MARKER, exclusive
 from sofake.core.hashing import digest
-from sofake.core.version import check_format
 from sofake.data.schema import hash_with_row
 from sofake.data.shards import read_parquet
-from sofake.data.tables import Record
 from sofake.storage.configs import AuditReport, ConfigRecord
 from sofake.storage.steps import check_outputs, finished
 
 logger = logging.getLogger(__name__)
-
-
-def read_configs(dataset: Path) -> dict[str, Record]:
-    """Each config's description, `set` first."""
-    configs = {}
-    for path in sorted(dataset.glob(f"[!.]*/{MARKER}"), key=lambda path: (path.parent.name != "set", path)):
-        configs[path.parent.name] = description = read_json(path)
-        check_format(description.get("format_version"), str(path.parent))
-    return configs
 
 
 def finished_config(dataset: Path, config: str, fingerprint: str, *, replace: bool) -> ConfigRecord | None:

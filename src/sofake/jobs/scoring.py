@@ -34,7 +34,6 @@ from sofake.storage.results import Protocol, Result, ScoredModel, SplitName, Sum
 
 logger = logging.getLogger(__name__)
 
-SECTION_FILE = "parts/section.json"
 _ROBUSTNESS = {False: [CLEAN], "chains": [CLEAN, *CHAINS, "format-control"], "all": list(CONDITIONS)}
 
 

@@ -1,5 +1,6 @@
 """One prediction against its reference, boiled down to a few numbers, so that no mask need be kept."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,13 +34,13 @@ class Comparison:
     """The share of the image that the predicted mask covers."""
     notes: list[str] = field(default_factory=list)
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"predicted": vars(self.predicted), "true": vars(self.true)}
+    def to_json(self) -> str:
+        return json.dumps(self, default=vars)
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Comparison":
-        sides: dict[str, Any] = {name: Side(**values[name]) for name in ("predicted", "true")}
-        return cls(**values | sides)
+    def from_json(cls, text: str) -> "Comparison":
+        values = json.loads(text)
+        return cls(**values | {name: Side(**values[name]) for name in ("predicted", "true")})
 
 
 def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comparison:

@@ -1,7 +1,6 @@
 """What the `evaluate` modules share."""
 
 import itertools
-import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -50,7 +49,7 @@ class Scoring:
         for prediction, reference in itertools.zip_longest(predictions, references, fillvalue=_END):
             if prediction is _END or reference is _END:
                 raise SofakeError("There are not as many predictions as references. Give one for each.")
-            stored.append(json.dumps(compare(prediction, reference, heat_maps=heat_maps).to_json()))
+            stored.append(compare(prediction, reference, heat_maps=heat_maps).to_json())
         super().add_batch(predictions=stored, references=[""] * len(stored))  # type: ignore[misc]
 
     def compute(
@@ -88,7 +87,7 @@ class Scoring:
 
         def comparisons() -> Iterator[Comparison]:
             for stored in predictions:
-                comparison = Comparison.from_json(json.loads(stored))
+                comparison = Comparison.from_json(stored)
                 notes.update(comparison.notes)
                 yield comparison
 

@@ -1,13 +1,10 @@
 """A trained model's folder, and the `sofake.json` that describes it."""
 
 from pathlib import Path
-from typing import Any
 
-from sofake.core.errors import Conflict, SofakeError
-from sofake.core.files import MARKER, check_ours, file_stamp, link, read_json
+from sofake.core.errors import SofakeError
+from sofake.core.files import MARKER, file_stamp, link
 from sofake.core.folders import shareable_name
-from sofake.core.version import check_format
-from sofake.models.downloads import model_folder as model_folder
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import ModelRecord, PolicyRecord
 from sofake.storage.models import Policy as Policy
@@ -34,22 +31,6 @@ def read_model(folder: Path) -> HeadRecord | PolicyRecord:
     return record
 
 
-def read_description(folder: Path) -> dict[str, Any]:
-    description: dict[str, Any] = read_json(folder / MARKER)
-    check_format(description.get("format_version"), str(folder))
-    return description
-
-
-def finished(folder: Path, fingerprint: str, *, replace: bool) -> dict[str, Any] | None:
-    """The folder's description if this very job made it. What another job made is given up only with `replace`."""
-    check_ours(folder)
-    if replace or not (folder / MARKER).exists():
-        return None
-    if (description := read_description(folder)).get("fingerprint") != fingerprint:
-        raise Conflict(f"{folder} was made from other data or settings. Pass --replace to make it again.")
-    return description
-
-
 def carry(model: Path, target: Path) -> None:
     """Put one model inside another's folder, so that the two travel together."""
     for pattern in ("*config.json", "*.safetensors*", MARKER):
@@ -62,10 +43,8 @@ def local_version(name: str) -> list[object]:
     return [file_stamp(file) for file in sorted(Path(name).glob("*.safetensors"))]
 
 
-def training_note(model: ModelRecord | dict[str, Any]) -> str:
+def training_note(model: ModelRecord) -> str:
     """What to say beside a verdict."""
-    if isinstance(model, dict):
-        model = ModelRecord.from_json(model, MARKER)
     data = model.trained_on
     if data is None:
         return "This model has not been trained to find forgeries."

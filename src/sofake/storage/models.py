@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from sofake.core.answers import write_corners
 from sofake.core.boxes import Size, convert_box, whole_box
@@ -57,10 +57,6 @@ class Policy:
     mask_from: str
     segmenter: str
     max_tokens: int
-
-    @classmethod
-    def of(cls, description: Any) -> "Policy":
-        return cls(**description["policy"] | {"box_frame": tuple(description["policy"]["box_frame"])})
 
     def prompt(self, finding: Verdict | None, size: Size) -> str:
         if finding is None or finding.label is None or finding.scores is None:

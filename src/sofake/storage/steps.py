@@ -125,7 +125,8 @@ def check_file(file: Path, mend: str = Stored.mend) -> None:
         if file.suffix == ".safetensors":
             safe_open(file, "numpy")
         if file.suffix == ".parquet":
-            pq.read_metadata(file)
+            with file.open("rb") as stream:  # Arrow cannot open a path that is not UTF-8
+                pq.read_metadata(stream)
         if file.suffix in (".png", ".jpg"):
             with Image.open(file) as image:
                 image.load()

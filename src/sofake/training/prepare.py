@@ -15,7 +15,7 @@ from sofake.core.settings import Recipe
 from sofake.models.downloads import model_folder
 from sofake.models.families import FAMILIES
 from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry, local_version, portable_model, read_model
-from sofake.storage.models import Policy, PolicyRecord, TrainingData, ViewRecord
+from sofake.storage.models import Policy, PolicyRecord, ViewRecord
 from sofake.storage.steps import check_file, check_outputs, finish, finished
 from sofake.training.corpus import Corpus, Data
 from sofake.training.views import View, keep_shares
@@ -74,7 +74,7 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
     policy = Policy(
         recipe.image_size, frame, question(frame), bool(head), recipe.mask_from, segmenter, recipe.max_tokens
     )
-    data = TrainingData.model_validate(corpus.describe())
+    data = corpus.describe()
     record = PolicyRecord(
         fingerprint=fingerprint,
         base_model=portable_model(recipe.model),
