@@ -110,7 +110,10 @@ print(evaluate.load("ns/sofake-localization").compute(predictions=whole, referen
 def test_detect_gives_the_same_verdict_from_the_hub(chain, stranger):
     before = sofake.load_detector(chain / "sofake-r1")(stranger["cwd"] / "photo.jpg")
     after = json.loads(call("sofake", "detect", "--model", "ns/sofake-r1", "photo.jpg", "--json", **stranger).stdout)
-    assert after == {"path": "photo.jpg"} | before.to_dict()
+    expected = {"path": "photo.jpg"} | before.to_dict()
+    for entry in (*after["evidence"], *expected["evidence"]):
+        del entry["source"], entry["revision"]  # a folder and a Hub commit are named differently
+    assert after == expected
 
 
 def test_the_handler_runs_on_the_code_that_its_repository_carries(pushed, chain, stranger):
