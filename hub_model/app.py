@@ -1,4 +1,4 @@
-"""The demo Space. It runs the copy of sofake in `vendor/`, on the model that `demo.json` names."""
+"""The demo Space: sofake's review page and API, from the copy in `vendor/`, on the model that `demo.json` names."""
 
 import json
 import os
@@ -8,9 +8,11 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent / "vendor"))
 
 import sofake
-from sofake.hub.demo import launch
+from sofake.serving.server import Server
 
 if __name__ == "__main__":
     model = json.loads(Path(__file__).with_name("demo.json").read_text())["model"]
-    # Spaces set this variable. Anywhere else the page stays on loopback.
-    launch(sofake.load_detector(model), host=os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1"))
+    # Spaces set these variables, and the Hub decides who may reach a Space. Anywhere else it stays on loopback.
+    host = os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1")
+    port = int(os.environ.get("GRADIO_SERVER_PORT", "7860"))
+    Server(sofake.create_app(model), host, port).block_thread()

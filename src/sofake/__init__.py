@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from sofake.jobs.calibration import calibrate
     from sofake.jobs.chain import run
     from sofake.jobs.datasets import audit, build, pull
-    from sofake.jobs.detection import detect, load_detector, serve
+    from sofake.jobs.detection import detect, load_detector
     from sofake.jobs.publishing import push
     from sofake.jobs.scoring import evaluate, leaderboard, score
+    from sofake.jobs.serving import create_app, serve
     from sofake.jobs.training import merge, prepare, train
     from sofake.jobs.workspace import init
 
@@ -37,6 +38,7 @@ __all__ = [
     "audit",
     "build",
     "calibrate",
+    "create_app",
     "detect",
     "evaluate",
     "init",
@@ -60,7 +62,8 @@ _HOMES = {
     "jobs.calibration": ("calibrate",),
     "jobs.chain": ("run",),
     "jobs.datasets": ("audit", "build", "pull"),
-    "jobs.detection": ("detect", "load_detector", "serve"),
+    "jobs.detection": ("detect", "load_detector"),
+    "jobs.serving": ("create_app", "serve"),
     "jobs.publishing": ("push",),
     "jobs.scoring": ("evaluate", "leaderboard", "score"),
     "jobs.training": ("merge", "prepare", "train"),

@@ -1,5 +1,7 @@
 import csv
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from sofake.models.thresholds import threshold_for
 from support.commands import python
 from support.marks import SETTINGS, png_with
 from support.pictures import photo, photo_folder
+from support.served import served, until, upload, waiting
 
 EDITED = write_answer("tampered", "A region in the upper left was edited.", (10, 10, 30, 30))
 
@@ -176,27 +179,19 @@ for model in ("sofake-evidence", "sofake-r1"):
     ]
 
 
-def test_a_browser_uploads_an_image_and_reads_the_verdict(chain, page, tmp_path):
-    from playwright.sync_api import expect
-
-    photo(0).save(tmp_path / "a.png")
-    wanted = sofake.load_detector(chain / "sofake-r1")(tmp_path / "a.png")
-    demo = sofake.serve(chain / "sofake-r1", block=False)
-    try:
-        assert (demo.local_url.startswith("http://127.0.0.1:"), demo.share_url, demo.analytics_enabled) == (
-            True,
-            None,
-            False,
-        )
-        assert demo.max_file_size == 30 * 2**20
-        page.goto(demo.local_url)
-        page.locator("input[type=file]").first.set_input_files(tmp_path / "a.png")
-        expect(page.get_by_label("Verdict")).to_have_value(
-            wanted.label + " (uncertain)" * wanted.uncertain, timeout=60_000
-        )
-        expect(page.get_by_label("Explanation")).to_have_value(wanted.explanation)
-    finally:
-        demo.close()
+def test_a_slow_explanation_holds_up_no_other_verdict(saying):
+    detector = saying(EDITED)
+    answer, may_answer = detector.panel.sources[-1].chat, threading.Event()
+    wanted = detector(upload(160)[1][1]).to_dict()
+    detector.panel.sources[-1].chat = lambda *question: may_answer.wait(60) and answer(*question)
+    with served(detector, queue_size=1) as client, ThreadPoolExecutor() as pool:
+        slow = pool.submit(client.post, "/v1/detect", files=[upload(160)])
+        until(lambda: waiting(client, "explanations") == 1)
+        [quick] = client.post("/v1/detect?explain=false", files=[upload(170)]).json()["verdicts"]
+        assert (quick["label"] is not None, quick["answer"], slow.done()) == (True, None, False)
+        assert client.post("/v1/detect", files=[upload(180)]).status_code == 429
+        may_answer.set()
+        assert slow.result().json()["verdicts"] == [{"path": "160.png"} | wanted]
 
 
 def test_with_a_false_alarm_rate_the_head_has_the_last_word(saying, chain):

@@ -154,6 +154,9 @@ def test_the_spaces_start(pushed, stranger, page):
             handle_file(stranger["cwd"] / "photo.jpg"), api_name="/detect"
         )
         assert verdict[0].split()[0] in ("real", "full_synthetic", "tampered")
+        page.goto(f"http://127.0.0.1:{port}")
+        page.locator("input[type=file]").set_input_files(stranger["cwd"] / "photo.jpg")
+        assert page.locator(".name").inner_text() == "photo.jpg"
     finally:
         space.kill()
         space.wait()

@@ -9,14 +9,6 @@ from sofake.core.text import terminal_text
 if TYPE_CHECKING:
     from sofake.detection.tables import VerdictRow
 
-_HEADINGS = {
-    "declared": "Declared as AI",
-    "likely_forged": "Likely forged",
-    "no_sign": "No sign found",
-    "inconclusive": "Inconclusive",
-    None: "Unreadable",
-}
-
 
 def print_verdicts(rows: Iterable["VerdictRow"], as_json: bool, stdout: TextIO) -> int:
     """Print each verdict as it comes, and return the exit code."""
@@ -32,7 +24,9 @@ def print_verdicts(rows: Iterable["VerdictRow"], as_json: bool, stdout: TextIO) 
 
 
 def _lines(row: "VerdictRow", same_warnings: bool) -> Iterator[str]:
-    yield f"{_HEADINGS[row['status']]}: {row['path']}"
+    from sofake.core.verdicts import HEADINGS  # not at the top, where it would cost `--help` the import of NumPy
+
+    yield f"{HEADINGS[row['status']]}: {row['path']}"
     yield f"    {row['summary']}"
     if row["explanation"]:
         yield f"    {row['explanation']}"

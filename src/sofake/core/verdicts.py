@@ -16,6 +16,14 @@ DECLARED: Final = "declared"
 LIKELY_FORGED: Final = "likely_forged"
 NO_SIGN: Final = "no_sign"
 INCONCLUSIVE: Final = "inconclusive"
+HEADINGS: Mapping[Status | None, str] = {
+    DECLARED: "Declared as AI",
+    LIKELY_FORGED: "Likely forged",
+    NO_SIGN: "No sign found",
+    INCONCLUSIVE: "Inconclusive",
+    None: "Unreadable",
+}
+"""Each status in plain words."""
 
 _SHOWN_EVIDENCE = ("source", "revision", "label", "scores", "summary", "details", "error")
 

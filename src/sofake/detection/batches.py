@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sofake.core.errors import BadInput
 from sofake.core.images import ImageSource
-from sofake.detection.inputs import Input
+from sofake.detection.inputs import Input, Resumed
 
 Result = TypeVar("Result")
 Batch = list[Input | BadInput]
@@ -35,7 +35,7 @@ class _Reading:
 
 def map_batches(
     judge: Callable[[Batch], Iterator[Result]],
-    images: Iterable[ImageSource],
+    images: Iterable[ImageSource | Resumed],
     prepare: Callable[[Input], None],
     batch_size: int,
     readers: int,
@@ -66,7 +66,7 @@ def map_batches(
         pool.shutdown(cancel_futures=True)
 
 
-def _open(image: ImageSource) -> tuple[Input | BadInput, int]:
+def _open(image: ImageSource | Resumed) -> tuple[Input | BadInput, int]:
     """The input, and the memory that it will take, counted in pixels."""
     try:
         entry = Input(image)

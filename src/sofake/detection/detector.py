@@ -10,7 +10,7 @@ from sofake.core.images import ImageSource
 from sofake.core.verdicts import INCONCLUSIVE, Evidence, Verdict
 from sofake.detection.batches import Batch, map_batches
 from sofake.detection.explanation import evidence_summary, explanation, summary, warnings
-from sofake.detection.inputs import Input
+from sofake.detection.inputs import Input, Resumed
 from sofake.detection.panel import Inquiry, Panel
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Detector:
         [verdict] = self.stream([images], readers=0)
         return verdict
 
-    def stream(self, images: Iterable[ImageSource], *, readers: int = 2) -> Iterator[Verdict]:
+    def stream(self, images: Iterable[ImageSource | Resumed], *, readers: int = 2) -> Iterator[Verdict]:
         """Judge any number of images, of any size, in bounded memory.
 
         Args:
@@ -59,12 +59,12 @@ class Detector:
     def _judge(self, inquiry: Inquiry, batch: Batch) -> Iterator[Verdict]:
         inquiry.gather([entry for entry in batch if isinstance(entry, Input)])
         for entry in batch:
-            yield unreadable(entry) if isinstance(entry, BadInput) else self.verdict(entry)
+            yield unreadable(entry) if isinstance(entry, BadInput) else self._verdict(entry)
 
-    def verdict(self, entry: Input) -> Verdict:
+    def _verdict(self, entry: Input) -> Verdict:
         """The verdict on an input whose evidence has been gathered."""
-        evidence, fusion = list(entry.evidence.values()), self.panel.fusion
-        size = entry.size
+        evidence = [entry.evidence[source.name] for source in self.panel.sources if source.name in entry.evidence]
+        fusion, size = self.panel.fusion, entry.size
         decision = fusion.decide(evidence, size)
         region = fusion.locate(evidence, decision.label, size)
         author = next((each for each in reversed(evidence) if each.explanation), Evidence())

@@ -4,85 +4,109 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sofake.core.files import exclusive, file_stamp, write_file
-from sofake.core.folders import image_files, printable
+from sofake.core.folders import image_files, printable, real_path
 from sofake.core.hashing import digest
 from sofake.core.images import encode, open_image, shrink
-from sofake.core.masks import Mask, mask_png, overlay
+from sofake.core.masks import Mask, mask_png, overlay, read_mask
 from sofake.core.verdicts import Verdict
 from sofake.detection.detector import Detector
 from sofake.detection.journal import Journal, open_journal
-from sofake.detection.tables import TABLES, VerdictRow
+from sofake.detection.tables import FORMATS, VerdictRow
 
 _MASKS, _OVERLAYS, _UNFINISHED = "masks", "overlays", ".unfinished"
 
 
+@dataclass(frozen=True, eq=False)
+class Judged:
+    path: Path
+    row: VerdictRow
+    region: Mask | Path | None
+    """The mask, or the file that holds it."""
+
+    def mask(self) -> Mask | None:
+        return read_mask(self.region) if isinstance(self.region, Path) else self.region
+
+
+class _Lookup(NamedTuple):
+    path: Path
+    key: str
+    row: VerdictRow | None
+    """What the journal holds for the file."""
+
+
 def list_files(given: Sequence[Path], out: Path | None = None) -> Iterator[Path]:
     """Each file that is named, and the images below each folder, but not the pictures that a run wrote to `out`."""
-    own = {os.path.realpath(out / name) for name in (_MASKS, _OVERLAYS)} if out else set()
+    own = {real_path(out / name) for name in (_MASKS, _OVERLAYS)} if out else set()
     for path in given:
         if path.is_dir():
-            yield from (file for file in image_files(path) if not own or os.path.realpath(file.parent) not in own)
+            yield from (file for file in image_files(path) if not own or real_path(file.parent) not in own)
         else:
             yield path
 
 
-def judge_files(detector: Detector, files: Iterable[Path]) -> Iterator[tuple[Path, Verdict]]:
-    names, images = itertools.tee(files)
-    return zip(names, detector.stream(images), strict=True)
+def judge_files(detector: Detector, files: Iterable[Path]) -> Iterator[Judged]:
+    """Judge each file, and keep nothing."""
+    paths, images = itertools.tee(files)
+    for path, verdict in zip(paths, detector.stream(images), strict=True):
+        yield Judged(path, _row(path, verdict, None), verdict.mask)
 
 
-def verdict_row(path: Path, verdict: Verdict, mask: str | None = None) -> VerdictRow:
-    return {"path": printable(path)} | verdict.to_dict(mask)
-
-
-def judge_into(table: Path, detector: Detector, files: Iterable[Path]) -> Iterator[VerdictRow]:
-    """Yield each file's row, and write them all to `table`, with the masks and overlays beside it.
+def judge_into(table: Path, detector: Detector, files: Iterable[Path]) -> Iterator[Judged]:
+    """Judge each file, and write all the rows to `table`, with the masks and overlays beside it.
 
     The table appears when the last row has been taken. Until then the rows are in a journal, and a later call for the
     same folder takes from it those of the files that have not changed.
     """
-    work = table.parent / _UNFINISHED
+    work, table_format = table.parent / _UNFINISHED, FORMATS[table.suffix[1:]]
     with exclusive(work), open_journal(work / "journal.sqlite", detector.panel.fingerprint) as journal:
         with (work / table.name).open("w", encoding="utf-8", errors="replace", newline="") as file:
-            rows = TABLES[table.suffix[1:]](file)
-            for row in _resumed(journal, detector, files, table.parent):
-                rows.add(row)
-                yield row
+            file.write(table_format.header)
+            for path, row in _resumed(journal, detector, files, table.parent):
+                file.write(table_format.line(row))
+                yield Judged(path, row, row["mask"] and table.parent / row["mask"])
             file.flush()
             os.fsync(file.fileno())
         (work / table.name).replace(table)
     shutil.rmtree(work)
 
 
-def _resumed(journal: Journal, detector: Detector, files: Iterable[Path], out: Path) -> Iterator[VerdictRow]:
-    keyed = ((path, digest(printable(path), file_stamp(path))) for path in files)
-    looked_up = ((path, key, _kept_row(journal, key, out)) for path, key in keyed)
-    for is_new, stretch in itertools.groupby(looked_up, key=lambda found: found[2] is None):
+def _row(path: Path, verdict: Verdict, mask: str | None) -> VerdictRow:
+    return {"path": printable(path)} | verdict.to_dict(mask)
+
+
+def _resumed(
+    journal: Journal, detector: Detector, files: Iterable[Path], out: Path
+) -> Iterator[tuple[Path, VerdictRow]]:
+    lookups = (_look_up(journal, path, out) for path in files)
+    for is_new, stretch in itertools.groupby(lookups, key=lambda lookup: lookup.row is None):
         if not is_new:
-            yield from (row for _, _, row in stretch if row)
+            yield from ((lookup.path, lookup.row) for lookup in stretch if lookup.row)
             continue
         waiting, ahead = itertools.tee(stretch)
-        for (path, key, _), verdict in zip(waiting, detector.stream(path for path, _, _ in ahead), strict=True):
-            mask = None if verdict.mask is None else _save_pictures(path, verdict.mask, out)
-            row = verdict_row(path, verdict, mask)
+        for lookup, verdict in zip(waiting, detector.stream(each.path for each in ahead), strict=True):
+            mask = None if verdict.mask is None else _save_pictures(lookup.path, verdict.mask, out)
+            row = _row(lookup.path, verdict, mask)
             if verdict.status and not any(evidence.failed for evidence in verdict.evidence):  # a failure may pass
-                journal.put(key, row)
-            yield row
+                journal.put(lookup.key, row)
+            yield lookup.path, row
 
 
-def _kept_row(journal: Journal, key: str, out: Path) -> VerdictRow | None:
+def _look_up(journal: Journal, path: Path, out: Path) -> _Lookup:
+    key = digest(printable(path), file_stamp(path))
     row = journal.get(key)
     if not isinstance(row, dict) or (row["mask"] and not (out / str(row["mask"])).exists()):
-        return None
-    return row
+        return _Lookup(path, key, None)
+    return _Lookup(path, key, row)
 
 
 def _save_pictures(path: Path, mask: Mask, out: Path) -> str:
     """Returns the mask's path in `out`."""
-    name = f"{printable(path.stem)[:50]}-{digest(printable(path.resolve()))[:8]}"  # folders may share file names
+    name = f"{printable(path.stem)[:50]}-{digest(printable(real_path(path)))[:8]}"  # folders may share file names
     write_file(out / _MASKS / f"{name}.png", mask_png(mask))
     shown = overlay(shrink(open_image(path), 2048), mask)
     write_file(out / _OVERLAYS / f"{name}.jpg", encode(shown, "JPEG", quality=90))

@@ -1,6 +1,7 @@
 """One image, as the sources of a panel see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from PIL import Image
@@ -16,6 +17,14 @@ _END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _STANDARD_TABLE_MEAN = 57.625
 
 
+@dataclass(frozen=True)
+class Resumed:
+    """A file's bytes, with the evidence that some of the panel's sources have already given about it."""
+
+    data: bytes
+    evidence: Sequence[Evidence] = ()
+
+
 class Input:
     """An image to be judged. Making one reads only the file's header.
 
@@ -27,10 +36,13 @@ class Input:
         BadInput: the file is not an image that sofake can read.
     """
 
-    def __init__(self, source: ImageSource) -> None:
+    def __init__(self, source: ImageSource | Resumed) -> None:
+        self.evidence: dict[str, Evidence] = {}
+        if isinstance(source, Resumed):
+            self.evidence = {evidence.source: evidence for evidence in source.evidence}
+            source = source.data
         self.original = source if isinstance(source, Image.Image) else read_bytes(source)
         self.data = self.original if isinstance(self.original, bytes) else None
-        self.evidence: dict[str, Evidence] = {}
         with opened(self.original) as header:
             self.format = header.format
             self._stored_size = header.size

@@ -38,6 +38,16 @@ class Panel:
         notes = dict.fromkeys(source.note for source in self.sources if source.note)
         return " ".join(notes) or None
 
+    @property
+    def threshold(self) -> float | None:
+        """The chance of forgery above which it flags an image. None where it just takes the likeliest class."""
+        if self.fusion.calibration:
+            return self.fusion.calibration.threshold
+        deciding = [source for source in self.sources if source.reads_pixels and not source.explains]
+        if len(deciding) == 1:
+            return deciding[0].threshold
+        return 0.5 if self.fusion.rule == "mean" else None
+
     def prepare(self, entry: Input) -> None:
         """Decode the image if any source needs that, and do each source's own work on it."""
         if any(source.reads_pixels for source in self.sources):
@@ -48,7 +58,8 @@ class Panel:
             entry.data = None
         for source in self.sources:
             try:
-                entry.derive(source.prepare)
+                if source.name not in entry.evidence:
+                    entry.derive(source.prepare)
             except Exception:  # it fails again when the source is asked, and is reported then
                 continue
 
@@ -69,13 +80,17 @@ class Inquiry:
     def gather(self, inputs: Sequence[Input]) -> None:
         """Ask every source in turn, and add what it says to each input's `evidence`."""
         for source in self._panel.sources:
-            wanted = [entry for entry in inputs if not source.only_if_flagged or self._is_flagged(entry)]
+            wanted = [entry for entry in inputs if self._is_to_ask(source, entry)]
             for start in range(0, len(wanted), source.batch_size):
                 batch = wanted[start : start + source.batch_size]
                 for entry, evidence in zip(batch, self._ask(source, batch), strict=True):
                     entry.evidence[source.name] = replace(evidence, source=source.name, revision=source.revision)
 
-    def _is_flagged(self, entry: Input) -> bool:
+    def _is_to_ask(self, source: Source, entry: Input) -> bool:
+        if source.name in entry.evidence:
+            return False
+        if not source.only_if_flagged:
+            return True
         so_far = self._panel.fusion.judge_pixels(list(entry.evidence.values()), entry.size)
         return so_far.status != NO_SIGN
 

@@ -1,8 +1,10 @@
 """Verdicts as the rows of a JSON Lines or CSV file."""
 
 import csv
+import io
 import json
-from typing import Any, TextIO
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from sofake.core.boxes import CORNERS
 from sofake.core.labels import FAKE, LABELS
@@ -12,30 +14,28 @@ VerdictRow = dict[str, Any]
 """What `sofake.detect` yields: a file's `path`, and its verdict as `Verdict.to_dict` gives it."""
 
 _SCORES = tuple(f"score_{label}" for label in (*LABELS, FAKE))
-_COLUMNS = ("path", "label", *_SCORES, "uncertain", *CORNERS, "mask", "explanation", "error", "note")
-_COLUMNS += ("status", "summary", "warnings")
+COLUMNS: tuple[str, ...] = ("path", "label", *_SCORES, "uncertain", *CORNERS, "mask", "explanation", "error", "note")
+COLUMNS += ("status", "summary", "warnings")
 
 
-class JsonLinesTable:
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
-
-    def add(self, row: VerdictRow) -> None:
-        self._file.write(json.dumps(row) + "\n")
+def json_text(row: VerdictRow) -> str:
+    """One line of JSON Lines."""
+    return json.dumps(row) + "\n"
 
 
-class CsvTable:
-    """It leaves out `evidence` and `answer`. No cell can run as a formula."""
-
-    def __init__(self, file: TextIO) -> None:
-        self._writer = csv.DictWriter(file, _COLUMNS, extrasaction="ignore")
-        self._writer.writeheader()
-
-    def add(self, row: VerdictRow) -> None:
-        scores = {f"score_{label}": score for label, score in (row["scores"] or {}).items()}
-        corners = dict(zip(CORNERS, row["bbox"] or (), strict=False))
-        cells = row | scores | corners | {"warnings": " ".join(row["warnings"])}
-        self._writer.writerow({name: spreadsheet_text(value) for name, value in cells.items()})
+def csv_text(row: VerdictRow) -> str:
+    """One record of CSV, without `evidence` and `answer`. No cell can run as a formula."""
+    scores = {f"score_{label}": score for label, score in (row["scores"] or {}).items()}
+    corners = dict(zip(CORNERS, row["bbox"] or (), strict=False))
+    cells = row | scores | corners | {"warnings": " ".join(row["warnings"])}
+    text = io.StringIO()
+    csv.writer(text).writerow(spreadsheet_text(cells.get(name)) for name in COLUMNS)
+    return text.getvalue()
 
 
-TABLES: dict[str, type[JsonLinesTable | CsvTable]] = {"jsonl": JsonLinesTable, "csv": CsvTable}
+class TableFormat(NamedTuple):
+    header: str
+    line: Callable[[VerdictRow], str]
+
+
+FORMATS = {"jsonl": TableFormat("", json_text), "csv": TableFormat(",".join(COLUMNS) + "\r\n", csv_text)}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sofake.core.resources import PACKAGE
 
-_TRUST_LISTS = "detection/provenance/trust/*"
+_FILES = ("**/*.py", "detection/provenance/trust/*", "serving/pages/*")
 _NOT_FOR_DETECTION = {
     "datasets",
     "diffusers",
@@ -20,9 +20,8 @@ _NOT_FOR_DETECTION = {
 
 
 def vendored_files() -> dict[str, Path | bytes]:
-    sources = {
-        path.relative_to(PACKAGE): path for path in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.glob(_TRUST_LISTS)])
-    }
+    found = sorted(path for pattern in _FILES for path in PACKAGE.glob(pattern))
+    sources = {path.relative_to(PACKAGE): path for path in found}
     files = {f"vendor/sofake/{name.as_posix()}": path for name, path in sources.items() if name.parts[0] != "bundled"}
     stated = [line for line in importlib.metadata.requires("sofake") or () if "extra ==" not in line]
     needed = [line for line in stated if re.split(r"[<>=!~; ]", line)[0] not in _NOT_FOR_DETECTION]

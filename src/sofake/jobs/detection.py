@@ -9,9 +9,9 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, check_absent
 from sofake.core.folders import check_has_images
 from sofake.detection.detector import Detector
-from sofake.detection.files import judge_files, judge_into, list_files, verdict_row
+from sofake.detection.files import judge_files, judge_into, list_files
 from sofake.detection.spec import DetectorSpec
-from sofake.detection.tables import TABLES, VerdictRow
+from sofake.detection.tables import FORMATS, VerdictRow
 from sofake.jobs.workspace import locate_model
 
 
@@ -64,6 +64,7 @@ def detect(
     model: PathLike | Detector | None = None,
     out: PathLike | None = None,
     format: str = "jsonl",
+    report: PathLike | None = None,
     replace: bool = False,
     **options: Any,
 ) -> Iterator[VerdictRow]:
@@ -75,7 +76,8 @@ def detect(
         out: a folder for `masks/`, `overlays/` and, once the iterator is used up, `verdicts.jsonl` or `.csv`.
             A run that was stopped goes on from where it was.
         format: `jsonl` or `csv`.
-        replace: allow writing over the verdicts of an earlier run.
+        report: an HTML file to write once the iterator is used up: one page on which to review every image.
+        replace: allow writing over the verdicts and the report of an earlier run.
         options: passed to `load_detector`.
 
     Returns:
@@ -87,22 +89,28 @@ def detect(
             check_has_images(path)
     if not any(map(os.path.lexists, given)):
         raise SofakeError(f"There is no file or folder {given[0] if given else 'to look at'}. Check the path.")
-    if format not in TABLES:
+    if format not in FORMATS:
         raise SofakeError(f"Unknown format '{format}'. Choose jsonl or csv.")
     table = None if out is None else Path(out, f"verdicts.{format}")
     if table:
         check_absent(table, replace)
+    if report is not None:
+        _check_report(Path(report), replace)
     detector = model if isinstance(model, Detector) else load_detector(model, **options)
-    if table:
-        return judge_into(table, detector, list_files(given, table.parent))
-    return (verdict_row(path, verdict) for path, verdict in judge_files(detector, list_files(given)))
+    files = list_files(given, table.parent if table else None)
+    judged = judge_into(table, detector, files) if table else judge_files(detector, files)
+    if report is not None:
+        from sofake.serving.report import with_report
+
+        judged = with_report(judged, detector, Path(report))
+    return (each.row for each in judged)
 
 
-def serve(model: PathLike | None = None, *, port: int | None = None, block: bool = True, **options: Any) -> Any:
-    """Serve the demo page on loopback, and return it. `options` are `load_detector`'s."""
-    from sofake.hub.demo import launch
-
-    return launch(load_detector(model, **options), port=port, block=block)
+def _check_report(report: Path, replace: bool) -> None:
+    # `--report *.jpg` would otherwise take the first photograph for the report's name.
+    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+        raise SofakeError(f"--report names the page to write, as in --report review.html, and not {report}.")
+    check_absent(report, replace)
 
 
 def _paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -61,9 +61,9 @@ class Head:
         self, folder: Path, device: str | None = None, false_alarm_rate: float | None = None, model: Any = None
     ) -> None:
         self.model = model or weights(EvidenceModel, folder, pick_device(device))
-        self._threshold = None
+        self.threshold = None
         if false_alarm_rate is not None:
-            self._threshold = threshold_for(self.model.config.real_quantiles, false_alarm_rate)
+            self.threshold = threshold_for(self.model.config.real_quantiles, false_alarm_rate)
 
     @property
     def batch_size(self) -> int:
@@ -89,7 +89,7 @@ class Head:
 
     def _finding(self, size: Size, chances: list[float], heat: NDArray[Any]) -> Finding:
         scores = dict(zip(LABELS, chances, strict=True))
-        call = call_label(scores, self._threshold)
+        call = call_label(scores, self.threshold)
         small_size = long_side_size(size, min(max(size), _LONGEST_MASK_SIDE))
         mask = heat_mask(heat, small_size, self.model.config.mask_threshold)
         box = mask_box(_largest_piece(mask))

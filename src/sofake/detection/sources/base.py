@@ -33,8 +33,12 @@ class Source(EvidenceSource):
     """What it was trained on."""
     batch_size = 1
     reads_pixels = True
+    threshold: float | None = None
+    """The chance of forgery above which it flags an image, if it has one."""
+    explains = False
+    """It is slow, and the panel reaches a verdict without it."""
     only_if_flagged = False
-    """It is slow, and is asked only where the sources before it flag the image or are in doubt."""
+    """It is asked only where the sources before it flag the image or are in doubt."""
 
     def prepare(self, entry: Input) -> object:
         """Work on one image that a reader thread may do ahead. `examine` gets it with `entry.derive(self.prepare)`."""

@@ -46,6 +46,7 @@ class TransformersClassifier(Source):
             self._labels.append(FAKE if self._labels == [REAL] else REAL)
         if len(set(self._labels)) < 2:
             raise SofakeError(f"The labels of {name} map onto one class. Tell them apart with --label-map.")
+        self.threshold = 0.5 if len(set(self._labels)) == 2 else None
 
     def prepare(self, entry: Input) -> Mapping[str, Tensor]:
         tensors: Mapping[str, Tensor] = self._processor(images=[shrink(entry.image, 4096)], return_tensors="pt")
@@ -62,6 +63,7 @@ class CommunityForensics(Source):
     """The 384 px ViT-S of Community Forensics (Park and Owens), which is a timm model with one logit."""
 
     batch_size = 16
+    threshold = 0.5
     _SHORT_SIDE = 440
     _CROP = 384
 

@@ -13,7 +13,7 @@ _UNFAMILIAR = "The image is unlike those that the head was trained on, so its sc
 class HeadSource(Source):
     def __init__(self, name: str, revision: str, note: str, head: Head) -> None:
         self.name, self.revision, self.note = name, revision, note
-        self.batch_size = head.batch_size
+        self.batch_size, self.threshold = head.batch_size, head.threshold
         self._head = head
 
     def prepare(self, entry: Input) -> HeadInput:

@@ -13,7 +13,8 @@ from sofake.detection.inputs import Input
 from sofake.detection.sources.base import Source
 from sofake.models.chat import Chat, LocalChat
 from sofake.models.downloads import model_folder
-from sofake.models.stored import SEGMENTER_FOLDER, Policy
+from sofake.models.stored import SEGMENTER_FOLDER
+from sofake.storage.models import Policy
 
 if TYPE_CHECKING:
     from sofake.models.segmentation import Segmenter
@@ -49,7 +50,7 @@ class PolicySource(Source):
     def __init__(
         self, name: str, folder: Path, policy: Policy, guide: str | None, device: str | None, model: Any = None
     ) -> None:
-        self.name = name
+        self.name, self.explains = name, guide is not None
         self._folder, self._policy, self._guide = folder, policy, guide
         self._device, self._model = device, model
 

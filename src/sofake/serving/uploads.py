@@ -1,0 +1,82 @@
+"""From a request's files to their verdicts."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from sofake.core.verdicts import Verdict
+from sofake.serving.guard import BUSY, RETRY_AFTER
+from sofake.serving.lanes import Busy
+from sofake.serving.metrics import Metrics
+from sofake.serving.service import Service
+
+Answer = TypeVar("Answer")
+
+_MOST_FILES = 64
+_CLIENT_LEFT = 499  # as nginx logs it; nobody receives it
+_NOT_A_FILE = "Each part named `file` must be an uploaded file, as in `curl -F file=@photo.jpg`. No URL is fetched."
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    data: bytes
+
+
+class Uploads:
+    """Reads requests, and waits for their verdicts. A file is only ever in memory, or in a nameless temporary one."""
+
+    def __init__(self, service: Service, metrics: Metrics) -> None:
+        self._service, self._metrics = service, metrics
+        self.most_files = min(_MOST_FILES, service.queue_size)
+        # One thread, since drawing a mask or a picture takes memory in step with the image.
+        self._drawing = ThreadPoolExecutor(1)
+
+    async def judge(
+        self, request: Request, present: Callable[[Upload, Verdict], Answer], *, explain: bool
+    ) -> list[Answer]:
+        """What `present` makes of each of the request's files and its verdict, in order."""
+        try:
+            if not self._service.lanes["verdicts"].has_room():  # before the body is read
+                raise Busy
+            uploads = await self._read(request)
+            verdicts = self._service.submit([upload.data for upload in uploads], explain=explain)
+        except Busy:
+            raise HTTPException(429, BUSY, RETRY_AFTER) from None
+        except ClientDisconnect:
+            raise HTTPException(_CLIENT_LEFT, "The client left.") from None
+        answers = asyncio.gather(*(self._answer(*each, present) for each in zip(uploads, verdicts, strict=True)))
+        del verdicts  # each holds its mask, which should go as soon as it has been presented
+        departure = asyncio.ensure_future(request.receive())  # after the body, only a disconnection can come
+        try:
+            await asyncio.wait([answers, departure], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+            if not answers.done():
+                raise HTTPException(_CLIENT_LEFT, "The client left.")
+            return list(answers.result())
+        finally:
+            departure.cancel()
+            answers.cancel()
+            await asyncio.gather(answers, departure, return_exceptions=True)
+
+    async def _answer(
+        self, upload: Upload, pending: "asyncio.Task[Verdict]", present: Callable[[Upload, Verdict], Answer]
+    ) -> Answer:
+        verdict = await pending
+        self._metrics.count_verdict(verdict)
+        return await asyncio.get_running_loop().run_in_executor(self._drawing, present, upload, verdict)
+
+    async def _read(self, request: Request) -> list[Upload]:
+        async with request.form() as form:
+            parts = form.getlist("file")
+            files = [part for part in parts if isinstance(part, UploadFile)]
+            if not parts or len(files) < len(parts):
+                raise HTTPException(422, _NOT_A_FILE)
+            if len(files) > self.most_files:
+                raise HTTPException(413, f"One request may hold {self.most_files} files. Send the rest in another.")
+            return [Upload(file.filename or "", await file.read()) for file in files]
