@@ -201,3 +201,8 @@ def test_with_a_false_alarm_rate_the_head_has_the_last_word(saying, chain):
     ]
     for reply in (EDITED, write_answer("real", "It is genuine.")):
         assert [verdict.label for verdict in saying(reply, false_alarm_rate=0.5)(images)] == wanted
+
+
+def test_an_adapter_of_ours_answers_as_its_merged_model(chain):
+    adapter, merged = (sofake.load_detector(chain / name)(photo(0)) for name in ("runs/smolvlm-256m/grpo", "sofake-r1"))
+    assert (adapter.answer, adapter.scores, adapter.note) == (merged.answer, merged.scores, merged.note)

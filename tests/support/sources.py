@@ -5,7 +5,7 @@ import numpy as np
 import sofake
 from support.pictures import block
 
-asked = []
+asked, returned = [], []
 
 
 class Says:
@@ -53,3 +53,7 @@ def unsure(image):
 def shrinks(image):
     image.thumbnail((8, 8))
     return "real"
+
+
+def echo(image):
+    return returned[0]

@@ -4,12 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from sofake.core.answers import parse_answer
 from sofake.core.boxes import Box, Size, box_in_image
 from sofake.core.labels import TAMPERED
 from sofake.core.masks import Mask
 
 UNREADABLE = "the model's answer could not be read"
+FRACTIONAL_BOX = "The box's corners are all from 0 to 1. If they are fractions of the image, pass --box-frame 1."
+MISSHAPEN_MASK = "The mask is unreadable or has another shape than the image, so it is left out."
+
+HeatMap = NDArray[np.float32]
+"""Each place's chance of having been edited. It has any size and shape, and is stretched over the whole image."""
 
 Status = Literal["declared", "likely_forged", "no_sign", "inconclusive"]
 DECLARED: Final = "declared"
@@ -46,6 +54,7 @@ class Evidence:
     error: str | None = None
     mask: Mask | None = field(default=None, repr=False)
     """The suspect region. It has the image's shape, at any size."""
+    heat: HeatMap | None = field(default=None, repr=False)
     bbox: Box | None = None
     """In the image's pixels."""
     uncertain: bool = False
@@ -57,6 +66,12 @@ class Evidence:
     """A language model's reply, as written."""
     failed: bool = False
     """The source broke down, so asking again may give a result. The panel sets it."""
+
+    @classmethod
+    def from_verdict(cls, said: "Verdict") -> "Evidence":
+        """What one detector said by itself, as its evidence on a panel."""
+        shared = ("label", "scores", "error", "mask", "heat", "bbox", "uncertain", "explanation", "answer")
+        return cls(**{name: getattr(said, name) for name in shared}, warnings=tuple(said.warnings))
 
     def to_dict(self) -> dict[str, Any]:
         """The evidence as a verdict's JSON holds it."""
@@ -84,6 +99,8 @@ class Verdict:
     summary: str | None = None
     evidence: list[Evidence] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    heat: HeatMap | None = field(default=None, repr=False)
+    """What the mask was cut from, whatever the label, where the source gives it. JSON leaves it out."""
 
     @classmethod
     def from_answer(cls, reply: str, frame: Size | None, size: Size) -> "Verdict":
@@ -92,12 +109,21 @@ class Verdict:
         if answer.label is None:
             return cls(answer=reply, error=UNREADABLE)
         box = box_in_image(answer.box, frame, size) if frame and answer.label == TAMPERED else None
-        return cls(answer.label, bbox=box, explanation=answer.reasoning, answer=reply)
+        return cls(
+            answer.label, bbox=box, explanation=answer.reasoning, answer=reply, warnings=box_warnings(answer.box, frame)
+        )
 
     def to_dict(self, mask: str | None = None) -> dict[str, Any]:
         """The verdict as JSON holds it. `mask` stands in for the array: the path of its PNG."""
-        return vars(self) | {
+        fields = {name: value for name, value in vars(self).items() if name != "heat"}
+        return fields | {
             "bbox": [round(corner, 2) for corner in self.bbox] if self.bbox else None,
             "mask": mask,
             "evidence": [evidence.to_dict() for evidence in self.evidence],
         }
+
+
+def box_warnings(written: Box | None, frame: Size | None) -> list[str]:
+    """A warning if a box as a model wrote it seems to be in fractions, and the frame is not."""
+    seems_fractional = written is not None and 0 < max(written) <= 1 and any(corner % 1 for corner in written)
+    return [FRACTIONAL_BOX] if seems_fractional and frame != (1, 1) else []

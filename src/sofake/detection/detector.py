@@ -75,6 +75,7 @@ class Detector:
             scores=decision.scores,
             bbox=region.box,
             mask=region.mask,
+            heat=region.heat,
             explanation=words,
             error=self._failure(evidence, decision.label),
             uncertain=decision.status == INCONCLUSIVE,

@@ -10,7 +10,7 @@ from typing import Literal
 from sofake.core.boxes import Box, Size
 from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
 from sofake.core.masks import Mask, mask_box, resize_mask
-from sofake.core.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, Status
+from sofake.core.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, HeatMap, Status
 from sofake.detection.panel_file import Calibration
 from sofake.models.thresholds import call_label
 
@@ -52,6 +52,7 @@ class Region:
 
     mask: Mask | None = None
     box: Box | None = None
+    heat: HeatMap | None = None
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,13 @@ class Fusion:
         # Later sources may have built on earlier ones. One that found an edit goes before one that did not.
         ranked = sorted(evidence, key=lambda each: each.label in (TAMPERED, FAKE))[::-1]
         mask = next((each.mask for each in ranked if each.mask is not None), None)
+        heat = next((each.heat for each in ranked if each.heat is not None), None)
         if label not in (TAMPERED, FAKE):
-            return Region(resize_mask(mask, size)) if self.ungated and mask is not None else Region()
+            return Region(resize_mask(mask, size) if self.ungated and mask is not None else None, heat=heat)
         if mask is None:
             return Region(box=next((each.bbox for each in ranked if each.bbox), None))
         mask = resize_mask(mask, size)
-        return Region(mask, mask_box(mask))
+        return Region(mask, mask_box(mask), heat)
 
     def _by_rule(self, votes: Sequence[Evidence]) -> Decision:
         if self.rule == "any":

@@ -3,12 +3,14 @@
 import functools
 import importlib.util
 import inspect
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from sofake.core.boxes import Size
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import MARKER, read_json
 from sofake.core.hashing import digest, file_digest
@@ -16,10 +18,10 @@ from sofake.core.imports import import_named
 from sofake.core.names import PROVENANCE
 from sofake.detection.panel_file import SourceEntry
 from sofake.detection.sources.base import EvidenceSource, Source
-from sofake.detection.sources.language import PolicySource, ZeroShotSource
+from sofake.detection.sources.language import PolicySource, Question, ZeroShotSource
 from sofake.detection.sources.user import FunctionSource, UserSource
 from sofake.models.chat import EndpointChat, LocalChat
-from sofake.models.downloads import model_folder
+from sofake.models.downloads import ModelFiles, model_files
 from sofake.models.families import FAMILIES
 from sofake.models.services import Service
 from sofake.models.stored import HEAD_FOLDER, read_model, training_note
@@ -43,6 +45,7 @@ DEFAULT_SOURCES = [SourceEntry(source=repository) for repository in _PINNED]
 """The default panel's sources of pixels."""
 
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*[.:][A-Za-z_][\w.]*")
+_QWEN_2_5 = re.compile(r"qwen[-_ ]?2[._]?5[-_ ]?vl", re.IGNORECASE)
 _ZERO_SHOT_SIDE = 448  # a multiple of every family's patch size
 _THOUSANDTHS = (1000, 1000)
 
@@ -99,14 +102,7 @@ class SourceLoader:
             file = getattr(inspect.getmodule(import_named(entry.source, self.folder)), "__file__", None)
             revision = file and file_digest(Path(file))
             return digest(revision, entry.options) if entry.options else revision
-        return self._revision_of(entry, self._model_folder(entry))
-
-    def check(self, entry: SourceEntry) -> None:
-        """Refuse options that only our own models can honour, unless the entry may be one."""
-        ours_only = self.options.false_alarm_rate is not None or self.options.mask_from
-        outside = entry.endpoint or entry.source in _PINNED or self.is_code(entry)
-        if ours_only and outside and not self.in_panel:
-            raise _not_ours(entry)
+        return self._files(entry).revision()
 
     def load(self, entry: SourceEntry) -> list[Source]:
         """The entry's sources: one, or for a guided policy its head and then its language model."""
@@ -116,17 +112,18 @@ class SourceLoader:
 
             own_lists = [self.folder / path for path in entry.trust_lists]
             return [ProvenanceSource(name, [*own_lists, *self.options.trust_lists])]
-        if entry.endpoint:
-            chat = EndpointChat(entry.source, Service(entry.endpoint, "OPENAI_API_KEY"))
-            return [ZeroShotSource(name, None, chat, entry.box_frame or _THOUSANDTHS, entry.max_tokens)]
-        if self.is_code(entry):
-            return [self._code(name, entry)]
-        folder = self._model_folder(entry)
-        if (folder / MARKER).exists():
-            return self._ours(name, entry, folder)
+        files = None if entry.endpoint or self.is_code(entry) else self._files(entry)
+        if files and (files.folder / MARKER).exists():
+            _refuse_prompt(entry)
+            return self._ours(name, files)
         if not self.in_panel and (self.options.false_alarm_rate is not None or self.options.mask_from):
-            raise _not_ours(entry)
-        return [self._outside(name, entry, folder)]
+            raise SofakeError(
+                f"{entry.source} is not a sofake model. Leave out --false-alarm-rate and --mask-from; "
+                "`sofake calibrate` sets a false-alarm rate for any model."
+            )
+        if files:
+            return [self._outside(name, entry, files)]
+        return [self._endpoint(name, entry) if entry.endpoint else self._code(name, entry)]
 
     def _is_provenance(self, entry: SourceEntry) -> bool:
         return not entry.endpoint and is_keyword(entry.source, PROVENANCE, self.folder)
@@ -134,82 +131,103 @@ class SourceLoader:
     def _path(self, entry: SourceEntry) -> Path:
         return self.folder / Path(entry.source).expanduser()
 
-    def _model_folder(self, entry: SourceEntry) -> Path:
+    def _files(self, entry: SourceEntry) -> ModelFiles:
         if self._path(entry).is_dir():
-            return self._path(entry)
+            return model_files(self._path(entry))
         if pinned := _PINNED.get(entry.source):
-            return model_folder(entry.source, entry.revision or pinned.revision, pinned.files)
-        return model_folder(entry.source, entry.revision)
+            return model_files(entry.source, entry.revision or pinned.revision, pinned.files)
+        return model_files(entry.source, entry.revision)
 
-    def _revision_of(self, entry: SourceEntry, folder: Path) -> str:
-        if not self._path(entry).is_dir():
-            return folder.name
-        files = sorted([*folder.rglob("*.safetensors"), *folder.rglob("config.json"), *folder.glob(MARKER)])
-        return digest([file_digest(file) for file in files])
+    def _question(self, entry: SourceEntry, usual_frame: Size | Literal["pixels"]) -> Question:
+        prompt = entry.prompt and read_prompt(entry.prompt, self.folder)
+        return Question(entry.box_frame or usual_frame, prompt, entry.max_tokens)
+
+    def _endpoint(self, name: str, entry: SourceEntry) -> Source:
+        chat = EndpointChat(entry.source, Service(entry.endpoint, "OPENAI_API_KEY"))
+        asked = self._question(entry, "pixels" if _QWEN_2_5.search(entry.source) else _THOUSANDTHS)
+        return ZeroShotSource(name, None, chat, asked)
 
     def _code(self, name: str, entry: SourceEntry) -> Source:
+        _refuse_prompt(entry)
         named, revision = import_named(entry.source, self.folder), self.revision(entry)
         if not isinstance(named, EvidenceSource):
             if not callable(named):
                 raise SofakeError(f"'{entry.source}' is neither a function nor an EvidenceSource. Name one of those.")
-            return FunctionSource(name, revision, functools.partial(named, **entry.options), entry.box_frame)
+            frame = None if entry.box_frame == "pixels" else entry.box_frame
+            return FunctionSource(name, revision, functools.partial(named, **entry.options), frame)
         try:
             return UserSource(name, revision, named(**entry.options) if inspect.isclass(named) else named)
         except Exception as error:  # a user's own code may fail in any way
             raise SofakeError(f"'{entry.source}' failed to start: {first_line(error)}") from error
 
-    def _outside(self, name: str, entry: SourceEntry, folder: Path) -> Source:
+    def _outside(self, name: str, entry: SourceEntry, files: ModelFiles) -> Source:
         from sofake.detection.sources.classifiers import CommunityForensics, TransformersClassifier
 
-        revision, device = self._revision_of(entry, folder), self.options.device
+        folder, device = files.folder, self.options.device
         if _is_community_forensics(folder):
-            return CommunityForensics(name, revision, folder, device)
+            _refuse_prompt(entry)
+            return CommunityForensics(name, files.revision(), folder, device)
         if not (folder / "config.json").exists():
-            raise SofakeError(
-                f"{entry.source} has no config.json. If it is an adapter, run `sofake merge` on it first."
-            )
+            raise SofakeError(f"{entry.source} holds no model: it has no config.json. Check the path.")
         config = read_json(folder / "config.json")
         if not isinstance(config, dict):
             raise SofakeError(f"{folder / 'config.json'} is not a model's config. Fetch it again.")
         if any("ImageClassification" in each for each in config.get("architectures") or ()):
-            return TransformersClassifier(name, revision, folder, entry.label_map, device)
+            _refuse_prompt(entry)
+            return TransformersClassifier(name, files, entry.label_map, device)
+        if entry.box_frame == "pixels":
+            raise SofakeError("`box_frame: pixels` is for an endpoint. Leave it out: a local model's frame is known.")
         family = FAMILIES.get(config.get("model_type", ""))
-        frame = entry.box_frame or (family.box_frame(_ZERO_SHOT_SIDE) if family else _THOUSANDTHS)
-        return ZeroShotSource(name, revision, LocalChat(folder, device, _ZERO_SHOT_SIDE), frame, entry.max_tokens)
+        asked = self._question(entry, family.box_frame(_ZERO_SHOT_SIDE) if family else _THOUSANDTHS)
+        chat = LocalChat(folder, device, _ZERO_SHOT_SIDE, adapter=files.adapter)
+        return ZeroShotSource(name, files.revision(), chat, asked)
 
-    def _ours(self, name: str, entry: SourceEntry, folder: Path) -> list[Source]:
-        record, options = read_model(folder), self.options
+    def _ours(self, name: str, files: ModelFiles) -> list[Source]:
+        record, options = read_model(files.folder), self.options
         if not isinstance(record, PolicyRecord):
-            return [self._head(name, entry, folder, self.loaded)]
+            return [self._head(name, files, self.loaded)]
         policy, sources = record.policy, list[Source]()
         if policy.guided:
             policy = replace(policy, mask_from=options.mask_from or policy.mask_from)
-            sources.append(self._head(f"{name}/{HEAD_FOLDER}", entry, folder))
+            carried = ModelFiles(files.folder / HEAD_FOLDER, files.commit)
+            sources.append(self._head(f"{name}/{HEAD_FOLDER}", carried))
             if options.explain == "never":
                 return sources
         elif not self.in_panel and (
             options.explain != "always" or options.false_alarm_rate or options.mask_from == "heat_map"
         ):
             raise SofakeError(
-                f"{entry.source} has no evidence head, so its language model and SAM 2 must always run. "
+                f"{name} has no evidence head, so its language model and SAM 2 must always run. "
                 "Leave out --explain, --false-alarm-rate and --mask-from, or use a guided model."
             )
-        guide = sources[0].name if sources else None
-        speaker = PolicySource(name, folder, policy, guide, options.device, self.loaded)
-        speaker.revision, speaker.note = self._revision_of(entry, folder), training_note(record)
+        if files.adapter:  # it was trained on its base's view
+            record = record.model_copy(update={"trained_on": record.data})
+        load = functools.partial(LocalChat, files.folder, options.device, policy.image_size, self.loaded, files.adapter)
+        speaker = PolicySource(name, files.folder, policy, sources[0].name if sources else None, options.device, load)
+        speaker.revision, speaker.note = files.revision(), training_note(record)
         speaker.only_if_flagged = policy.guided and options.explain == "flagged"
         return [*sources, speaker]
 
-    def _head(self, name: str, entry: SourceEntry, model: Path, loaded: Any = None) -> Source:
-        """The head that `model` is, or that it carries."""
+    def _head(self, name: str, files: ModelFiles, loaded: Any = None) -> Source:
+        note = training_note(read_model(files.folder))
         from sofake.detection.sources.head import HeadSource
         from sofake.models.findings import Head
 
-        folder = model / HEAD_FOLDER if (model / HEAD_FOLDER / MARKER).exists() else model
-        note = training_note(read_model(folder))
-        head = Head(folder, self.options.device, self.options.false_alarm_rate, loaded)
-        revision = self._revision_of(entry, folder if self._path(entry).is_dir() else model)
-        return HeadSource(name, revision, note, head)
+        head = Head(files.folder, self.options.device, self.options.false_alarm_rate, loaded)
+        return HeadSource(name, files.revision(), note, head)
+
+
+def read_prompt(prompt: str, folder: Path) -> str:
+    """The prompt itself, or the text of the file in `folder` that it names."""
+    file = folder / prompt
+    if os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises for a long prompt)
+        import chardet
+
+        data = file.read_bytes()
+        return "\n".join(data.decode(chardet.detect(data)["encoding"] or "utf-8").strip().splitlines())
+    if re.fullmatch(r"\S+\.(txt|md)", prompt):
+        raise SofakeError(f"There is no file {file}. Check the path, or give the prompt itself.")
+    return prompt
 
 
 def _is_community_forensics(folder: Path) -> bool:
@@ -223,8 +241,8 @@ def _is_community_forensics(folder: Path) -> bool:
         return False
 
 
-def _not_ours(entry: SourceEntry) -> SofakeError:
-    return SofakeError(
-        f"{entry.source} is not a sofake model. Leave out --false-alarm-rate and --mask-from; "
-        "`sofake calibrate` sets a false-alarm rate for any model."
-    )
+def _refuse_prompt(entry: SourceEntry) -> None:
+    if entry.prompt:
+        raise SofakeError(
+            f"A prompt is for a VLM that sofake did not train, which {entry.source} is not. Leave it out."
+        )

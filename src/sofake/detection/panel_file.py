@@ -37,7 +37,9 @@ class SourceEntry(Settings):
     weight: PositiveFloat = 1.0
     label_map: dict[str, str] = Field(default_factory=dict)
     endpoint: str | None = None
-    box_frame: Size | None = None
+    box_frame: Size | Literal["pixels"] | None = None
+    prompt: str | None = None
+    """For a vision-language model that sofake did not train: the question, or a file that holds it."""
     max_tokens: PositiveInt = 256
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Passed to a user's class, or to each call of a user's function."""

@@ -14,7 +14,7 @@ from sofake.core.names import DEFAULT_PANEL, PROVENANCE
 from sofake.core.version import __version__
 from sofake.detection.detector import Detector
 from sofake.detection.fusion import Fusion
-from sofake.detection.loading import DEFAULT_SOURCES, RunOptions, SourceLoader, is_keyword
+from sofake.detection.loading import DEFAULT_SOURCES, RunOptions, SourceLoader, is_keyword, read_prompt
 from sofake.detection.panel import Panel
 from sofake.detection.panel_file import PanelFile, SourceEntry
 from sofake.detection.sources.base import MissingSource, Source
@@ -56,6 +56,7 @@ class DetectorSpec:
     max_tokens: int = 256
     pixels_only: bool = False
     trust_lists: Sequence[str] = ()
+    prompt: str | None = None
     scoring: bool = False
 
     def __post_init__(self) -> None:
@@ -80,17 +81,27 @@ class DetectorSpec:
         """The options that were given and that change verdicts, for a result to record."""
         default = DetectorSpec(self.model)
         names = ("explain", "false_alarm_rate", "mask_from", "label_map")
-        return {name: getattr(self, name) for name in names if getattr(self, name) != getattr(default, name)}
+        chosen = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(default, name)}
+        if self.prompt:
+            chosen["prompt"] = digest(read_prompt(self.prompt, Path()))[:8]
+        return chosen
 
     def panel_file(self) -> PanelFile:
         """The panel that `model` stands for. Any single model is a panel of one."""
         if not self.is_file:
-            own = {"endpoint": self.endpoint, "label_map": self.label_map, "box_frame": self.box_frame}
+            own: dict[str, object] = {
+                "endpoint": self.endpoint,
+                "label_map": self.label_map,
+                "box_frame": self.box_frame,
+            }
+            own["prompt"] = self.prompt
             return PanelFile.parse({"sources": [{"source": self.model, "max_tokens": self.max_tokens, **own}]})
         if self.false_alarm_rate is not None:
             raise SofakeError(f"A panel's threshold is set by `sofake calibrate {self.model} --false-alarm-rate`.")
-        if self.label_map or self.box_frame:
-            raise SofakeError(f"Give label_map and box_frame under their source in {self.model}, and not as flags.")
+        if self.label_map or self.box_frame or self.prompt:
+            raise SofakeError(
+                f"Give label_map, box_frame and prompt under their source in {self.model}, and not as flags."
+            )
         return PanelFile.load(Path(self.model))
 
     def folder(self) -> Path:
@@ -110,6 +121,11 @@ class DetectorSpec:
     def load(self, loaded: Any = None) -> Detector:
         """Load the panel. `loaded` is the model itself, where a transformers pipeline has already read it."""
         loader, panel_file = self._loader(loaded), self.panel_file()
+        if self._is_panel and not self.is_file and (self.false_alarm_rate is not None or self.mask_from or self.prompt):
+            raise SofakeError(
+                "The default panel takes no --false-alarm-rate, --mask-from or --prompt. "
+                "`sofake calibrate` sets a false-alarm rate for any panel."
+            )
         sources: list[Source] = []
         weights = {}
         for entry in self._entries():
@@ -125,7 +141,7 @@ class DetectorSpec:
         lead = next((source.name for source in sources if leads and isinstance(source, PolicySource)), None)
         fusion = Fusion(panel_file.fusion, weights, panel_file.calibration, lead)
         revisions = [(source.name, source.revision) for source in sources]
-        options = vars(self) | {"device": None}
+        options = vars(self) | {"device": None} | self.chosen_options()
         fingerprint = digest(revisions, options, panel_file.model_dump(mode="json"), __version__)
         panel = _with_sound_calibration(Panel(sources, fusion, fingerprint, self.pixels_only))
         return self.for_scoring(panel) if self.scoring else Detector(panel, self)
@@ -171,7 +187,6 @@ class DetectorSpec:
         return others if self.pixels_only or self.scoring else [provenance, *others]
 
     def _load_entry(self, loader: SourceLoader, entry: SourceEntry) -> list[Source]:
-        loader.check(entry)
         try:
             return loader.load(entry)
         except Exception as error:  # a user's own code may fail in any way

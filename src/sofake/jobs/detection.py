@@ -24,6 +24,7 @@ def load_detector(
     device: str | None = None,
     endpoint: str | None = None,
     label_map: Mapping[str, str] | None = None,
+    prompt: str | None = None,
     pixels_only: bool = False,
     trust_lists: Iterable[PathLike] = (),
 ) -> Detector:
@@ -38,6 +39,7 @@ def load_detector(
         device: such as `cpu` or `cuda:1`. By default, the best there is.
         endpoint: the address of an OpenAI-compatible server that has `model`.
         label_map: from a classifier's own labels to ours.
+        prompt: for a vision-language model that sofake did not train, the question, or a file that holds it.
         pixels_only: do not read what files say of their own origin.
         trust_lists: PEM files of signers to trust, besides those on the C2PA trust list.
 
@@ -52,6 +54,7 @@ def load_detector(
         mask_from=mask_from,
         endpoint=endpoint,
         label_map=label_map or {},
+        prompt=prompt,
         pixels_only=pixels_only,
         trust_lists=[str(path) for path in _paths(trust_lists)],
     )

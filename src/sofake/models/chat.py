@@ -17,15 +17,29 @@ class Chat(Protocol):
 
 
 class LocalChat:
-    """Greedy replies from a transformers model. With `side`, each image is first squeezed into a square of it."""
+    """Greedy replies from a transformers model. With `side`, each image is first squeezed into a square of it.
 
-    def __init__(self, name: str | Path, device: str | None = None, side: int | None = None, model: Any = None) -> None:
+    Args:
+        model: the model at `name`, where the caller has already loaded it.
+        adapter: the folder of a PEFT adapter to put on it.
+    """
+
+    def __init__(
+        self,
+        name: str | Path,
+        device: str | None = None,
+        side: int | None = None,
+        model: Any = None,
+        adapter: Path | None = None,
+    ) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        from sofake.models.loading import fast_dtype, pick_device, pretrained, weights
+        from sofake.models.loading import fast_dtype, pick_device, pretrained, weights, with_adapter
 
         where = pick_device(device)
         self._model = model or weights(AutoModelForImageTextToText, name, where, dtype=fast_dtype(where))
+        if adapter:
+            self._model = with_adapter(self._model, adapter)
         self._processor = pretrained(AutoProcessor, name)
         self._processor.tokenizer.padding_side = "left"
         self._side = side

@@ -2,19 +2,59 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tqdm.auto import tqdm
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.core.files import PathLike
+from sofake.core.files import MARKER, PathLike, read_json
+from sofake.core.hashing import digest, file_digest
 
 logger = logging.getLogger(__name__)
 
 _MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model")
 # Many repositories also hold their training checkpoints and exports, each as large as the model.
 _OTHER_COPIES = ("checkpoint*/*", "runs/*", "onnx/*", "openvino/*", "original/*")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model on this machine.
+
+    Attributes:
+        folder: the model; for an adapter, its base.
+        commit: where it came from the Hub.
+        adapter: a PEFT adapter that goes on it.
+    """
+
+    folder: Path
+    commit: str | None = None
+    adapter: Path | None = None
+
+    def revision(self) -> str:
+        """The commit, or else a hash of its weights and configs."""
+        own = self.commit or _files_digest(self.folder)
+        return digest(own, _files_digest(self.adapter)) if self.adapter else own
+
+
+def model_files(name: PathLike, revision: str | None = None, files: Sequence[str] = _MODEL_FILES) -> ModelFiles:
+    """As `model_folder`, and where that holds an adapter, its base is found too."""
+    folder = model_folder(name, revision, files)
+    if (folder / "config.json").exists() or not (folder / "adapter_config.json").exists():
+        return ModelFiles(folder, None if Path(name).is_dir() else folder.name)
+    config = read_json(folder / "adapter_config.json")
+    base = config.get("base_model_name_or_path") if isinstance(config, dict) else None
+    if not isinstance(base, str) or not base:
+        raise SofakeError(f"{folder / 'adapter_config.json'} names no base. Add its base_model_name_or_path.")
+    # A local base is named as it was from the folder that training ran in, which is usually above the adapter.
+    nearby = (place / base for place in (*folder.resolve().parents, Path()))
+    local = next((path for path in nearby if (path / "config.json").exists()), None)
+    if local:
+        return ModelFiles(local, None, folder)
+    fetched = model_folder(base, config.get("revision"))
+    return ModelFiles(fetched, fetched.name, folder)
 
 
 def model_folder(name: PathLike, revision: str | None = None, files: Sequence[str] = _MODEL_FILES) -> Path:
@@ -41,6 +81,11 @@ def model_folder(name: PathLike, revision: str | None = None, files: Sequence[st
             f"'{name}' could not be fetched from the Hub ({first_line(error).rstrip('.')}). "
             "Check the name and the network; for a private model, log in with `hf auth login`."
         ) from error
+
+
+def _files_digest(folder: Path) -> str:
+    files = sorted([*folder.rglob("*.safetensors"), *folder.rglob("config.json"), *folder.glob(MARKER)])
+    return digest([file_digest(file) for file in files])
 
 
 def _download(repository: str, revision: str | None, files: Sequence[str]) -> Path:

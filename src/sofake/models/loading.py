@@ -58,6 +58,18 @@ def weights(kind: Any, name: str | Path, device: torch.device, **options: Any) -
     return pretrained(kind, name, use_safetensors=True, **options).to(device).eval().requires_grad_(False)
 
 
+def with_adapter(model: Any, adapter: Path) -> Any:
+    """The model with a PEFT adapter on it, for inference."""
+    from peft import PeftModel
+
+    if not (adapter / "adapter_model.safetensors").exists():
+        raise SofakeError(f"{adapter} has no adapter_model.safetensors. Save it as safetensors: no pickle is read.")
+    try:
+        return PeftModel.from_pretrained(model, str(adapter)).eval()
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise SofakeError(f"The adapter {adapter} does not fit its base: {first_line(error)}") from error
+
+
 def revision_of(name: str) -> str | None:
     """The commit of a Hub model that is in the local cache."""
     from huggingface_hub import try_to_load_from_cache

@@ -15,7 +15,8 @@ from sofake.core.labels import FAKE, REAL, read_label
 from sofake.core.verdicts import Evidence
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import Source
-from sofake.models.loading import pick_device, pretrained, weights
+from sofake.models.downloads import ModelFiles
+from sofake.models.loading import pick_device, pretrained, weights, with_adapter
 from sofake.models.thresholds import call_label
 
 # What classifiers on the Hub call their classes, in lower case and with letters alone.
@@ -32,14 +33,14 @@ class TransformersClassifier(Source):
 
     batch_size = 16
 
-    def __init__(
-        self, name: str, revision: str, folder: Path, label_map: Mapping[str, str], device: str | None
-    ) -> None:
+    def __init__(self, name: str, files: ModelFiles, label_map: Mapping[str, str], device: str | None) -> None:
         from transformers import AutoImageProcessor, AutoModelForImageClassification
 
-        self.name, self.revision = name, revision
-        self._model = weights(AutoModelForImageClassification, folder, pick_device(device))
-        self._processor = pretrained(AutoImageProcessor, folder)
+        self.name, self.revision = name, files.revision()
+        self._model = weights(AutoModelForImageClassification, files.folder, pick_device(device))
+        if files.adapter:
+            self._model = with_adapter(self._model, files.adapter).requires_grad_(False)
+        self._processor = pretrained(AutoImageProcessor, files.folder)
         classes = sorted(self._model.config.id2label.items())
         self._labels = [_our_label(index, theirs, label_map) for index, theirs in classes]
         if len(self._labels) == 1:  # one logit: the chance of the class that it names

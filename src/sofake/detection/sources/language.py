@@ -1,16 +1,20 @@
 """Vision-language models: So-Fake-R1, and any other asked zero-shot."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
+
+from PIL import Image
 
 from sofake.core.answers import question
 from sofake.core.boxes import Size
+from sofake.core.images import long_side_size, resize
 from sofake.core.verdicts import Evidence, Verdict
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import Source
+from sofake.metrics.inputs import read_entry
 from sofake.models.chat import Chat, LocalChat
 from sofake.models.downloads import model_folder
 from sofake.models.stored import SEGMENTER_FOLDER
@@ -19,22 +23,63 @@ from sofake.storage.models import Policy
 if TYPE_CHECKING:
     from sofake.models.segmentation import Segmenter
 
+# Qwen2.5-VL keeps an image as it is if its sides are whole patches, and it has from 4 to 1,280 of them.
+_PATCH, _FEWEST_PATCHES, _MOST_PATCHES = 28, 2, 35
+
+
+@dataclass(frozen=True)
+class Question:
+    """How a model that sofake did not train is asked and read.
+
+    Attributes:
+        frame: that of its boxes. `pixels` means those of the image that it is shown.
+        prompt: the user's own, in which `{width}` and `{height}` stand for the frame's. None asks for our grammar.
+    """
+
+    frame: Size | Literal["pixels"]
+    prompt: str | None
+    max_tokens: int
+
+    def shown(self, image: Image.Image) -> Image.Image:
+        """For `pixels`, at a size that Qwen2.5-VL's server will not change, so that we know which pixels."""
+        if self.frame != "pixels":
+            return image
+        sides = long_side_size(image.size, min(max(image.size), _MOST_PATCHES * _PATCH))
+        width, height = (max(round(side / _PATCH), _FEWEST_PATCHES) * _PATCH for side in sides)
+        return resize(image, (width, height))
+
+    def frame_of(self, shown: Image.Image) -> Size:
+        return shown.size if self.frame == "pixels" else self.frame
+
+    def text(self, frame: Size) -> str:
+        if self.prompt is None:
+            return question(frame)
+        return self.prompt.replace("{width}", str(frame[0])).replace("{height}", str(frame[1]))
+
 
 class ZeroShotSource(Source):
-    """It gives boxes and no masks."""
+    """A vision-language model that sofake did not train. It gives boxes and no masks."""
 
-    note = "A general vision-language model, asked without any training on forgeries."
+    note = "A vision-language model that sofake did not train."
 
-    def __init__(self, name: str, revision: str | None, chat: Chat, frame: Size, max_tokens: int) -> None:
+    def __init__(self, name: str, revision: str | None, chat: Chat, asked: Question) -> None:
         self.name, self.revision = name, revision
         # An endpoint is asked image by image anyway, and a failed batch would be paid for twice.
         self.batch_size = 8 if isinstance(chat, LocalChat) else 1
-        self._chat, self._frame, self._max_tokens = chat, frame, max_tokens
+        self._chat, self._question = chat, asked
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
-        images = [entry.image for entry in inputs]
-        replies = self._chat(images, [question(self._frame)] * len(images), self._max_tokens)
-        return [_read_reply(reply, self._frame, image.size) for reply, image in zip(replies, images, strict=True)]
+        images = [self._question.shown(entry.image) for entry in inputs]
+        frames = [self._question.frame_of(image) for image in images]
+        replies = self._chat(images, [self._question.text(frame) for frame in frames], self._question.max_tokens)
+        return [self._evidence(*each) for each in zip(replies, frames, inputs, strict=True)]
+
+    def _evidence(self, reply: str, frame: Size, entry: Input) -> Evidence:
+        if self._question.prompt is None:
+            return Evidence.from_verdict(Verdict.from_answer(reply, frame, entry.size))
+        # The user's prompt may ask for `fake`, or for a probability.
+        said = read_entry(reply).verdict(frame, entry.size)
+        return Evidence.from_verdict(replace(said, answer=reply))
 
 
 class PolicySource(Source):
@@ -42,21 +87,21 @@ class PolicySource(Source):
 
     Args:
         guide: for a guided policy, the name of the source whose finding it is told.
-        model: the language model, where the caller has already loaded it.
+        load: gives the language model.
     """
 
     batch_size = 16
 
     def __init__(
-        self, name: str, folder: Path, policy: Policy, guide: str | None, device: str | None, model: Any = None
+        self, name: str, folder: Path, policy: Policy, guide: str | None, device: str | None, load: Callable[[], Chat]
     ) -> None:
         self.name, self.explains = name, guide is not None
         self._folder, self._policy, self._guide = folder, policy, guide
-        self._device, self._model = device, model
+        self._device, self._load = device, load
 
     @functools.cached_property
     def chat(self) -> Chat:
-        return LocalChat(self._folder, self._device, self._policy.image_size, self._model)
+        return self._load()
 
     @functools.cached_property
     def _segment(self) -> "Segmenter":
@@ -78,13 +123,8 @@ class PolicySource(Source):
         return self._policy.prompt(Verdict(finding.label, finding.scores, finding.bbox), entry.image.size)
 
     def _evidence(self, reply: str, entry: Input) -> Evidence:
-        evidence = _read_reply(reply, self._policy.box_frame, entry.image.size)
+        evidence = Evidence.from_verdict(Verdict.from_answer(reply, self._policy.box_frame, entry.size))
         if evidence.bbox is None or self._policy.mask_from != "sam2":
             return evidence
         mask = self._segment(entry.image, evidence.bbox)
         return replace(evidence, mask=mask) if mask.any() else evidence
-
-
-def _read_reply(reply: str, frame: Size, size: Size) -> Evidence:
-    said = Verdict.from_answer(reply, frame, size)
-    return Evidence(label=said.label, bbox=said.bbox, explanation=said.explanation, answer=reply, error=said.error)

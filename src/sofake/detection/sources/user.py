@@ -14,7 +14,7 @@ from sofake.metrics.inputs import read_entry
 
 
 class FunctionSource(Source):
-    """Calls a function with one PIL image. It may return a label, an answer, a dict, a `Verdict` or an `Evidence`."""
+    """Calls a function with one PIL image. It may return an `Evidence`, or anything that `read_entry` reads."""
 
     def __init__(
         self, name: str, revision: str | None, function: Callable[[Image.Image], object], box_frame: Size | None
@@ -29,16 +29,7 @@ class FunctionSource(Source):
         returned = self._function(entry.image.copy())  # a copy, since `thumbnail` and its like work in place
         if isinstance(returned, Evidence):
             return _checked(returned, entry)
-        said = read_entry(returned).verdict(self._box_frame, entry.image.size)
-        return Evidence(
-            label=said.label,
-            scores=said.scores,
-            bbox=said.bbox,
-            mask=said.mask,
-            explanation=said.explanation,
-            error=said.error,
-            uncertain=said.uncertain,
-        )
+        return Evidence.from_verdict(read_entry(returned).verdict(self._box_frame, entry.image.size))
 
 
 class UserSource(Source):
@@ -60,18 +51,20 @@ class UserSource(Source):
 
 def _checked(evidence: Evidence, entry: Input) -> Evidence:
     """The evidence with its label, scores and region in our own terms. It raises where they make no sense."""
-    fields = {"scores": evidence.scores, "bbox": evidence.bbox, "mask": evidence.mask}
+    fields = {"scores": evidence.scores, "bbox": evidence.bbox, "mask": evidence.mask, "heat": evidence.heat}
     label = {} if evidence.label is None else {"label": evidence.label}
     said = read_entry(fields | label).verdict(None, entry.image.size)
     if evidence.label is not None and said.label is None:
         raise ValueError(f"{evidence.label!r} is not a label; use real, full_synthetic, tampered or fake")
+    warnings = [evidence.warnings] if isinstance(evidence.warnings, str) else evidence.warnings
     return replace(
         evidence,
         label=said.label,
         scores=said.scores,
         bbox=said.bbox,
         mask=said.mask,
+        heat=said.heat,
         uncertain=bool(evidence.uncertain),
         details=json.loads(json.dumps(dict(evidence.details), default=str, allow_nan=False)),
-        warnings=(evidence.warnings,) if isinstance(evidence.warnings, str) else tuple(evidence.warnings),
+        warnings=(*warnings, *said.warnings),
     )
