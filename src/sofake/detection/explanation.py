@@ -11,8 +11,8 @@ from sofake.detection.fusion import Decision, forgery_chance, is_vote
 from sofake.detection.inputs import Input
 
 UNCALIBRATED = (
-    "This panel is uncalibrated: how often it raises a false alarm on images like yours has not been measured. "
-    "`sofake calibrate` measures and sets that."
+    "The detectors are uncalibrated: how often they raise a false alarm on images like yours is unknown until "
+    "`sofake calibrate` has been run on some."
 )
 
 _SIGNS = {
