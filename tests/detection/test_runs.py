@@ -95,3 +95,9 @@ def test_the_pixels_in_memory_are_bounded(monkeypatch, readers):
     images = (photo(0, size) for size in sizes)
     assert list(batches.map_batches(judge, images, decoded.add, 16, readers)) == sizes
     assert max(batch_sizes) == 5
+
+
+def test_a_name_that_the_terminal_cannot_hold_is_escaped(tmp_path):
+    photo(0).save(tmp_path / "é.png")
+    done = call("sofake", "detect", ".", "--model", "provenance", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"})
+    assert done.stdout.startswith(r"Inconclusive: \xe9.png")

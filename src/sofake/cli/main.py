@@ -1,6 +1,7 @@
 """The `sofake` command."""
 
 import contextlib
+import io
 import json
 import logging
 import os
@@ -27,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         options["overrides"] = dict(options["overrides"])
     # Read by torch as it starts. On Linux, huge pages spare a CPU the page faults of every large tensor it makes.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(stdout, io.TextIOWrapper):  # a terminal or a pipe may not hold every file's name
+        stdout.reconfigure(errors="backslashreplace")
     _quiet_libraries()
     if not sys.stderr.isatty():
         _forgo_escape_codes()
