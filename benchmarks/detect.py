@@ -1,73 +1,86 @@
-"""Detection: the head against a language model with SAM 2, overlapped decoding, and memory over many files.
+"""Detection: the speed of provenance, the head against its bare backbone, and memory over many and large files.
 
-python benchmarks/detect.py WORKSPACE
+    python benchmarks/detect.py HEAD [--only provenance|speed|memory]
+
+HEAD is a trained head's folder. The speed comparison alternates the two three times, and takes the median of each.
 """
 
 import argparse
+import shutil
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
 from measure import isolated, picture, timed
 
 import sofake
-from sofake.core.images import open_image
-from sofake.data.reader import open_source
-from sofake.data.source import read_samples
-from sofake.models.chat import LocalChat
-from sofake.models.segmentation import Segmenter
-from sofake.models.stored import Policy, read_description
 
 
-def head_against_vlm(workspace, head):
-    rows = read_samples(next(open_source(workspace / "sofake", "set").parts("validation")))
-    images = [open_image(row.image) for row in rows if row.label == "tampered"][:6]
-    policy = Policy.of(read_description(workspace / "sofake-r1"))
-    chat, segment = LocalChat(workspace / "sofake-r1", side=policy.image_size), Segmenter(policy.segmenter)
-    prompts = {id(image): policy.prompt(head(image), image.size) for image in images}
-
-    def vlm_and_sam(image):
-        chat([image], [prompts[id(image)]], policy.max_tokens)
-        segment(image, (50, 50, 200, 200))
-
-    fast, slow = (statistics.median([timed(way, image) for image in images][1:]) for way in (head, vlm_and_sam))
-    print(f"one image: head {fast:.3f} s, VLM and SAM 2 {slow:.2f} s, ratio {slow / fast:.1f}")
+def photographs(folder, count, size):
+    """Copies of one made-up photograph, since drawing a large one takes longer than judging it."""
+    folder.mkdir()
+    picture(0, size).save(folder / "0.jpg", quality=90)
+    for number in range(1, count):
+        shutil.copyfile(folder / "0.jpg", folder / f"{number}.jpg")
+    return folder
 
 
-def overlap(head, folder):
-    files = [folder / f"{number}.jpg" for number in range(8)]
-    for number, file in enumerate(files):
-        picture(number, (4000, 3000)).save(file, quality=90)
-    runs = [
-        [timed(lambda n: sum(1 for _ in head.stream(files, readers=n)), n) / len(files) for n in (0, 2)]
-        for _ in range(3)
-    ]
-    serial, ahead = (statistics.median(column) for column in zip(*runs, strict=True))
-    print(f"12 megapixels: in turn {serial:.3f} s an image, overlapped {ahead:.3f} s, ratio {serial / ahead:.2f}")
+def judge_all(model, folder):
+    if any(row["error"] for row in sofake.detect(folder, model=model, explain="never")):
+        raise SystemExit("An image was not judged.")
 
 
-def count_verdicts(model, folder):
-    return sum(1 for _ in sofake.detect(folder, model=model))
+def time_provenance(folder):
+    return timed(judge_all, "provenance", folder), "torch" in sys.modules
 
 
-def memory(model, folder):
-    peaks = []
-    for count in (20, 120):
-        for number in range(count):
-            picture(number, (1024, 768)).save(folder / f"{number}.jpg")
-        peaks.append(isolated(count_verdicts, model, folder)[1])
-    print(f"peak memory: {peaks[0]:.0f} MB for 20 files, {peaks[1]:.0f} MB for 120, ratio {peaks[1] / peaks[0]:.2f}")
+def provenance(head, scratch):
+    for count, size in ((1000, (1024, 768)), (200, (4000, 3000))):
+        (seconds, has_torch), _ = isolated(time_provenance, photographs(scratch / f"marks-{count}", count, size))
+        print(f"provenance, {size[0]}x{size[1]}: {count / seconds:.0f} files a second; torch imported: {has_torch}")
+
+
+def speed(head, scratch, count=32):
+    import torch
+
+    from sofake.core.images import open_image
+    from sofake.models.findings import Head
+    from sofake.models.loading import inference
+
+    folder, detector, bare = photographs(scratch / "speed", count, (1024, 768)), sofake.load_detector(head), Head(head)
+    pixels = bare.prepare(open_image(folder / "0.jpg")).tensors[0]
+    batch = torch.cat([pixels] * bare.batch_size).to(bare.model.device)
+
+    def backbone_alone():
+        with inference(bare.model.device):
+            for _ in range(count // bare.batch_size):
+                bare.model.backbone(batch).last_hidden_state.sum().item()
+
+    def from_files():
+        return list(sofake.detect(folder, model=detector))
+
+    runs = [(timed(backbone_alone), timed(from_files)) for _ in range(3)]
+    backbone, whole = (count / statistics.median(seconds) for seconds in zip(*runs, strict=True))
+    print(f"bare backbone {backbone:.2f} images a second, files to verdicts {whole:.2f}, ratio {whole / backbone:.2f}")
+
+
+def memory(head, scratch):
+    small, medium, large = (1024, 768), (4000, 3000), (8660, 5774)
+    for number, (count, size) in enumerate(((20, small), (200, small), (16, medium), (16, large))):
+        _, peak = isolated(judge_all, head, photographs(scratch / f"memory-{number}", count, size))
+        print(f"peak memory, {count} files of {size[0] * size[1] / 1e6:.1f} megapixels: {peak:.0f} MB", flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workspace", type=Path)
-    workspace = parser.parse_args().workspace
-    head = sofake.load_detector(workspace / "sofake-evidence")
-    head_against_vlm(workspace, head)
-    with tempfile.TemporaryDirectory() as large, tempfile.TemporaryDirectory() as many:
-        overlap(head, Path(large))
-        memory(workspace / "sofake-evidence", Path(many))
+    parts = {part.__name__: part for part in (provenance, speed, memory)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("head", type=Path)
+    parser.add_argument("--only", choices=parts)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in [arguments.only] if arguments.only else parts:
+            parts[name](arguments.head, Path(scratch))
 
 
 if __name__ == "__main__":
