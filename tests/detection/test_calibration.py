@@ -73,6 +73,21 @@ def test_too_few_images_are_refused_before_any_model_loads(cli, tmp_path, real, 
     assert message in cli("calibrate", "absent.module:judge", "data", expect=2)
 
 
+def test_a_source_that_seldom_speaks_is_not_drowned_out(cli, labelled, tmp_path):
+    (tmp_path / "panel.yaml").write_text(
+        yaml.safe_dump({"sources": [*PANEL["sources"], "support.sources:knows_black"]})
+    )
+    detector = sofake.load_detector(cli("calibrate", "panel.yaml", "data", "--json")["output"])
+    statuses = [detector(Image.new("RGB", (128, 128), colour)).status for colour in ((0, 0, 0), (1, 1, 1))]
+    assert statuses == ["inconclusive", "no_sign"]
+
+
+def test_a_backwards_source_is_named_and_never_turned_round(cli, labelled, caplog):
+    report = cli("calibrate", "support.sources:backwards", "data", "--json")
+    assert (list(report["calibration"]["weights"].values()), report["held_out"]["scores"]["recall"]) == ([0], 0)
+    assert "label_map" in caplog.text
+
+
 def test_groups_are_kept_apart():
     """Each group has a source of its own that marks it, which is worth nothing on any other group."""
     groups = np.repeat(np.arange(40), 5)

@@ -77,7 +77,7 @@ def test_a_tampered_verdict_has_a_box_and_a_mask_in_the_images_pixels(saying, ma
     verdict = saying(EDITED, mask_from=mask_from)(photo(0, (200, 100)))
     assert (verdict.label, verdict.bbox, verdict.mask.shape) == ("tampered", mask_box(verdict.mask), (100, 200))
     assert verdict.evidence[-1].bbox == (20, 10, 60, 30)
-    assert (verdict.evidence[-1].mask is not None) == (mask_from == "sam2")
+    assert (verdict.evidence[-1].mask is verdict.evidence[-2].mask) == (mask_from == "heat_map")
 
 
 @pytest.mark.parametrize("words", ["This is a genuine photograph.", "A region in the upper left was edited."])
@@ -110,7 +110,7 @@ def test_a_reply_that_cannot_be_read_leaves_the_heads_verdict(saying, chain, rep
 def test_a_declaration_stands_over_the_models(saying):
     verdict = saying(write_answer("real", "This is a genuine photograph."))(png_with(parameters=SETTINGS))
     assert (verdict.status, verdict.label, verdict.mask) == ("declared", "full_synthetic", None)
-    assert verdict.explanation == "The whole image looks generated."
+    assert verdict.explanation is None
 
 
 def test_without_a_model_the_workspaces_own_is_used(cli, chain, tmp_path):

@@ -93,9 +93,9 @@ def test_a_source_that_cannot_load_or_fails_is_named_and_the_others_go_on(panel,
     assert (alone.status, alone.label, alone.uncertain) == ("inconclusive", None, True)
 
 
-def test_a_source_that_is_down_is_asked_once_in_a_run(panel):
+def test_a_source_that_is_down_is_soon_left_out_of_the_run(panel):
     assert len(panel(raises("down"))([IMAGE] * 20)) == 20
-    assert sources.asked == [8]
+    assert sources.asked == [8, 1, 1, 1]
 
 
 @pytest.mark.parametrize(("kind", "error"), [("down", sofake.SofakeError), ("memory", MemoryError)])
@@ -123,6 +123,35 @@ def test_functions_and_endpoints_sit_on_a_panel(panel, services):
 def test_a_module_beside_the_panel_is_found(panel, tmp_path):
     (tmp_path / "beside_the_panel.py").write_text("def judge(image):\n    return 'full_synthetic'\n")
     assert panel("beside_the_panel:judge")(IMAGE).status == "likely_forged"
+
+
+def test_one_odd_answer_leaves_the_source_on_for_the_next_image():
+    answers = iter([{"scores": {"fake": float("nan")}}, {"label": "fake", "probability": 0.75}] * 4)
+    sources.returned[:] = [answers]
+    verdicts = sofake.load_detector("support.sources:in_turn")([IMAGE] * 8)
+    assert [verdict.scores for verdict in verdicts] == [None, {"real": 0.25, "fake": 0.75}] * 4
+
+
+def test_the_region_comes_from_a_source_that_found_the_edit(panel):
+    finder, other = says("a", label="tampered", bbox=[200, 200, 280, 250]), says("b", 0.1, region=(0, 0, 50, 50))
+    verdict = panel(finder, other, fusion="any")(IMAGE)
+    assert (verdict.bbox, verdict.mask) == ((200, 200, 280, 250), None)
+
+
+def test_doubt_about_the_kind_is_no_doubt_about_the_forgery(panel):
+    both = [says(kind, scores={"real": 0.01, kind: 0.99}) for kind in ("tampered", "full_synthetic")]
+    verdict = panel(*both)(IMAGE)
+    assert (verdict.status, "generated or changed" in verdict.summary) == ("likely_forged", True)
+
+
+def test_a_subclass_of_detector_still_works(tmp_path):
+    class Mine(sofake.Detector):
+        def stream(self, images, *, readers=2):
+            return (sofake.Verdict("tampered", bbox=(1, 2, 3, 4)) for _ in images)
+
+    IMAGE.save(tmp_path / "a.png")
+    [row] = sofake.detect(tmp_path, model=Mine())
+    assert (row["label"], row["bbox"], Mine()(IMAGE).label) == ("tampered", [1, 2, 3, 4], "tampered")
 
 
 def test_a_functions_doubt_is_kept():

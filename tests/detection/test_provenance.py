@@ -84,6 +84,7 @@ def test_an_unsigned_mark_of_ai_is_declared_and_unverified(make, label, tool):
         lambda: with_xmp("", f"<xmp:Label>a talk about {SYNTHETIC}</xmp:Label>"),
         lambda: with_xmp("", "<broken"),
         lambda: with_exif(Make="Canon", Artist=GROK["Artist"], comment=b"ASCII\0\0\0Steps: 3, to the beach"),
+        lambda: with_exif(comment=b'ASCII\0\0\0{"Label": 1}'),
         lambda: png_with(prompt=graph(width=2), workflow="{}"),
         lambda: png_with(prompt="[" * 100_000, parameters="Hashes:{" * 100_000),
         lambda: encode(photo(0), "JPEG", exif=b"Exif\0\0II*\0\xff\xff\xff\xff"),

@@ -173,6 +173,12 @@ def test_an_image_that_exhausts_memory_fails_alone(monkeypatch):
         assert waiting(client) == 0
 
 
+def test_a_model_that_exits_does_not_stop_the_server():
+    with served("support.sources:exits") as client:
+        for _ in range(2):
+            assert "server failed" in client.post("/v1/detect", files=[upload(160)]).json()["verdicts"][0]["error"]
+
+
 def test_the_token_guards_all_but_health_and_is_never_logged(monkeypatch, caplog):
     monkeypatch.setenv("SOFAKE_API_TOKEN", "s3cret")
     caplog.set_level(logging.INFO, "sofake")
@@ -260,8 +266,10 @@ def test_the_released_gradio_route_still_answers_and_fetches_nothing(tmp_path, s
         released = Client(str(client.base_url), download_files=tmp_path / "fetched", analytics_enabled=False)
         label, scores, picture, _ = released.predict(handle_file(data / "tampered/200.png"), api_name="/detect")
         assert (label, scores["label"], Image.open(picture).size) == ("tampered", "tampered", (160, 128))
-        assert not list(Path(os.environ["GRADIO_TEMP_DIR"]).rglob("200.png"))
+        at_once = [released.submit(handle_file(data / "real/0.png"), api_name="/detect") for _ in range(4)]
+        assert [job.result()[0] for job in at_once] == ["real"] * 4
+        cache = Path(os.environ["GRADIO_TEMP_DIR"])
         address = {"data": [handle_file(f"{services.url}/a.png")], "fn_index": 0, "session_hash": "a"}
         assert "No URL" in client.post("/gradio_api/queue/join", json=address).json()["detail"]
         released.close()
-    assert services.requests == []
+    assert (services.requests, cache.exists()) == ([], False)

@@ -76,6 +76,15 @@ def test_a_browser_reviews_a_batch_and_downloads_it(page, batch, tmp_path, monke
     check_report(page, tmp_path / "report.html", batch)
 
 
+def test_a_file_that_is_too_large_to_send_is_still_listed(page, batch, monkeypatch):
+    monkeypatch.setattr("sofake.serving.app.MOST_BODY_BYTES", 1000)
+    with served(RIGHT, api_only=False) as client:
+        page.goto(str(client.base_url))
+        expect(page.get_by_text("Drop images here")).to_be_visible()
+        page.locator("input[type=file]").set_input_files(batch[0])
+        expect(page.locator(".gist")).to_contain_text("not checked: it is over")
+
+
 @pytest.mark.parametrize("more", [[], ["--out", "../found"]])
 def test_detect_writes_the_same_report(cli, page, batch, tmp_path, monkeypatch, more):
     monkeypatch.chdir(batch[0].parent)

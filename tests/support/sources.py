@@ -57,3 +57,19 @@ def shrinks(image):
 
 def echo(image):
     return returned[0]
+
+
+def in_turn(image):
+    return next(returned[0])
+
+
+def backwards(image):
+    return 1 - channel(image, 0)["scores"]["fake"]
+
+
+def knows_black(image):
+    return sofake.Evidence(label=None if np.asarray(image).any() else "fake")
+
+
+def exits(image):
+    raise SystemExit(1)

@@ -18,17 +18,17 @@ from sofake.core.masks import fit_mask, read_mask
 from sofake.core.propagation import Picture, propagate
 from sofake.core.records import Drop, Sample
 from sofake.data.source import sample_name
-from sofake.detection.detector import Detector
+from sofake.detection.detector import PanelDetector
 from sofake.detection.spec import DetectorSpec
 
 
 def run_detector(
-    model: DetectorSpec | Detector, outcomes: Outcomes, conditions: Sequence[str], executor: Executor
+    model: DetectorSpec | PanelDetector, outcomes: Outcomes, conditions: Sequence[str], executor: Executor
 ) -> None:
     """Fill in the outcomes that are not on disk yet, and those that failed."""
     spec = model if isinstance(model, DetectorSpec) else replace(model.spec, scoring=True)
-    load: Callable[[], Detector] = spec.load
-    if isinstance(model, Detector) and executor == Executor():  # other processes load their own
+    load: Callable[[], PanelDetector] = spec.load
+    if isinstance(model, PanelDetector) and executor == Executor():  # other processes load their own
         load = functools.partial(spec.for_scoring, model.panel)
     tasks = [(piece, condition) for condition in conditions for piece in outcomes.remaining(condition)]
     start = functools.partial(_Runner, load, Outcomes(outcomes.folder.absolute(), []))
@@ -36,7 +36,7 @@ def run_detector(
 
 
 class _Runner:
-    def __init__(self, load: Callable[[], Detector], outcomes: Outcomes) -> None:
+    def __init__(self, load: Callable[[], PanelDetector], outcomes: Outcomes) -> None:
         self._detector, self._outcomes = load(), outcomes
 
     def __call__(self, task: tuple[Piece, str]) -> None:

@@ -27,8 +27,17 @@ class Labelled:
     def rows(self, chosen: Array) -> "Labelled":
         return Labelled(self.sources, self.log_odds[chosen], self.forged[chosen], self.groups[chosen])
 
-    def only(self, source: str) -> "Labelled":
-        return Labelled([source], self.log_odds[:, [self.sources.index(source)]], self.forged, self.groups)
+    def only(self, *sources: str) -> "Labelled":
+        columns = [self.sources.index(source) for source in sources]
+        return Labelled(sources, self.log_odds[:, columns], self.forged, self.groups)
+
+    def of_usual_voters(self) -> "Labelled":
+        """Without the sources that abstain on most images, such as a list of known files. Those cannot be weighed."""
+        shares = (self.log_odds != 0).mean(axis=0)
+        voters = [source for source, share in zip(self.sources, shares, strict=True) if share >= 0.5]
+        if not voters:
+            raise SofakeError("No source gave a label or a score for most of these images, so there is nothing to fit.")
+        return self.only(*voters)
 
 
 class HeldOut(Record):
@@ -51,12 +60,8 @@ def check_enough(forged: Array, groups: Array, false_alarm_rate: float) -> None:
 
 def fit(images: Labelled, false_alarm_rate: float) -> Calibration:
     """The weights, and the threshold that flags at most that share of the real images."""
-    from sklearn.linear_model import LogisticRegression
-
-    # Equal priors: how common forgeries are in this sample says nothing of what the panel will meet.
-    model = LogisticRegression(class_weight="balanced", max_iter=1000).fit(images.log_odds, images.forged)
-    weights = dict(zip(images.sources, model.coef_[0].tolist(), strict=True))
-    calibration = Calibration(weights=weights, bias=model.intercept_[0], threshold=0, false_alarm_rate=false_alarm_rate)
+    weights, bias = _regress(images)
+    calibration = Calibration(weights=weights, bias=bias, threshold=0, false_alarm_rate=false_alarm_rate)
     chances = _chances(calibration, images)
     real = np.sort(chances[~images.forged]).tolist()
     lowest = threshold_for(real, max(false_alarm_rate, 1 / (len(real) + 1)))
@@ -93,6 +98,22 @@ def score_held_out(images: Labelled, false_alarm_rate: float) -> HeldOut:
         }
 
     return HeldOut(scores=scores(np.arange(len(chances))), intervals=percentiles(replicates(scores, images.groups)))
+
+
+def _regress(images: Labelled) -> tuple[dict[str, float], float]:
+    """No weight is negative: a verdict must never flag an image because a source found nothing in it."""
+    from sklearn.linear_model import LogisticRegression
+
+    weights = dict.fromkeys(images.sources, 0.0)
+    used = np.arange(len(images.sources))
+    while len(used):
+        # Equal priors: how common forgeries are in this sample says nothing of what the panel will meet.
+        model = LogisticRegression(class_weight="balanced", max_iter=1000).fit(images.log_odds[:, used], images.forged)
+        if (model.coef_ >= 0).all():
+            fitted = zip(used.tolist(), model.coef_[0].tolist(), strict=True)
+            return weights | {images.sources[column]: weight for column, weight in fitted}, float(model.intercept_[0])
+        used = used[model.coef_[0] >= 0]
+    return weights, 0.0
 
 
 def _chances(calibration: Calibration, images: Labelled) -> Array:

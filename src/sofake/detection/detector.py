@@ -22,15 +22,12 @@ class Detector:
 
     Get one from `sofake.load_detector`. An image that cannot be read gets a verdict whose `error` says why: it never
     raises for one.
-
-    Attributes:
-        note: what the panel's models were trained on.
-        batch_size: the most images that are judged at once.
     """
 
-    def __init__(self, panel: Panel, spec: "DetectorSpec") -> None:
-        self.panel, self.spec = panel, spec
-        self.note, self.batch_size = panel.note, panel.batch_size
+    batch_size = 1
+    """The most images that are judged at once."""
+    note: str | None = None
+    """What its models were trained on."""
 
     @overload
     def __call__(self, images: ImageSource) -> Verdict: ...  # type: ignore[overload-overlap]
@@ -43,7 +40,7 @@ class Detector:
         [verdict] = self.stream([images], readers=0)
         return verdict
 
-    def stream(self, images: Iterable[ImageSource | Resumed], *, readers: int = 2) -> Iterator[Verdict]:
+    def stream(self, images: Iterable[ImageSource], *, readers: int = 2) -> Iterator[Verdict]:
         """Judge any number of images, of any size, in bounded memory.
 
         Args:
@@ -53,6 +50,17 @@ class Detector:
         Returns:
             A verdict for each image, in order.
         """
+        raise NotImplementedError
+
+
+class PanelDetector(Detector):
+    """The detector that `load_detector` returns."""
+
+    def __init__(self, panel: Panel, spec: "DetectorSpec") -> None:
+        self.panel, self.spec = panel, spec
+        self.note, self.batch_size = panel.note, panel.batch_size
+
+    def stream(self, images: Iterable[ImageSource | Resumed], *, readers: int = 2) -> Iterator[Verdict]:
         judge = functools.partial(self._judge, Inquiry(self.panel, strict=self.spec.scoring))
         return map_batches(judge, images, self.panel.prepare, self.batch_size, readers)
 
@@ -69,7 +77,7 @@ class Detector:
         region = fusion.locate(evidence, decision.label, size)
         author = next((each for each in reversed(evidence) if each.explanation), Evidence())
         # What is scored is the model's own text, and not ours.
-        words = author.explanation if self.spec.scoring else explanation(author, decision.label, region.box, size)
+        words = author.explanation if self.spec.scoring else explanation(author, decision, region.box, size)
         return Verdict(
             label=decision.label,
             scores=decision.scores,

@@ -9,6 +9,7 @@ from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
 from sofake.core.verdicts import Evidence
 from sofake.detection.fusion import Decision, forgery_chance, is_vote
 from sofake.detection.inputs import Input
+from sofake.models.thresholds import call_label
 
 UNCALIBRATED = (
     "The detectors are uncalibrated: how often they raise a false alarm on images like yours is unknown until "
@@ -41,7 +42,9 @@ def summary(decision: Decision, box: Box | None, size: Size) -> str:
     if decision.label in (None, REAL):
         return "No sign of forgery was found, which does not rule one out."
     where = f", around the {place_name(box, size)}" if box else ""
-    return f"The pixels show signs {_SIGNS[str(decision.label)]}{where}."
+    kinds = {label: score for label, score in (decision.scores or {}).items() if label != REAL}
+    kind = FAKE if len(kinds) > 1 and call_label(kinds).uncertain else str(decision.label)
+    return f"The pixels show signs {_SIGNS[kind]}{where}."
 
 
 def evidence_summary(evidence: Evidence) -> str:
@@ -58,16 +61,16 @@ def evidence_summary(evidence: Evidence) -> str:
     return f"It found {found}{score}{doubt}."
 
 
-def explanation(author: Evidence, label: str | None, box: Box | None, size: Size) -> str | None:
+def explanation(author: Evidence, decision: Decision, box: Box | None, size: Size) -> str | None:
     """A source's reasoning, as far as it fits the decision. Where it does not, a fixed sentence stands in."""
-    text = author.explanation
+    text, label = author.explanation, decision.label
     if not text or label is None:
         return text
     plain = _PLAIN[label] + (f" Look at the {place_name(box, size)}." if box else "")
     argued_otherwise = not _same_finding(author.label, label) or (claimed_label(text) and not agrees(text, label))
     points_elsewhere = box is not None and points_at(text, box, size) == 0
     if argued_otherwise or points_elsewhere:
-        return plain
+        return None if decision.declared_by else plain  # which would pass off the file's claim as a model's finding
     if label != REAL or not _VOUCHING.search(text):
         return text
     # Finding nothing never shows that an image is genuine, whatever a model says.

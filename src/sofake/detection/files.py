@@ -14,7 +14,7 @@ from sofake.core.hashing import digest
 from sofake.core.images import encode, open_image, shrink
 from sofake.core.masks import Mask, mask_png, overlay, read_mask
 from sofake.core.verdicts import Verdict
-from sofake.detection.detector import Detector
+from sofake.detection.detector import PanelDetector
 from sofake.detection.journal import Journal, open_journal
 from sofake.detection.tables import FORMATS, VerdictRow
 
@@ -49,14 +49,14 @@ def list_files(given: Sequence[Path], out: Path | None = None) -> Iterator[Path]
             yield path
 
 
-def judge_files(detector: Detector, files: Iterable[Path]) -> Iterator[Judged]:
+def judge_files(detector: PanelDetector, files: Iterable[Path]) -> Iterator[Judged]:
     """Judge each file, and keep nothing."""
     paths, images = itertools.tee(files)
     for path, verdict in zip(paths, detector.stream(images), strict=True):
         yield Judged(path, _row(path, verdict, None), verdict.mask)
 
 
-def judge_into(table: Path, detector: Detector, files: Iterable[Path]) -> Iterator[Judged]:
+def judge_into(table: Path, detector: PanelDetector, files: Iterable[Path]) -> Iterator[Judged]:
     """Judge each file, and write all the rows to `table`, with the masks and overlays beside it.
 
     The table appears when the last row has been taken. Until then the rows are in a journal, and a later call for the
@@ -80,7 +80,7 @@ def _row(path: Path, verdict: Verdict, mask: str | None) -> VerdictRow:
 
 
 def _resumed(
-    journal: Journal, detector: Detector, files: Iterable[Path], out: Path
+    journal: Journal, detector: PanelDetector, files: Iterable[Path], out: Path
 ) -> Iterator[tuple[Path, VerdictRow]]:
     lookups = (_look_up(journal, path, out) for path in files)
     for is_new, stretch in itertools.groupby(lookups, key=lambda lookup: lookup.row is None):

@@ -104,14 +104,15 @@ class Fusion:
 
     def locate(self, evidence: Sequence[Evidence], label: str | None, size: Size) -> Region:
         """The edited region. It comes whole from one source, so a box and a mask cannot part ways."""
-        # Later sources may have built on earlier ones. One that found an edit goes before one that did not.
-        ranked = sorted(evidence, key=lambda each: each.label in (TAMPERED, FAKE))[::-1]
-        mask = next((each.mask for each in ranked if each.mask is not None), None)
-        heat = next((each.heat for each in ranked if each.heat is not None), None)
+        latest_first = evidence[::-1]  # a later source may have built on an earlier one
+        heat = next((each.heat for each in latest_first if each.heat is not None), None)
+        # Only under a calibrated threshold can there be an edit that no source found by its own.
+        finders = [each for each in latest_first if is_vote(each) and each.label in (TAMPERED, FAKE)] or latest_first
+        mask = next((each.mask for each in finders if each.mask is not None), None)
         if label not in (TAMPERED, FAKE):
             return Region(resize_mask(mask, size) if self.ungated and mask is not None else None, heat=heat)
         if mask is None:
-            return Region(box=next((each.bbox for each in ranked if each.bbox), None))
+            return Region(box=next((each.bbox for each in finders if each.bbox), None), heat=heat)
         mask = resize_mask(mask, size)
         return Region(mask, mask_box(mask), heat)
 
@@ -136,15 +137,13 @@ class Fusion:
             return Decision(scored[0].label, scored[0].scores)
         weights = [self.weights.get(vote.source, 1.0) for vote in scored]
         chance = sum(weight * forgery_chance(vote) for weight, vote in zip(weights, scored, strict=True))
-        scores = _by_kind(chance / sum(weights), scored)
         # Each source has its own threshold, so where they all agree, an average must not overrule them.
         threshold = 0.5
         if all(vote.label == REAL for vote in scored):
             threshold = 1
         elif all(vote.label != REAL for vote in scored):
             threshold = 0
-        call = call_label(scores, threshold)
-        return Decision(call.label, scores, Doubt.UNSURE if call.uncertain else None)
+        return _by_threshold(chance / sum(weights), threshold, scored)
 
 
 def is_vote(evidence: Evidence) -> bool:
@@ -171,9 +170,19 @@ def log_odds(evidence: Evidence) -> float:
 
 def _by_calibration(votes: Sequence[Evidence], calibration: Calibration) -> Decision:
     chance = calibration.chance({vote.source: log_odds(vote) for vote in votes})
+    decision = replace(_by_threshold(chance, calibration.threshold, votes), calibrated=True)
+    # A source that seldom speaks has no weight, and must not be drowned out when it does.
+    unweighed = [vote for vote in votes if vote.source not in calibration.weights]
+    if any((vote.label == REAL) != (decision.label == REAL) for vote in unweighed):
+        return replace(decision, doubt=Doubt.DISAGREEMENT)
+    return decision
+
+
+def _by_threshold(chance: float, threshold: float, votes: Sequence[Evidence]) -> Decision:
+    """Doubt about which kind of forgery it is, is no doubt that it is one."""
     scores = _by_kind(chance, votes)
-    call = call_label(scores, calibration.threshold)
-    return Decision(call.label, scores, Doubt.UNSURE if call.uncertain else None, calibrated=True)
+    is_near = call_label({REAL: 1 - chance, FAKE: chance}, threshold).uncertain
+    return Decision(call_label(scores, threshold).label, scores, Doubt.UNSURE if is_near else None)
 
 
 def _by_kind(chance: float, votes: Sequence[Evidence]) -> dict[str, float]:

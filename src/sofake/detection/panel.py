@@ -1,6 +1,7 @@
 """A loaded panel, and asking its sources so that one's failure never takes the others with it."""
 
 import errno
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,8 @@ from sofake.core.verdicts import NO_SIGN, Evidence
 from sofake.detection.fusion import Fusion
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import Source
+
+_MOST_REFUSALS = 3
 
 
 @dataclass(frozen=True)
@@ -67,15 +70,15 @@ class Panel:
 class Inquiry:
     """One run of a panel over images.
 
-    A source that refuses altogether, such as a service that is down, is not asked again in this run.
+    A source that refuses three images in a row, such as a service that is down, is not asked again in this run.
 
     Args:
-        strict: raise in that case, and where memory runs out. A score must not count either as a wrong answer.
+        strict: raise at a source's first refusal, and where memory runs out. Neither may be scored as a wrong answer.
     """
 
     def __init__(self, panel: Panel, *, strict: bool = False) -> None:
         self._panel, self._strict = panel, strict
-        self._refusals: dict[str, str] = {}
+        self._refusals: defaultdict[str, list[str]] = defaultdict(list)
 
     def gather(self, inputs: Sequence[Input]) -> None:
         """Ask every source in turn, and add what it says to each input's `evidence`."""
@@ -95,20 +98,23 @@ class Inquiry:
         return so_far.status != NO_SIGN
 
     def _ask(self, source: Source, batch: Sequence[Input]) -> Sequence[Evidence]:
-        if source.name in self._refusals:
-            return [Evidence(error=self._refusals[source.name], failed=True)] * len(batch)
+        refusals = self._refusals[source.name]
+        if len(refusals) == _MOST_REFUSALS:
+            return [Evidence(error=refusals[-1], failed=True)] * len(batch)
         try:
-            return source.examine(batch)
+            found = source.examine(batch)
         except Exception as error:  # a model may fail in any way on an odd image
-            cause = first_line(error)
-            if isinstance(error, SofakeError) and not isinstance(error, BadInput):
-                if self._strict:
-                    raise
-                self._refusals[source.name] = cause
-            elif len(batch) == 1 and self._strict and _is_out_of_memory(error):
-                raise MemoryError(cause) from error
-        if len(batch) == 1:
-            return [Evidence(error=cause, failed=True)]
+            refused = isinstance(error, SofakeError) and not isinstance(error, BadInput)
+            if self._strict and refused:
+                raise
+            if self._strict and len(batch) == 1 and _is_out_of_memory(error):
+                raise MemoryError(first_line(error)) from error
+            if len(batch) == 1:
+                refusals += [first_line(error)] if refused else []
+                return [Evidence(error=first_line(error), failed=True)]
+        else:
+            refusals.clear()
+            return found
         return [evidence for entry in batch for evidence in self._ask(source, [entry])]
 
 

@@ -12,13 +12,14 @@ from sofake.core.errors import SofakeError, first_line, suggest
 from sofake.core.hashing import digest
 from sofake.core.names import DEFAULT_PANEL, PROVENANCE
 from sofake.core.version import __version__
-from sofake.detection.detector import Detector
+from sofake.detection.detector import Detector, PanelDetector
 from sofake.detection.fusion import Fusion
 from sofake.detection.loading import DEFAULT_SOURCES, RunOptions, SourceLoader, is_keyword, read_prompt
 from sofake.detection.panel import Panel
 from sofake.detection.panel_file import PanelFile, SourceEntry
 from sofake.detection.sources.base import MissingSource, Source
 from sofake.detection.sources.language import PolicySource
+from sofake.detection.sources.user import DetectorSource
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ class DetectorSpec:
         revisions = [loader.revision(entry) for entry in entries]
         return Identity(Path(self.model).stem, digest(self.panel_file().model_dump(mode="json"), revisions))
 
-    def load(self, loaded: Any = None) -> Detector:
+    def load(self, loaded: Any = None) -> PanelDetector:
         """Load the panel. `loaded` is the model itself, where a transformers pipeline has already read it."""
         loader, panel_file = self._loader(loaded), self.panel_file()
         if self._is_panel and not self.is_file and (self.false_alarm_rate is not None or self.mask_from or self.prompt):
@@ -144,9 +145,9 @@ class DetectorSpec:
         options = vars(self) | {"device": None} | self.chosen_options()
         fingerprint = digest(revisions, options, panel_file.model_dump(mode="json"), __version__)
         panel = _with_sound_calibration(Panel(sources, fusion, fingerprint, self.pixels_only))
-        return self.for_scoring(panel) if self.scoring else Detector(panel, self)
+        return self.for_scoring(panel) if self.scoring else PanelDetector(panel, self)
 
-    def for_scoring(self, panel: Panel) -> Detector:
+    def for_scoring(self, panel: Panel) -> PanelDetector:
         """A detector as `sofake eval` runs it, from this spec's panel that is already loaded."""
         for source in panel.sources:
             if isinstance(source, MissingSource):
@@ -159,7 +160,7 @@ class DetectorSpec:
         # A policy draws a mask only for an edit, and that is what is scored.
         ungated = not any(isinstance(source, PolicySource) for source in sources)
         scored = replace(panel, sources=sources, fusion=replace(panel.fusion, ungated=ungated))
-        return Detector(scored, replace(self, scoring=True))
+        return PanelDetector(scored, replace(self, scoring=True))
 
     @property
     def _is_panel(self) -> bool:
@@ -207,3 +208,12 @@ def _with_sound_calibration(panel: Panel) -> Panel:
         return panel
     warning = "The panel's sources are not the ones that it was calibrated on, so its calibration is not used."
     return replace(panel, fusion=replace(panel.fusion, calibration=None), warnings=[warning])
+
+
+def as_panel(detector: Detector) -> PanelDetector:
+    """The detector itself, or for a user's own subclass of `Detector`, a panel of one."""
+    if isinstance(detector, PanelDetector):
+        return detector
+    name = f"{type(detector).__module__}:{type(detector).__qualname__}"
+    panel = Panel([DetectorSource(name, detector)], Fusion(), fingerprint=digest(name))
+    return PanelDetector(panel, DetectorSpec(name))

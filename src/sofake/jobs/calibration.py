@@ -22,7 +22,7 @@ from sofake.data.reader import open_source
 from sofake.data.sampling import select_rows
 from sofake.data.source import Selection, read_summaries, sample_name
 from sofake.detection.calibration import Labelled, check_enough, fit, score_held_out
-from sofake.detection.detector import Detector
+from sofake.detection.detector import PanelDetector
 from sofake.detection.fusion import log_odds
 from sofake.detection.journal import Journal, open_journal
 from sofake.detection.panel_file import Calibration
@@ -81,6 +81,13 @@ def calibrate(
     with open_journal(Path(out, "runs", "calibration.sqlite"), detector.panel.fingerprint) as journal:
         images = _ask_panel(detector, selections, journal)
     check_enough(images.forged, images.groups, false_alarm_rate)
+    images = images.of_usual_voters()
+    alone = {name: score_held_out(images.only(name), false_alarm_rate) for name in images.sources}
+    for name, held_out in alone.items():
+        if held_out.intervals["auroc"][1] < 0.5:
+            logger.warning(
+                "'%s' scores real images higher than forged ones. Check its label_map, and the labels.", name
+            )
     fitted_on = {
         "revisions": {each.name: each.revision for each in detector.panel.sources},
         "images": len(images.forged),
@@ -94,7 +101,7 @@ def calibrate(
         "forged": int(np.count_nonzero(images.forged)),
         "groups": len(np.unique(images.groups)),
         "held_out": score_held_out(images, false_alarm_rate).to_dict(),
-        "sources": {each: score_held_out(images.only(each), false_alarm_rate).to_dict() for each in images.sources},
+        "sources": {name: held_out.to_dict() for name, held_out in alone.items()},
         "failed": sum(map(len, selections)) - len(images.forged),
     }
     _write_panel(spec, calibration, target)
@@ -118,7 +125,7 @@ def _check_labels(selections: Sequence[Selection], false_alarm_rate: float) -> N
         )
 
 
-def _ask_panel(detector: Detector, selections: Sequence[Selection], journal: Journal) -> Labelled:
+def _ask_panel(detector: PanelDetector, selections: Sequence[Selection], journal: Journal) -> Labelled:
     """Each source's log-odds for each image. An image that cannot be read or judged is logged and left out."""
     seen: list[tuple[str, bool, str]] = []
     waiting: collections.deque[tuple[str, str]] = collections.deque()

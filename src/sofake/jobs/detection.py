@@ -8,9 +8,9 @@ from typing import Any
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, check_absent
 from sofake.core.folders import check_has_images
-from sofake.detection.detector import Detector
+from sofake.detection.detector import Detector, PanelDetector
 from sofake.detection.files import judge_files, judge_into, list_files
-from sofake.detection.spec import DetectorSpec
+from sofake.detection.spec import DetectorSpec, as_panel
 from sofake.detection.tables import FORMATS, VerdictRow
 from sofake.jobs.workspace import locate_model
 
@@ -99,7 +99,7 @@ def detect(
         check_absent(table, replace)
     if report is not None:
         _check_report(Path(report), replace)
-    detector = model if isinstance(model, Detector) else load_detector(model, **options)
+    detector = panel_of(model, **options)
     files = list_files(given, table.parent if table else None)
     judged = judge_into(table, detector, files) if table else judge_files(detector, files)
     if report is not None:
@@ -107,6 +107,11 @@ def detect(
 
         judged = with_report(judged, detector, Path(report))
     return (each.row for each in judged)
+
+
+def panel_of(model: PathLike | Detector | None, **options: Any) -> PanelDetector:
+    """A model that is named or already loaded, as a panel. `options` are for loading it."""
+    return as_panel(model if isinstance(model, Detector) else load_detector(model, **options))
 
 
 def _check_report(report: Path, replace: bool) -> None:

@@ -27,7 +27,7 @@ from sofake.data.layout import Mappings
 from sofake.data.reader import open_source
 from sofake.data.sampling import select_rows
 from sofake.detection.detector import Detector
-from sofake.detection.spec import DetectorSpec
+from sofake.detection.spec import DetectorSpec, as_panel
 from sofake.hub.repositories import complete_model
 from sofake.jobs.workspace import locate, locate_model
 from sofake.storage.results import Protocol, Result, ScoredModel, SplitName, Summary, add_score
@@ -88,7 +88,7 @@ def evaluate(
         shutil.rmtree(outcomes.folder, ignore_errors=True)
     elif spec.may_change_unseen and outcomes.folder.exists():
         logger.warning("Using the verdicts already in %s. If the model has changed, pass --replace.", outcomes.folder)
-    run_detector(model if isinstance(model, Detector) else spec, outcomes, conditions, runner)
+    run_detector(as_panel(model) if isinstance(model, Detector) else spec, outcomes, conditions, runner)
     result = target.conclude(outcomes, identity)
     plain = not settings and per_class is None and target.split.origin  # a user's own folder stays private
     same_model = stamp is not None and stamp == file_stamp(folder / MARKER)  # it may have been replaced meanwhile
@@ -168,9 +168,10 @@ def _scoring_spec(
 ) -> DetectorSpec:
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(model, Detector):
-        if given or frame or max_tokens != model.spec.max_tokens:
+        loaded = as_panel(model).spec
+        if given or frame or max_tokens != loaded.max_tokens:
             raise SofakeError("A loaded detector keeps the options that it was loaded with. Leave them out here.")
-        return dataclasses.replace(model.spec, scoring=True)
+        return dataclasses.replace(loaded, scoring=True)
     name = str(model) if "endpoint" in given else locate_model(model, out)
     return DetectorSpec(name, box_frame=frame, max_tokens=max_tokens, scoring=True, **given)
 

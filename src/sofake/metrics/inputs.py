@@ -18,7 +18,6 @@ from sofake.core.labels import FAKE, LABELS, REAL, known_label, schema_label
 from sofake.core.masks import Mask, fit_mask, read_mask
 from sofake.core.verdicts import FRACTIONAL_BOX, MISSHAPEN_MASK, UNREADABLE, HeatMap, Verdict, box_warnings
 
-_CHANCE_KEYS = ("probability", "score")
 _HEAT_KEYS = ("heat", "heat_map", "heatmap")
 # The warnings of a verdict that a result counts, each as it reads after a number.
 _NOTES = {
@@ -135,6 +134,8 @@ def _from_fields(fields: Mapping[str, Any]) -> Entry:
 def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> Entry:
     """The label and the scores, from the most explicit field that there is."""
     scores = _read_scores(fields.get("scores"))
+    if scores is None and fields.get("probability") is not None:
+        scores = _from_chance(float(fields["probability"])).scores
     if "label" in fields or fields.get("answer") is not None:
         label = fields.get("label")
         entry = read_entry(fields.get("answer") if label is None else label)
@@ -143,9 +144,8 @@ def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> Entry:
         opposite = {FAKE if REAL in scores else REAL: 1 - sum(scores.values())}  # a lone score implies it
         chances = opposite | scores
         return Entry(max(chances, key=chances.__getitem__), scores)
-    for key in _CHANCE_KEYS:
-        if fields.get(key) is not None:
-            return _from_chance(float(fields[key]))
+    if fields.get("score") is not None:  # beside a label it might be that label's, and so is not read
+        return _from_chance(float(fields["score"]))
     if heat is not None:  # a localiser's image is as suspect as its most suspect place
         return _from_chance(float(heat.max()))
     if {"answer", "scores", "error"} & fields.keys():

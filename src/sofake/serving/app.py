@@ -8,13 +8,13 @@ import importlib.util
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Body, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from sofake.core.masks import mask_png
 from sofake.core.verdicts import Verdict
 from sofake.core.version import __version__
-from sofake.detection.detector import Detector
+from sofake.detection.detector import PanelDetector
 from sofake.detection.sources.base import MissingSource
 from sofake.serving import schema
 from sofake.serving.cards import Card, card
@@ -38,7 +38,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def build_app(detector: Detector, *, token: str | None, api_only: bool, queue_size: int = QUEUE_SIZE) -> FastAPI:
+def build_app(detector: PanelDetector, *, token: str | None, api_only: bool, queue_size: int = QUEUE_SIZE) -> FastAPI:
     """The ASGI application.
 
     Args:
@@ -130,7 +130,7 @@ def _monitoring(service: Service, metrics: Metrics) -> APIRouter:
     return router
 
 
-def _page(detector: Detector, uploads: Uploads) -> APIRouter:
+def _page(detector: PanelDetector, uploads: Uploads) -> APIRouter:
     """The page's own routes. They are no part of the API, and may change."""
     router = APIRouter()
 
@@ -145,6 +145,12 @@ def _page(detector: Detector, uploads: Uploads) -> APIRouter:
     @router.post("/review/cards")
     async def cards(request: Request, explain: bool = False) -> list[Card]:
         return await uploads.judge(request, as_card, explain=explain)
+
+    @router.post("/review/unsent")
+    async def unsent(name: Annotated[str, Body()], cause: Annotated[str, Body()]) -> Card:
+        """A card for a file that never arrived, so that the downloads still list it."""
+        verdict = Verdict(error=cause, summary=f"The file was not checked: {cause}.")
+        return card({"path": name} | verdict.to_dict(), None, None, None)
 
     @router.get("/review/report")
     async def report() -> Response:

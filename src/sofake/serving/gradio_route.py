@@ -65,8 +65,7 @@ def _blocks(service: Service, cache: Path) -> Any:
         file = Path(str(path.get("path"))).resolve()
         if not (file.is_relative_to(cache) and file.is_file()):
             return "No verdict: upload the file itself", None, None, ""
-        data = file.read_bytes()
-        file.unlink()
+        data = file.read_bytes()  # it is not deleted here, since identical uploads share one file
         try:
             [pending] = service.submit([data], explain=True)
         except Busy:

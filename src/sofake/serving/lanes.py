@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from sofake.core.errors import first_line
 from sofake.core.verdicts import Verdict
-from sofake.detection.detector import Detector
+from sofake.detection.detector import PanelDetector
 from sofake.detection.inputs import Resumed
 
 MOST_WAITING_BYTES = 512 << 20
@@ -25,6 +25,7 @@ class Busy(Exception):
 @dataclass(frozen=True)
 class _Job:
     image: Resumed
+    size: int
     verdict: Future[Verdict] = field(default_factory=Future)
 
 
@@ -35,7 +36,7 @@ class Lane:
         waiting: how many images have been admitted and not yet answered.
     """
 
-    def __init__(self, detector: Detector, capacity: int) -> None:
+    def __init__(self, detector: PanelDetector, capacity: int) -> None:
         self._detector, self._capacity = detector, capacity
         self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -46,15 +47,18 @@ class Lane:
     def has_room(self, images: int = 1, size: int = 0) -> bool:
         return self.waiting + images <= self._capacity and self._waiting_bytes + size <= MOST_WAITING_BYTES
 
-    def submit(self, images: Sequence[Resumed]) -> list[Future[Verdict]]:
-        """Admit all of the images, or raise `Busy`. One whose future is cancelled before its turn is not judged."""
-        size = sum(len(image.data) for image in images)
+    def submit(self, images: Sequence[Resumed], also_held: int = 0) -> list[Future[Verdict]]:
+        """Admit all of the images, or raise `Busy`. One whose future is cancelled before its turn is not judged.
+
+        `also_held` is the bytes that the caller keeps for each image while it waits.
+        """
+        jobs = [_Job(image, len(image.data) + also_held) for image in images]
+        size = sum(job.size for job in jobs)
         with self._lock:
             if not self.has_room(len(images), size):
                 raise Busy
             self.waiting += len(images)
             self._waiting_bytes += size
-        jobs = [_Job(image) for image in images]
         for job in jobs:
             self._queue.put(job)
         return [job.verdict for job in jobs]
@@ -91,14 +95,14 @@ class Lane:
         try:
             for verdict in self._detector.stream(images()):
                 self._answer(started.popleft(), verdict)
-        except Exception:  # such as memory running out: one client's image must not fail the others'
+        except (Exception, SystemExit):  # such as memory running out: one client's image must not fail the others'
             for job in started:
                 self._answer(job, self._alone(job))
 
     def _alone(self, job: _Job) -> Verdict:
         try:
             [verdict] = self._detector.stream([job.image], readers=0)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return Verdict(error=f"the server failed on this image: {first_line(error)}", summary="It was not judged.")
         return verdict
 
@@ -109,4 +113,4 @@ class Lane:
     def _release(self, job: _Job) -> None:
         with self._lock:
             self.waiting -= 1
-            self._waiting_bytes -= len(job.image.data)
+            self._waiting_bytes -= job.size

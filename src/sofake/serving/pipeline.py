@@ -6,7 +6,7 @@ from transformers import AutoModel, AutoModelForImageTextToText, Pipeline
 
 import sofake.models.evidence  # noqa: F401  (registers the head with AutoModel)
 from sofake.core.masks import mask_image
-from sofake.detection.detector import Detector
+from sofake.detection.detector import PanelDetector
 from sofake.detection.spec import DetectorSpec
 
 TASK = "forgery-detection"
@@ -22,7 +22,7 @@ class ForgeryDetectionPipeline(Pipeline):  # type: ignore[misc]
     def __init__(self, model: Any, **options: Any) -> None:
         ours = {name: options.pop(name) for name in _OPTIONS if name in options}
         super().__init__(model, **options)
-        self._detector: Detector = DetectorSpec(model.name_or_path, str(self.device), **ours).load(self.model)
+        self._detector: PanelDetector = DetectorSpec(model.name_or_path, str(self.device), **ours).load(self.model)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         return {}, {}, {}

@@ -10,7 +10,7 @@ from sofake.core.errors import BadInput
 from sofake.core.files import atomic
 from sofake.core.images import read_bytes
 from sofake.core.version import __version__
-from sofake.detection.detector import Detector
+from sofake.detection.detector import PanelDetector
 from sofake.detection.files import Judged
 from sofake.serving.cards import card
 from sofake.serving.templates import fill
@@ -18,14 +18,14 @@ from sofake.serving.templates import fill
 _CARDS = "<!-- cards -->"
 
 
-def report_frame(detector: Detector, tally: str) -> tuple[str, str]:
+def report_frame(detector: PanelDetector, tally: str) -> tuple[str, str]:
     """What stands before the cards, with the date and the sources' revisions, and what stands after them."""
     date = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC")
     before, after = fill("report.html", panel=detector.panel, date=date, version=__version__, tally=tally).split(_CARDS)
     return before, after
 
 
-def with_report(judged: Iterable[Judged], detector: Detector, target: Path) -> Iterator[Judged]:
+def with_report(judged: Iterable[Judged], detector: PanelDetector, target: Path) -> Iterator[Judged]:
     """Pass the verdicts on, and write their report to `target` once the last has been taken."""
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as cards:  # on disk, however many there are
         cards.execute("create table cards (risk real, heading text, html text)")

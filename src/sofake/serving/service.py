@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from sofake.core.verdicts import NO_SIGN, Verdict
-from sofake.detection.detector import Detector
+from sofake.detection.detector import PanelDetector
 from sofake.detection.inputs import Resumed
 from sofake.serving.lanes import Busy, Lane
 
@@ -20,12 +20,12 @@ class Service:
         lanes: by name: `verdicts`, and `explanations` if the panel has a guided language model.
     """
 
-    def __init__(self, detector: Detector, queue_size: int) -> None:
+    def __init__(self, detector: PanelDetector, queue_size: int) -> None:
         self.detector, self.queue_size = detector, queue_size
         panel = detector.panel
         self._explainers = [source for source in panel.sources if source.explains]
         quick = replace(panel, sources=[source for source in panel.sources if not source.explains])
-        self.lanes = {"verdicts": Lane(Detector(quick, detector.spec), queue_size)}
+        self.lanes = {"verdicts": Lane(PanelDetector(quick, detector.spec), queue_size)}
         if self._explainers:
             self.lanes["explanations"] = Lane(detector, queue_size)
 
@@ -57,8 +57,10 @@ class Service:
         verdict = await asyncio.wrap_future(future)
         if not (explain and self._wants_explanation(verdict)):
             return verdict
+        masks = [verdict.mask, *(evidence.mask for evidence in verdict.evidence)]
+        held = sum(mask.nbytes for mask in masks if mask is not None)
         try:
-            [explained] = self.lanes["explanations"].submit([Resumed(data, verdict.evidence)])
+            [explained] = self.lanes["explanations"].submit([Resumed(data, verdict.evidence)], held)
         except Busy:
             return replace(verdict, warnings=[*verdict.warnings, _UNEXPLAINED])
         return await asyncio.wrap_future(explained)

@@ -20,7 +20,7 @@ _SETTINGS = "generation settings"
 _PARSERS = (FooocusParser(), AUTOMATIC1111Parser(), InvokeAIParser(), NovelAIParser())
 _LONGEST_SETTINGS = 1 << 16  # their patterns take quadratic time on hostile text
 _EXIF_TAGS = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.Artist, ExifTags.Base.ImageDescription)
-_XMP_FIELDS = ("DigitalSourceType", "AIGC", "AISystemUsed", "CreatorTool", "Credit")
+_XMP_FIELDS = ("DigitalSourceType", "AIGC", "AISystemUsed", "CreatorTool")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _AIGC_LABELS = {"1": "generated", "2": "possibly generated", "3": "suspected to be generated"}
 _PNG_TEXT_CHUNKS = (b"tEXt", b"iTXt", b"zTXt", b"eXIf")
@@ -88,7 +88,7 @@ def _local_name(qualified: str) -> str:
 def _iptc(tags: Tags) -> Iterator[Claim]:
     if "xmp:DigitalSourceType" in tags:
         name, label = source_type(tags["xmp:DigitalSourceType"])
-        tool = tags.get("xmp:AISystemUsed") or tags.get("xmp:CreatorTool") or tags.get("xmp:Credit")
+        tool = tags.get("xmp:AISystemUsed") or tags.get("xmp:CreatorTool")
         yield Claim("IPTC source type", label, name, excerpt(tool))
 
 
@@ -96,6 +96,8 @@ def _aigc(tags: Tags) -> Iterator[Claim]:
     """The implicit label of GB 45438-2025."""
     for name in ("xmp:AIGC", "AIGC", "exif:UserComment"):
         fields = _json_object(tags.get(name))
+        if name == "exif:UserComment" and not {"AIGC", "ContentProducer", "ProduceID"} & fields.keys():
+            continue  # other tools keep a "Label" in a comment too
         fields = _json_object(fields.get("AIGC")) or fields
         level = str(fields.get("Label"))
         if level in _AIGC_LABELS:

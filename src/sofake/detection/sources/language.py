@@ -11,6 +11,7 @@ from PIL import Image
 from sofake.core.answers import question
 from sofake.core.boxes import Size
 from sofake.core.images import long_side_size, resize
+from sofake.core.labels import TAMPERED
 from sofake.core.verdicts import Evidence, Verdict
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import Source
@@ -124,7 +125,9 @@ class PolicySource(Source):
 
     def _evidence(self, reply: str, entry: Input) -> Evidence:
         evidence = Evidence.from_verdict(Verdict.from_answer(reply, self._policy.box_frame, entry.size))
-        if evidence.bbox is None or self._policy.mask_from != "sam2":
+        if evidence.label == TAMPERED and self._guide and self._policy.mask_from == "heat_map":
+            return replace(evidence, mask=entry.evidence[self._guide].mask)
+        if evidence.bbox is None:
             return evidence
         mask = self._segment(entry.image, evidence.bbox)
         return replace(evidence, mask=mask) if mask.any() else evidence

@@ -8,6 +8,7 @@ from PIL import Image
 
 from sofake.core.boxes import Size
 from sofake.core.verdicts import Evidence
+from sofake.detection.detector import Detector
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import EvidenceSource, Source
 from sofake.metrics.inputs import read_entry
@@ -37,9 +38,9 @@ class UserSource(Source):
 
     def __init__(self, name: str, revision: str | None, source: EvidenceSource) -> None:
         self.name = name
-        self.revision = getattr(source, "revision", revision)
-        self.note = getattr(source, "note", None)
-        self.batch_size = getattr(source, "batch_size", 8)
+        self.revision = str(getattr(source, "revision", None) or revision or "") or None
+        self.note = str(getattr(source, "note", None) or "") or None
+        self.batch_size = max(int(getattr(source, "batch_size", None) or 8), 1)
         self._source = source
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
@@ -49,9 +50,26 @@ class UserSource(Source):
         return [_checked(evidence, entry) for evidence, entry in zip(found, inputs, strict=True)]
 
 
+class DetectorSource(Source):
+    """A user's subclass of `Detector`."""
+
+    def __init__(self, name: str, detector: Detector) -> None:
+        self.name, self.note, self.batch_size = name, detector.note, detector.batch_size
+        self._detector = detector
+
+    def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
+        return [Evidence.from_verdict(said) for said in self._detector.stream(entry.original for entry in inputs)]
+
+
 def _checked(evidence: Evidence, entry: Input) -> Evidence:
     """The evidence with its label, scores and region in our own terms. It raises where they make no sense."""
-    fields = {"scores": evidence.scores, "bbox": evidence.bbox, "mask": evidence.mask, "heat": evidence.heat}
+    fields: dict[str, object] = {
+        "scores": evidence.scores,
+        "bbox": evidence.bbox,
+        "mask": evidence.mask,
+        "heat": evidence.heat,
+    }
+    fields |= {"explanation": evidence.explanation}
     label = {} if evidence.label is None else {"label": evidence.label}
     said = read_entry(fields | label).verdict(None, entry.image.size)
     if evidence.label is not None and said.label is None:
@@ -64,7 +82,10 @@ def _checked(evidence: Evidence, entry: Input) -> Evidence:
         bbox=said.bbox,
         mask=said.mask,
         heat=said.heat,
+        summary=evidence.summary and str(evidence.summary),
+        explanation=said.explanation,
+        error=evidence.error and str(evidence.error),
         uncertain=bool(evidence.uncertain),
         details=json.loads(json.dumps(dict(evidence.details), default=str, allow_nan=False)),
-        warnings=(*warnings, *said.warnings),
+        warnings=(*map(str, warnings), *said.warnings),
     )

@@ -9,7 +9,7 @@ let about = null;
 let work = Promise.resolve();
 
 async function call(path, options = {}) {
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const headers = { ...options.headers, ...(token ? { Authorization: `Bearer ${token}` } : {}) };
   for (;;) {
     const response = await fetch(path, { ...options, headers });
     if (response.status !== 429) return response;
@@ -35,12 +35,21 @@ async function start() {
 }
 
 async function judge(entry, explain) {
-  if (entry.file.size >= about.most_bytes) throw new Error(`over ${about.most_bytes / 1e6} MB`);
+  if (entry.file.size >= about.most_bytes) throw new Error(`it is over ${about.most_bytes / 1e6} MB`);
   const body = new FormData();
   body.append("file", entry.file);
   const response = await call(`review/cards?explain=${explain}`, { method: "POST", body });
   if (!response.ok) throw new Error((await response.json()).detail);
   [entry.card] = await response.json();
+  show(entry);
+}
+
+async function listAsUnsent(entry, error) {
+  if (entry.card) throw error;
+  const body = JSON.stringify({ name: entry.file.name, cause: error.message });
+  const response = await call("review/unsent", { method: "POST", body, headers: { "Content-Type": "application/json" } });
+  if (!response.ok) throw error;
+  entry.card = await response.json();
   show(entry);
 }
 
@@ -77,7 +86,9 @@ async function each(batch, doing, explain) {
   };
   const worker = async () => {
     for (let entry = waiting.shift(); entry; entry = waiting.shift()) {
-      await judge(entry, explain).catch((error) => failures.push(`${entry.file.name} (${error.message})`));
+      await judge(entry, explain)
+        .catch((error) => listAsUnsent(entry, error))
+        .catch((error) => failures.push(`${entry.file.name} (${error.message})`));
       done += 1;
       report();
     }
