@@ -2,18 +2,24 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from sofake.benchmark.baselines import unbeaten
+from sofake.benchmark.wording import FEWEST_GROUPS, MEANINGS, groups_of_rarest_class, too_few_groups
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
-from sofake.core.text import spreadsheet_text
+from sofake.core.text import figure, p_value_text, spreadsheet_text
 from sofake.metrics.scores import ALL_KEYS, LOWER_IS_BETTER
-from sofake.storage.records import Record
+from sofake.metrics.significance import swap_test, swap_test_bound
+from sofake.metrics.tallies import Tallies
+from sofake.storage.records import OrAbsent, Record
 from sofake.storage.results import Intervals, Result, ScoredData, Scores
 
-_SHOWN = ("balanced_accuracy", "auroc", "iou", "box_iou", "rouge_l", "unparsed")
+_SHOWN = ("balanced_accuracy", "auroc", "average_precision", "iou", "pixel_auroc", "box_iou", "rouge_l", "unparsed")
+_FALSE_ALARM_RATE = 0.05
 
 
 class Entry(Record):
@@ -23,6 +29,24 @@ class Entry(Record):
     scores: Scores
     intervals: Intervals
     p_value: float | None
+    """Of the gap to the leader."""
+
+
+class GridRow(Record):
+    model: str
+    values: list[float | None]
+    best: list[bool]
+
+
+class Grid(Record):
+    """A table for a paper: a row for each detector, with the best of each column marked."""
+
+    name: str
+    score: str | None
+    """What every cell holds; None where each column is another score."""
+    caption: str
+    columns: list[str]
+    rows: list[GridRow]
 
 
 class Board(Record):
@@ -31,6 +55,11 @@ class Board(Record):
     baselines: dict[str, Scores | None]
     columns: list[str]
     rows: list[Entry]
+    verdict: str
+    """Who is ahead, and whether that could be chance."""
+    warnings: list[str]
+    notes: list[str]
+    table: OrAbsent[Grid] = None
 
 
 def conditions_of(result: Result) -> dict[str, object]:
@@ -44,45 +73,55 @@ def entrant(result: Result) -> str:
     return result.model.name + (f" ({options})" if options else "")
 
 
-def rank(results: Sequence[Result], by: str | None = None) -> Board:
-    first = results[0]
-    for result in results:
-        for name, value in conditions_of(result).items():
-            if value != conditions_of(first)[name]:
-                raise SofakeError(
-                    f"{first.model.name} and {result.model.name} were scored on different {name} "
-                    f"({conditions_of(first)[name]} and {value}). Score them alike, or rank them apart."
-                )
-    three = all(result.scores.get("balanced_accuracy") is not None for result in results)
-    by = by or ("balanced_accuracy" if three else "binary_balanced_accuracy")
-    if by not in ALL_KEYS:
-        raise SofakeError(f"There is no score '{by}'. {suggest(by, ALL_KEYS)}")
+def in_order(results: Sequence[Result], by: str) -> list[Result]:
+    """The best first, and those without that score last."""
 
     def badness(result: Result) -> float:
         value = result.scores.get(by)
         return np.inf if value is None else value * (1 if by in LOWER_IS_BETTER else -1)
 
-    ranked = sorted(results, key=badness)
-    values = [result.scores.get(by) for result in ranked]
+    return sorted(results, key=badness)
+
+
+def rank(results: Sequence[Result], by: str | None = None) -> Board:
+    """Rank results on the same data by one score: by default, balanced accuracy."""
+    _check_comparable(results)
+    three = all(result.scores.get("balanced_accuracy") is not None for result in results)
+    by = by or ("balanced_accuracy" if three else "binary_balanced_accuracy")
+    if by not in ALL_KEYS:
+        raise SofakeError(f"There is no score '{by}'. {suggest(by, ALL_KEYS)}")
+    ranked = in_order(results, by)
+    leader, values = ranked[0], [result.scores.get(by) for result in ranked]
     if values[0] is None:
         raise SofakeError(f"No result has a score for '{by}'. Choose another with --by.")
     rows = [
         Entry(
             rank=None if value is None else values.index(value) + 1,
-            model=entrant(result),
+            model=name,
             revision=result.model.revision,
             scores=dict.fromkeys(ALL_KEYS) | result.scores,
             intervals=result.intervals,
-            p_value=None if result is ranked[0] else _paired_p(ranked[0], result, by),
+            p_value=None if result is leader else _paired_p(leader, result, by),
         )
-        for result, value in zip(ranked, values, strict=True)
+        for result, name, value in zip(ranked, _distinct_names(ranked), values, strict=True)
     ]
-    columns = [key for key in dict.fromkeys((by, *_SHOWN)) if any(row.scores[key] is not None for row in rows)]
-    return Board(by=by, dataset=first.dataset, baselines=first.baselines, columns=columns, rows=rows)
+    baselines = _baselines(results)
+    dataset = next((result.dataset for result in results if result.dataset.groups_by_label), results[0].dataset)
+    unbeaten_by = (unbeaten(row.model, row.scores, row.intervals, baselines) for row in rows)
+    return Board(
+        by=by,
+        dataset=dataset,
+        baselines=baselines,
+        columns=[key for key in dict.fromkeys((by, *_SHOWN)) if any(row.scores[key] is not None for row in rows)],
+        rows=rows,
+        verdict=_verdict(rows, by, dataset.groups),
+        warnings=[*too_few_groups(dataset), *(warning for warnings in unbeaten_by for warning in warnings)],
+        notes=[note for row, result in zip(rows, ranked, strict=True) for note in _notes(row.model, result, by)],
+    )
 
 
 def as_html(boards: Sequence[Board]) -> str:
-    return render("evaluation/pages/leaderboard.html", boards=boards)
+    return render("evaluation/pages/leaderboard.html", boards=boards, meanings=MEANINGS)
 
 
 def as_markdown(boards: Sequence[Board]) -> str:
@@ -100,10 +139,98 @@ def as_csv(board: Board) -> str:
     return text.getvalue()
 
 
+def _check_comparable(results: Sequence[Result]) -> None:
+    first = results[0]
+    for result in results:
+        for name, value in conditions_of(result).items():
+            if value != conditions_of(first)[name]:
+                raise SofakeError(
+                    f"{first.model.name} and {result.model.name} were scored on different {name} "
+                    f"({conditions_of(first)[name]} and {value}). Score them alike, or rank them apart."
+                )
+
+
+def _distinct_names(results: Sequence[Result]) -> list[str]:
+    """Two revisions of one model are told apart by the start of each."""
+    revisions = Counter(name for name, _ in {(entrant(result), result.model.revision) for result in results})
+    return [
+        f"{entrant(result)} @{(result.model.revision or '?')[:8]}"
+        if revisions[entrant(result)] > 1
+        else entrant(result)
+        for result in results
+    ]
+
+
+def _baselines(results: Sequence[Result]) -> dict[str, Scores | None]:
+    """They are the same on the same data, but an older result lacks some, and a two-class one some of their scores."""
+    merged: dict[str, Scores | None] = {}
+    for result in results:
+        for name, scores in result.baselines.items():
+            defined = {key: value for key, value in (scores or {}).items() if value is not None}
+            known = merged.get(name)
+            merged[name] = (known or dict.fromkeys(ALL_KEYS)) | defined if scores else known
+    return merged
+
+
 def _paired_p(leader: Result, other: Result, key: str) -> float | None:
-    """Two-sided, from the bootstrap. Results on the same data share their resamples, so they pair up one for one."""
-    if key not in leader.replicates or key not in other.replicates:
+    """Two-sided: exact where both results have tallies that give the score, and otherwise cautious."""
+    best, score = leader.scores.get(key), other.scores.get(key)
+    if best is None or score is None:
         return None
-    pairs = zip(leader.replicates[key], other.replicates[key], strict=False)
-    gaps = np.array([a - b for a, b in pairs if a is not None and b is not None])
-    return min(2 * (min(int(np.sum(gaps <= 0)), int(np.sum(gaps >= 0))) + 1) / (len(gaps) + 1), 1.0)
+    if leader.tallies and other.tallies:
+        exact = swap_test(_as_arrays(leader.tallies), _as_arrays(other.tallies), key)
+        if exact is not None:
+            return exact
+    # Results on the same data share their resamples, so they pair up one for one.
+    pairs = zip(leader.replicates.get(key, ()), other.replicates.get(key, ()), strict=False)
+    gaps = [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
+    groups = min(map(groups_of_rarest_class, (leader, other)))
+    return swap_test_bound(best - score, gaps, groups) if gaps else None
+
+
+def _as_arrays(tallies: dict[str, list[float]]) -> Tallies:
+    return {name: np.array(sums) for name, sums in tallies.items()}
+
+
+def _verdict(rows: Sequence[Entry], by: str, groups: int) -> str:
+    leader, *rivals = (row for row in rows if row.rank)
+    score = f"{by} {figure(leader.scores[by])}"
+    if not rivals:
+        return f"{leader.model} has {score}. There is no other to compare it with."
+    # The leader is named after the fact, so any of the pairs might have been the one that looked different.
+    pairs = len(rivals) * (len(rivals) + 1) // 2
+    level = _FALSE_ALARM_RATE / pairs
+    tied = [row.model for row in rivals if row.rank == 1]
+    behind = [row for row in rivals if row.rank != 1]
+    clear = [row for row in behind if row.p_value is not None and row.p_value <= level]
+    close = [row for row in behind if row not in clear]
+    sentences = [f"{leader.model} is ahead, with {score}."]
+    if tied:
+        sentences = [f"{_listed([leader.model, *tied])} are tied for first, with {score}."]
+    lead = "The lead" if tied else "Its lead"
+    if close:
+        sentences.append(f"{lead} over {_with_p_values(close)} could be chance.")
+    if clear:
+        sentences.append(f"{lead} over {_with_p_values(clear)} is unlikely to be chance.")
+    if close and groups < FEWEST_GROUPS:
+        sentences.append(f"With fewer than {FEWEST_GROUPS} groups, no lead can be told from chance.")
+    elif any(row.p_value is not None and row.p_value <= _FALSE_ALARM_RATE for row in close):
+        sentences.append(f"Among {len(rivals) + 1} detectors, a lead counts only with p under {level:.2g}.")
+    return " ".join(sentences)
+
+
+def _with_p_values(rows: Sequence[Entry]) -> str:
+    return _listed([row.model if row.p_value is None else f"{row.model} ({p_value_text(row.p_value)})" for row in rows])
+
+
+def _listed(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def _notes(name: str, result: Result, by: str) -> Iterator[str]:
+    if result.scores.get(by) is None:
+        yield f"{name} has no {by}, and is not ranked."
+    if result.failed:
+        yield f"{name}: {result.failed} rows failed. Its report says why, and running it again tries them again."
+    if result.tallies is None:
+        yield f"{name} was scored by an earlier release, so p-values against it are cautious. Score it again to mend that."

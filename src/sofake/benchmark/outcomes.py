@@ -65,6 +65,8 @@ class CleanOutcome(Outcome):
     explained_by: str | None
     headers: list[float]
     hash: str
+    subset: str | None = None
+    """The part of a benchmark that the row is distributed in, which pairs a generator with its real images."""
 
 
 class Skipped(Stored):
@@ -174,6 +176,7 @@ class Outcomes:
             prediction=Prediction(id=sample.id, **verdict.to_dict(mask) | {"note": None}),
             note=verdict.note,
             slices={"generator": sample.generator, "source": sample.source, "category": sample.category},
+            subset=str(sample.provenance.get("subset") or sample.generator or "") or None,
             explained_by=sample.provenance.get("explained_by", "the dataset") if sample.explanation else None,
             headers=header_features(sample.image),
             hash=digest(

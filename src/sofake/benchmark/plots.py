@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sofake.benchmark.results import headline
+from sofake.benchmark.baselines import headline
 from sofake.storage.models import History
 from sofake.storage.results import Result, Slice
 

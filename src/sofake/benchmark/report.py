@@ -10,22 +10,30 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sofake.benchmark.baselines import headline
 from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Prediction
 from sofake.benchmark.plots import result_plots, training_plots
-from sofake.benchmark.results import headline
+from sofake.benchmark.wording import ENOUGH_GROUPS, MEANINGS, key_findings
 from sofake.core.boxes import iou
 from sofake.core.errors import BadInput
 from sofake.core.images import encode, open_image, shrink
+from sofake.core.labels import FAKE, REAL, TAMPERED
 from sofake.core.masks import fit_mask, overlay, read_mask
 from sofake.core.records import Sample
 from sofake.core.resources import render
-from sofake.metrics.scores import KEYS
+from sofake.metrics.ranking import Array
+from sofake.metrics.scores import ALL_KEYS
 from sofake.metrics.table import CODES, Table
 from sofake.storage.models import History
 from sofake.storage.records import Record, Stored
 from sofake.storage.results import Result, Summary
 
 _SHOWN = 6
+_REAL, _TAMPERED, _FAKE, _NONE = map(CODES.index, (REAL, TAMPERED, FAKE, None))
+_UNUSED_MASK = (
+    "The region is where the detector found the image most suspect, though it did not call the image tampered. "
+    "It is no finding, and earns nothing in iou."
+)
 
 
 class Example(Record):
@@ -35,6 +43,11 @@ class Example(Record):
     prediction: Prediction
     pictures: dict[str, str]
     """Data URIs, by caption."""
+    file: str | None = None
+    """The image's file, where its id is something else."""
+    chance: float | None = None
+    """The chance of forgery that it was given."""
+    remark: str | None = None
 
 
 class Section(Stored):
@@ -49,29 +62,62 @@ class Section(Stored):
 
 
 def section(result: Result, table: Table, outcomes: Outcomes) -> Section:
-    worst, typical = _choose(table)
-    examples = dict(_examples(outcomes, {*worst, *typical}))
+    """The part of the page for one result. `table` and `outcomes` are those that it was compiled from."""
+    chosen = {
+        "The most confident mistakes": _mistakes(table),
+        "The worst masks on images that were rightly flagged": _worst_masks(table),
+        "The first images of each class": _first_of_each_class(table),
+    }
+    examples = dict(_examples(outcomes, {row for rows in chosen.values() for row in rows}))
     return Section(
         result=result.summary(),
         headline=headline(result.scores),
         plots=result_plots(result),
-        examples={"Examples": [examples[row] for row in typical], "Worst errors": [examples[row] for row in worst]},
+        examples={title: [examples[row] for row in rows] for title, rows in chosen.items()},
     )
 
 
 def render_report(sections: Sequence[Section], history: History | None = None) -> str:
-    return render("evaluation/pages/report.html", sections=sections, parts=KEYS, training=training_plots(history or {}))
+    """The page for these results, with the curves of the training that led to them."""
+    return render(
+        "evaluation/pages/report.html",
+        sections=sections,
+        keys=ALL_KEYS,
+        meanings=MEANINGS,
+        key_findings=key_findings,
+        enough_groups=ENOUGH_GROUPS,
+        training=training_plots(history or {}),
+    )
 
 
-def _choose(table: Table) -> tuple[list[int], list[int]]:
-    """The most confident wrong labels, then the worst masks; and the first rows of each class, good or bad."""
+def _wrong(table: Table) -> Array:
+    """Where either side says only `fake`, any kind of forgery on the other is right."""
     true, predicted = table["true"], table["predicted"]
-    wrong = (predicted != true) & ~((predicted == CODES.index("fake")) & (true != 0))
-    confidence = np.nan_to_num(np.abs(table["forged"] - (true != 0)), nan=0.5)
-    missed = np.nan_to_num(0.5 - iou(table["shared"], table["found"], table["wanted"])) * table["has_mask"]
-    badness = np.where(wrong, 1 + confidence, missed)
-    worst = [int(row) for row in np.argsort(-badness, kind="stable")[:_SHOWN] if badness[row] > 0]
-    return worst, [int(row) for code, count in ((2, 4), (1, 1), (0, 1)) for row in np.flatnonzero(true == code)[:count]]
+    both_forged = (true != _REAL) & (predicted != _REAL) & (predicted != _NONE)
+    return np.asarray((predicted != true) & ~(both_forged & ((predicted == _FAKE) | (true == _FAKE))))
+
+
+def _mistakes(table: Table) -> list[int]:
+    """The wrong labels whose chance of forgery is furthest from the truth. Unreadable answers come last."""
+    distance = np.nan_to_num(np.abs(table["forged"] - (table["true"] != _REAL)), nan=0.5)
+    return _highest(np.where(table["predicted"] == _NONE, -1, distance), among=_wrong(table))
+
+
+def _worst_masks(table: Table) -> list[int]:
+    overlap = iou(table["shared"], table["found"], table["wanted"])
+    return _highest(-overlap, among=~_wrong(table) & table["has_mask"] & (overlap < 0.5))[: _SHOWN // 2]
+
+
+def _highest(values: Array, among: Array) -> list[int]:
+    rows = np.flatnonzero(among)
+    return [int(row) for row in rows[np.argsort(-values[rows], kind="stable")[:_SHOWN]]]
+
+
+def _first_of_each_class(table: Table) -> list[int]:
+    """Good or bad, with more of those that have a region to show."""
+    classes = np.unique(table["true"])[::-1]
+    firsts = (np.flatnonzero(table["true"] == code)[: 4 if code == _TAMPERED else 1] for code in classes)
+    return [int(row) for rows in firsts for row in rows]
 
 
 def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, Example]]:
@@ -79,28 +125,34 @@ def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, Example
     row_numbers = itertools.count()
     for piece in outcomes.pieces:
         scored = [line for line in outcomes.lines(piece, CLEAN) if isinstance(line, CleanOutcome)]
-        wanted = {
-            line.id: (row, line.prediction) for line, row in zip(scored, row_numbers, strict=False) if row in rows
-        }
+        wanted = {line.id: (row, line) for line, row in zip(scored, row_numbers, strict=False) if row in rows}
         for sample in piece.samples() if wanted else ():
             if isinstance(sample, Sample) and sample.id in wanted:
-                row, prediction = wanted[sample.id]
-                yield row, _example(sample, prediction, outcomes.folder)
+                row, outcome = wanted[sample.id]
+                yield row, _example(sample, outcome, outcomes.folder)
 
 
-def _example(sample: Sample, prediction: Prediction, folder: Path) -> Example:
-    image = open_image(sample.image)
-    pictures = {
-        "image": _picture(image, None, ""),
-        "true mask": _picture(image, sample.mask, "#12b76a"),
-        "predicted mask": _picture(image, prediction.mask and folder / prediction.mask, "#ff2d55"),
-    }
+def _example(sample: Sample, outcome: CleanOutcome, folder: Path) -> Example:
+    image, prediction = open_image(sample.image), outcome.prediction
+    pictures, remark = {"image": _picture(image, None, "")}, None
+    if sample.mask:
+        pictures["true mask"] = _picture(image, sample.mask, "#12b76a")
+    if prediction.mask and outcome.comparison.marked:
+        if prediction.label in (TAMPERED, FAKE):
+            pictures["predicted mask"] = _picture(image, folder / prediction.mask, "#ff2d55")
+        elif sample.mask:  # it shows whether a missed edit was nearly found
+            pictures["most suspect region"] = _picture(image, folder / prediction.mask, "#f5a623")
+            remark = _UNUSED_MASK
+    file = sample.provenance.get("file")
     return Example(
         label=sample.label,
         generator=sample.generator,
         reference=sample.explanation,
         prediction=prediction,
         pictures=pictures,
+        file=None if file == sample.id else file,
+        chance=outcome.comparison.forged,
+        remark=remark,
     )
 
 

@@ -1,88 +1,124 @@
 """From outcomes to a result: scores with intervals, slices, baselines and robustness."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from sofake.benchmark.baselines import score_baselines, unbeaten
 from sofake.benchmark.outcomes import CLEAN, NO_PREDICTION, CleanOutcome, Outcome, Outcomes, Skipped
+from sofake.benchmark.slices import MOST_SLICES, NameColumn, against_real, generator_mean, score_slice, score_slices
+from sofake.benchmark.wording import too_few_groups
 from sofake.core.errors import SofakeError
 from sofake.core.hashing import digest
-from sofake.core.labels import LABELS
+from sofake.core.labels import FAKE, LABELS
 from sofake.core.propagation import CONDITIONS
 from sofake.core.version import __version__
-from sofake.data.headers import guess_labels
-from sofake.metrics.bootstrap import percentiles, replicates
+from sofake.metrics.bootstrap import percentiles, score_replicates
 from sofake.metrics.comparison import Comparison
 from sofake.metrics.embedding import MODEL
+from sofake.metrics.generators import score_generators
 from sofake.metrics.ranking import Array, reliability, roc
-from sofake.metrics.scores import METRIC_VERSION, forgery_scores, summarise
+from sofake.metrics.scores import METRIC_VERSION, summarise
+from sofake.metrics.significance import block_tallies
 from sofake.metrics.table import CODES, Table, tabulate
-from sofake.storage.results import (
-    Curves,
-    Intervals,
-    Protocol,
-    Result,
-    ScoredData,
-    ScoredModel,
-    Scores,
-    Slice,
-    SplitName,
-)
+from sofake.metrics.tallies import forgery_scores
+from sofake.storage.records import Counts
+from sofake.storage.results import Curves, Protocol, Result, ScoredData, ScoredModel, Slice, SplitName
 
-_SLICE_KEYS = ("accuracy", "binary_accuracy", "balanced_accuracy", "binary_balanced_accuracy", "auroc", "iou")
-_MOST_SLICES = 60
 _MOST_NOTES = 20
 
 
-@dataclass
 class _Rows:
     """What a result needs of the outcomes beside their table, gathered in the same pass."""
 
-    groups: list[str] = field(default_factory=list)
-    headers: list[list[float]] = field(default_factory=list)
-    slices: list[dict[str, str | None]] = field(default_factory=list)
-    notes: Counter[str] = field(default_factory=Counter)
-    explained_by: set[str] = field(default_factory=set)
-    hash_sum: int = 0
-    """A sum, so that the order of the rows does not matter."""
-    model_note: str | None = None
-    failures: int = 0
+    def __init__(self) -> None:
+        self.groups: list[str] = []
+        self.headers = array.array("d")
+        self.slices: dict[str, NameColumn] = defaultdict(NameColumn)
+        self.subsets = NameColumn()
+        self.notes: Counter[str] = Counter()
+        self.unreadable: list[str] = []
+        self.explained_by: set[str] = set()
+        self.hash_sum = 0  # a sum, so that the order of the rows does not matter
+        self.model_note: str | None = None
+        self.failures = 0
 
-    def add(self, outcome: CleanOutcome) -> Comparison:
+    def gather(self, lines: Iterable[Outcome | Skipped]) -> Iterator[Comparison]:
+        for line in lines:
+            if isinstance(line, CleanOutcome):
+                self._add(line)
+                yield line.comparison
+            elif isinstance(line, Skipped):
+                self.failures += 1
+                if len(self.unreadable) < _MOST_NOTES:
+                    self.unreadable.append(f"{line.skipped}: {line.cause}")
+
+    def _add(self, outcome: CleanOutcome) -> None:
         self.groups.append(outcome.group)
-        self.headers.append(outcome.headers)
-        self.slices.append(outcome.slices)
-        self.notes.update(outcome.comparison.notes)
-        self.explained_by.update(filter(None, [outcome.explained_by]))
+        self.headers.extend(outcome.headers)
+        for kind, name in outcome.slices.items():
+            self.slices[kind].append(name)
+        self.subsets.append(outcome.subset)
+        for note in outcome.comparison.notes:
+            self.notes[note] += 1
+        if outcome.explained_by:
+            self.explained_by.add(outcome.explained_by)
         self.hash_sum += int(outcome.hash, 16)
         self.model_note = self.model_note or outcome.note
         self.failures += bool(outcome.failure)
         if outcome.failure not in (None, NO_PREDICTION) and len(self.notes) < _MOST_NOTES:
             self.notes[f"rows failed: {outcome.failure}"] += 1
-        return outcome.comparison
+
+    def remarks(self) -> Iterator[str]:
+        yield from (f"{count} {note}." for note, count in self.notes.items())
+        for kind, column in self.slices.items():
+            if len(column.names) > MOST_SLICES:
+                yield f"Of {len(column.names)} names of a {kind}, only the {MOST_SLICES} commonest have a slice."
+        yield from self.unreadable
 
 
 def compile_result(
-    outcomes: Outcomes, model: ScoredModel, split: SplitName, protocol: Protocol, notes: Sequence[str] = ()
+    lines: Iterable[Outcome | Skipped],
+    model: ScoredModel,
+    split: SplitName,
+    protocol: Protocol,
+    *,
+    robustness: Mapping[str, Slice],
+    notes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
 ) -> tuple[Result, Table]:
-    """The result under every condition that has outcomes, and the table of the clean rows."""
+    """Score the clean images' outcomes, in one pass over them.
+
+    Args:
+        lines: what became of each row.
+        model, split, protocol: what was scored, on what, and how.
+        robustness: the scores under the other conditions.
+        notes, warnings: what else the reader should be told.
+
+    Returns:
+        The result, and the table of the rows that were scored.
+    """
     rows = _Rows()
-    table = tabulate(map(rows.add, outcomes.read(CleanOutcome)), css_model=MODEL)
-    unreadable = [f"{row.skipped}: {row.cause}" for row in outcomes.read(Skipped)]
+    table = tabulate(rows.gather(lines), css_model=MODEL)
     if not len(table):
-        raise SofakeError(f"No row of the dataset could be read. {' '.join(unreadable[:1])}")
+        raise SofakeError(f"No row of the dataset could be read. {' '.join(rows.unreadable[:1])}")
     names, groups = np.unique(rows.groups, return_inverse=True)
-    drawn = replicates(lambda chosen: summarise(table[chosen]), groups)
-    scores, intervals = summarise(table), percentiles(drawn)
-    baselines = _baselines(table, np.array(rows.headers), groups)
+    scores = summarise(table)
+    drawn = {key: values for key, values in score_replicates(table, groups).items() if scores[key] is not None}
+    intervals = percentiles(drawn)
+    baselines = score_baselines(table, np.reshape(rows.headers, (len(table), -1)), groups)
+    slices = {kind: score_slices(table, groups, column) for kind, column in rows.slices.items()}
+    generators = rows.slices["generator"]
+    by_generator = score_generators(table, groups, generators.numbers, rows.subsets.numbers)
+    slices["generator"] = against_real(slices["generator"], generators.names, by_generator)
     dataset = ScoredData(
         **dict(split),
         hash=digest(rows.hash_sum),
         rows=len(table),
         groups=len(names),
+        groups_by_label=_groups_by_label(table, groups),
         explained_by=sorted(rows.explained_by),
     )
     result = Result(
@@ -96,57 +132,49 @@ def compile_result(
         baselines=baselines,
         confusion=_confusion(table),
         curves=_curves(table),
-        slices={name: _slices(table, groups, [row[name] for row in rows.slices]) for name in rows.slices[0]},
-        robustness={name: _under(outcomes, name) for name in CONDITIONS if name != CLEAN and outcomes.has(name)},
-        warnings=list(_unbeaten(scores, intervals, baselines)),
-        notes=[*notes, *(f"{count} {note}." for note, count in rows.notes.items()), *unreadable[:_MOST_NOTES]],
-        failed=rows.failures + len(unreadable),
-        replicates={
-            key: [v and round(v, 5) for v in values] for key, values in drawn.items() if scores[key] is not None
-        },
+        slices=slices,
+        generator_mean=generator_mean(by_generator) if by_generator else None,
+        robustness=dict(robustness),
+        warnings=[*unbeaten("The detector", scores, intervals, baselines), *too_few_groups(dataset), *warnings],
+        notes=[*notes, *rows.remarks()],
+        failed=rows.failures,
+        replicates={key: [value and round(value, 5) for value in values] for key, values in drawn.items()},
+        tallies={name: sums.round(10).tolist() for name, sums in block_tallies(table, groups).items()},
     )
     return result, table
 
 
-def headline(scores: Scores) -> str:
-    return "binary_balanced_accuracy" if scores["balanced_accuracy"] is None else "balanced_accuracy"
+def score_conditions(outcomes: Outcomes) -> dict[str, Slice]:
+    """The scores under each condition but the clean one, where every row has an outcome."""
+    return {name: _under(outcomes, name) for name in CONDITIONS if name != CLEAN and outcomes.has(name)}
 
 
-def _baselines(table: Table, headers: Array, groups: Array) -> dict[str, Scores | None]:
-    def scores(predicted: Any, forged: Any) -> Scores:
-        guessed = table.copy()
-        guessed["predicted"], guessed["forged"], guessed["has_text"] = predicted, forged, False
-        # Neither draws anything, so each misses every edit.
-        guessed["shared"] = guessed["found"] = guessed["marked"] = 0
-        guessed["has_mask"] = guessed["has_box"] = True
-        guessed["box_iou"] *= 0
-        return summarise(guessed)
+def _under(outcomes: Outcomes, condition: str) -> Slice:
+    groups = []
 
-    labels, classes = table["true"], np.unique(table["true"])
-    found = {"commonest_class": scores(np.bincount(labels).argmax(), np.mean(labels != 0)), "file_headers": None}
-    if (chances := guess_labels(headers, labels, groups)) is not None:
-        found["file_headers"] = scores(classes[chances.argmax(1)], chances[:, classes != 0].sum(1))
-    return found
+    def comparisons() -> Iterator[Comparison]:
+        for outcome in outcomes.read(Outcome, condition):
+            groups.append(outcome.group)
+            yield outcome.comparison
+
+    table = tabulate(comparisons(), css_model=None)
+    return score_slice(table, np.array(groups))
 
 
-def _unbeaten(scores: Scores, intervals: Intervals, baselines: dict[str, Scores | None]) -> Iterator[str]:
-    key = headline(scores)
-    ours, lowest = scores[key] or 0, intervals.get(key, [1])[0]
-    for name, baseline in baselines.items():
-        theirs = baseline[key] if baseline else None
-        if theirs is not None and min(ours, lowest) <= theirs:
-            how = "does not beat" if ours <= theirs else "does not clearly beat"
-            yield f"The detector {how} the baseline '{name}': {key} {ours:.3f} against {theirs:.3f}."
+def _groups_by_label(table: Table, groups: Array) -> Counts:
+    return {str(CODES[code]): len(np.unique(groups[table["true"] == code])) for code in np.unique(table["true"])}
 
 
-def _confusion(table: Table) -> dict[str, dict[str, int]]:
-    named = [
-        (code, name or "unparsed") for code, name in enumerate(CODES) if name in LABELS or code in table["predicted"]
-    ]
+def _confusion(table: Table) -> dict[str, Counts]:
+    true, predicted = table["true"], table["predicted"]
+    two_class = CODES.index(FAKE) in true
+    always_shown = (LABELS[0], FAKE) if two_class else LABELS
+    verdicts = {
+        name or "unparsed": code for code, name in enumerate(CODES) if name in always_shown or code in predicted
+    }
     return {
-        label: {name: int(np.sum((table["true"] == true) & (table["predicted"] == code))) for code, name in named}
-        for true, label in enumerate(LABELS)
-        if true in table["true"]
+        str(CODES[label]): {name: int(np.sum(predicted[true == label] == code)) for name, code in verdicts.items()}
+        for label in np.unique(true)
     }
 
 
@@ -159,22 +187,3 @@ def _curves(table: Table) -> Curves | None:
         roc=((false[kept] / false[-1]).round(4).tolist(), (true[kept] / true[-1]).round(4).tolist()),
         reliability=tuple(values.round(4).tolist() for values in reliability(*chances)),
     )
-
-
-def _slice(table: Table, groups: Array) -> Slice:
-    def scores(rows: Array) -> Scores:
-        return {key: value for key, value in summarise(table[rows]).items() if key in _SLICE_KEYS}
-
-    intervals = percentiles(replicates(scores, groups, 200))
-    return Slice(rows=len(table), scores=scores(np.arange(len(table))), intervals=intervals)
-
-
-def _slices(table: Table, groups: Array, values: list[str | None]) -> dict[str, Slice]:
-    column = np.array(values, dtype=object)
-    common = Counter(filter(None, values)).most_common(_MOST_SLICES)
-    return {name: _slice(table[column == name], groups[column == name]) for name, _ in sorted(common)}
-
-
-def _under(outcomes: Outcomes, condition: str) -> Slice:
-    table = tabulate((outcome.comparison for outcome in outcomes.read(Outcome, condition)), css_model=None)
-    return _slice(table, np.array([outcome.group for outcome in outcomes.read(Outcome, condition)]))

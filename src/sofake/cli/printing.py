@@ -111,17 +111,31 @@ def _trained(run: Record) -> Iterator[str]:
 
 
 def _result(result: Record) -> Iterator[str]:
+    from sofake.benchmark.wording import key_findings  # here, so that `sofake --help` imports nothing heavy
+    from sofake.storage.results import Summary
+
     data, baselines = result["dataset"], result["baselines"].values()
     yield f"{result['model']['name']} on {data['config'] or data['name']} / {data['split']}, {data['rows']} rows"
     keys = [key for key, value in result["scores"].items() if value is not None]
     rows = [[key, _score(result, key), *(figure(baseline and baseline[key]) for baseline in baselines)] for key in keys]
-    yield from _table([["", "score (95% interval)", "commonest class", "file headers"], *rows])
+    yield from _table([["", "score (95% interval)", *(name.replace("_", " ") for name in result["baselines"])], *rows])
+    if "generator_mean" in result:
+        yield from ("", *_by_generator(result))
     if result["robustness"]:
         shown = ["balanced_accuracy" if "balanced_accuracy" in keys else "binary_balanced_accuracy", "iou"]
         rows = [[name, *(_score(entry, key) for key in shown)] for name, entry in result["robustness"].items()]
         yield from ("", *_table([["", *shown], *rows]))
+    yield from ("", *key_findings(Summary(**result)))
     yield from (*result["warnings"], *result["notes"], *filter(None, [result["model"]["note"]]))
     yield f"The report is {Path(result['folder'], 'report.html')}."
+
+
+def _by_generator(result: Record) -> Iterator[str]:
+    mean = result["generator_mean"]
+    keys = [key for key, value in mean["scores"].items() if value is not None]
+    entries = [(name, entry) for name, entry in result["slices"]["generator"].items() if "real_rows" in entry]
+    rows = [[name, *(_score(entry, key) for key in keys)] for name, entry in [*entries, ("mean", mean)]]
+    return _table([["generator, against real", *keys], *rows])
 
 
 def _board(board: Record) -> Iterator[str]:
@@ -129,7 +143,15 @@ def _board(board: Record) -> Iterator[str]:
         [row["rank"] or "", row["model"], _score(row, board["by"]), figure(row["p_value"])] for row in board["rows"]
     ]
     yield from _table([["rank", "model", board["by"], "p against the leader"], *rows])
+    if table := board.get("table"):
+        rows = [[row["model"], *map(_starred, row["values"], row["best"])] for row in table["rows"]]
+        yield from ("", table["caption"].replace("is in bold", "has a star"), *_table([["", *table["columns"]], *rows]))
+    yield from ("", board["verdict"], *board["warnings"], *board["notes"])
     yield f"Wrote {', '.join(board['files'])}."
+
+
+def _starred(value: float | None, best: bool) -> str:
+    return figure(value) + "*" * best
 
 
 def _calibrated(report: Record) -> Iterator[str]:

@@ -4,6 +4,19 @@ import re
 from collections.abc import Collection
 
 _FORMULA = re.compile(r"'*(\s*[=+@-]|[\t\r])")
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "#$%&_{}"},
+        # At the start of a table's row, these would be read as options of the line break before it.
+        **{character: f"{{{character}}}" for character in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
 
 
 def terminal_text(line: str) -> str:
@@ -15,6 +28,11 @@ def markdown_text(value: object) -> str:
     """Text that stays text in Markdown, table cells included."""
     line = " ".join(str(value).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|#!~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda match: "\\" + match[0], line)
+
+
+def latex_text(text: str) -> str:
+    """Text that stays text in LaTeX, table cells included."""
+    return " ".join(terminal_text(text).split()).translate(_LATEX)
 
 
 def spreadsheet_text(value: object) -> object:
@@ -31,6 +49,10 @@ def figure(value: float | None, interval: list[float] | None = None) -> str:
     if value is None:
         return "n/a"
     return f"{value:.3f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
+
+
+def p_value_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
 def some(names: Collection[str], noun: str) -> str:

@@ -13,8 +13,16 @@ from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, rank
 from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Piece
 from sofake.benchmark.predictions import Predictions
 from sofake.benchmark.report import render_report, section
-from sofake.benchmark.results import compile_result
+from sofake.benchmark.results import compile_result, score_conditions
 from sofake.benchmark.runner import run_detector
+from sofake.benchmark.tables import (
+    check_table,
+    ranking_table,
+    table_as_csv,
+    table_as_latex,
+    table_as_markdown,
+    with_table,
+)
 from sofake.core.boxes import Size, read_frame
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
@@ -143,24 +151,54 @@ def score(
     return target.conclude(outcomes, identity, notes).to_dict()
 
 
-def leaderboard(results: Iterable[PathLike], *, out: PathLike = ".", by: str | None = None) -> dict[str, Any]:
-    """Rank results on the same data, and write `runs/leaderboard.html`, `.md` and `.csv`.
+def leaderboard(
+    results: Iterable[PathLike], *, out: PathLike = ".", by: str | None = None, table: str | None = None
+) -> dict[str, Any]:
+    """Rank results on the same data, and write `runs/leaderboard.html`, `.md`, `.csv` and `.tex`.
 
     Args:
-        results: `result.json` files, or their folders.
+        results: `result.json` files, or their folders. A folder whose run has not finished is skipped, with a note.
         out: the workspace.
-        by: the score to rank by; by default balanced accuracy.
+        by: the score to rank by, and to fill the table with; by default balanced accuracy.
+        table: `generator`, `source` or `robustness`, to write `runs/leaderboard-<table>.md`, `.csv` and `.tex` too.
 
     Returns:
-        The ranked `rows`, with their scores and p-values, and the `files` written.
+        The ranked `rows` with their scores and p-values, the `verdict` in words, `warnings`, `notes`, the `table` if
+        one was asked for, and the `files` written.
     """
-    if not (read := [Result.read(Path(path)) for path in results]):
-        raise SofakeError("Name at least one result. `sofake eval` writes them under runs/results.")
-    board = rank(read, by)
-    texts = {"html": as_html([board]), "md": as_markdown([board]), "csv": as_csv(board)}
-    for suffix, text in texts.items():
-        write_file(Path(out, "runs", f"leaderboard.{suffix}"), text)
-    return board.to_dict() | {"files": [str(Path(out, "runs", f"leaderboard.{suffix}")) for suffix in texts]}
+    if table is not None:
+        check_table(table)
+    finished, skipped = _read_results(results)
+    board = rank(finished, by)
+    board = board.model_copy(update={"notes": [*skipped, *board.notes]})
+    if table is not None:
+        board = with_table(board, finished, table, by)
+    texts = {
+        "leaderboard.html": as_html([board]),
+        "leaderboard.md": as_markdown([board]),
+        "leaderboard.csv": as_csv(board),
+        "leaderboard.tex": table_as_latex(ranking_table(board)),
+    }
+    if board.table:
+        writers = {"md": table_as_markdown, "csv": table_as_csv, "tex": table_as_latex}
+        texts = {f"leaderboard-{table}.{suffix}": write(board.table) for suffix, write in writers.items()} | texts
+    for name, text in texts.items():
+        write_file(Path(out, "runs", name), text)
+    return board.to_dict() | {"files": [str(Path(out, "runs", name)) for name in texts]}
+
+
+def _read_results(paths: Iterable[PathLike]) -> tuple[list[Result], list[str]]:
+    """The finished results, and a note for each folder that has none yet."""
+    finished, notes = [], []
+    for path in map(Path, paths):
+        if path.is_dir() and not (path / Result.file_name).exists():
+            notes.append(f"Skipped {path}: it is unfinished, with no result.json. Run its command again to finish it.")
+        else:
+            finished.append(Result.read(path))
+    if not finished:
+        advice = "Name at least one finished result. `sofake eval` writes each to a folder in runs/results."
+        raise SofakeError(" ".join([*notes[:1], advice]))
+    return finished, notes
 
 
 def _scoring_spec(
@@ -209,7 +247,10 @@ class _Target:
 
     def conclude(self, outcomes: Outcomes, model: ScoredModel, notes: Sequence[str] = ()) -> Summary:
         """Score the outcomes, and write the result, the predictions and the report beside them."""
-        result, table = compile_result(outcomes, model, self.split, self.protocol, notes)
+        lines = (line for piece in outcomes.pieces for line in outcomes.lines(piece, CLEAN))
+        result, table = compile_result(
+            lines, model, self.split, self.protocol, robustness=score_conditions(outcomes), notes=notes
+        )
         predictions = (outcome.prediction.model_dump() for outcome in outcomes.read(CleanOutcome))
         write_lines(outcomes.folder / "predictions.jsonl", predictions)
         shown = section(result, table, outcomes)

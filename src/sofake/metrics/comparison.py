@@ -8,7 +8,8 @@ from sofake.core.boxes import Box, Size
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.labels import FAKE, REAL, TAMPERED
 from sofake.core.masks import Mask, fit_mask, mask_box, mask_size, overlap, read_mask
-from sofake.metrics.inputs import Entry, read_entry
+from sofake.metrics.inputs import Entry, cut_heat, read_entry
+from sofake.metrics.pixels import pixel_auroc
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Comparison:
     marked: float
     """The share of the image that the predicted mask covers."""
     notes: list[str] = field(default_factory=list)
+    has_heat: bool = False
+    pixel_auroc: float | None = None
+    """None unless the true mask has both edited and untouched pixels."""
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
@@ -44,19 +48,23 @@ class Comparison:
 
 
 def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comparison:
+    """Compare anything that `read_entry` takes. With `heat_maps`, an integer mask is probabilities from 0 to 255."""
     predicted, true = read_entry(prediction), read_entry(reference)
     if true.label is None:
         raise SofakeError(f"Every reference needs a label, but this has none that can be read: {str(reference)[:80]!r}")
-    notes: list[str] = []
+    notes = list(predicted.notes)
     true_mask = _mask(true, "reference", true.size, notes) if true.label == TAMPERED else None
     size = true.size or (None if true_mask is None else mask_size(true_mask))
     if true_mask is not None and not true_mask.any():
         notes.append("tampered references have an empty mask, and are left out of the mask scores")
         true_mask = None
     mask = _mask(predicted, "predicted", size, notes, heat_maps)
-    pixels = None
+    if predicted.mask is None and predicted.heat is not None:
+        mask = cut_heat(predicted.heat, size or predicted.heat.shape[::-1])
+    pixels = ranking = None
     if true_mask is not None:
         pixels = (0, 0, int(true_mask.sum())) if mask is None else overlap(mask, true_mask)
+        ranking = _pixel_ranking(predicted, true_mask, pixels)
     scores = predicted.scores or {}
     return Comparison(
         predicted=_side(predicted, mask),
@@ -64,11 +72,26 @@ def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comp
         size=size,
         forged=min(max(1 - scores[REAL] if REAL in scores else sum(scores.values()), 0), 1) if scores else None,
         two_class=FAKE in (predicted.label, true.label, *scores),
-        has_mask=predicted.mask is not None,
+        has_mask=predicted.mask is not None or predicted.heat is not None,
         pixels=pixels,
         marked=0.0 if mask is None else (pixels[1] if pixels else int(mask.sum())) / mask.size,
         notes=notes,
+        has_heat=predicted.heat is not None,
+        pixel_auroc=ranking,
     )
+
+
+def _pixel_ranking(predicted: Entry, true_mask: Mask, pixels: tuple[int, int, int]) -> float | None:
+    """The AUROC of the heat map. Without one, the mask stands in as a map of two levels, and no mask as a flat map."""
+    shared, found, wanted = pixels
+    untouched = true_mask.size - wanted
+    if not untouched:
+        return None
+    if predicted.heat is not None:
+        return pixel_auroc(predicted.heat, true_mask)
+    if predicted.label is None:
+        return 0.0
+    return (1 + shared / wanted - (found - shared) / untouched) / 2
 
 
 def _mask(entry: Entry, side: str, size: Size | None, notes: list[str], heat_map: bool = False) -> Mask | None:

@@ -7,7 +7,83 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+RANKING_KEYS = ("auroc", "average_precision", "tpr_at_1pct_fpr")
+"""The scores that depend on the order of the images, and so are no sum over them."""
+
 _BINS = 15
+
+
+class Ranked:
+    """The real images, or some of the fake ones, from the most suspect to the least."""
+
+    def __init__(self, scores: Array, groups: Array | None = None) -> None:
+        """`groups` numbers each image's group from 0. Without it, all are in one."""
+        order = np.argsort(-scores, kind="stable")
+        self.scores = scores[order]
+        self.groups = np.zeros(len(scores), int) if groups is None else groups[order]
+
+    def running_count(self, times: Array | None = None) -> Array:
+        """How many images there are among the first 0, 1, 2 and so on, if each group is taken so many `times`."""
+        if times is None:
+            return np.arange(len(self.scores) + 1.0)
+        counts = np.zeros(len(self.scores) + 1, np.int32)
+        np.cumsum(times.take(self.groups), dtype=np.int32, out=counts[1:])
+        return counts.astype(float)
+
+    def above(self, thresholds: Array, *, or_equal: bool = False) -> Array:
+        """How many of the images score above each threshold."""
+        return np.searchsorted(-self.scores, -thresholds, side="right" if or_equal else "left")
+
+
+class Contest:
+    """Fake images against real ones. They are sorted once, so that any resample is scored in linear time."""
+
+    def __init__(self, fakes: Ranked, reals: Ranked) -> None:
+        self.fakes, self.reals = fakes, reals
+        thresholds = np.unique(fakes.scores)[::-1]
+        self._fakes_flagged = fakes.above(thresholds, or_equal=True)
+        self._reals_flagged = reals.above(thresholds, or_equal=True)
+        self._reals_above = reals.above(thresholds)
+
+    def scores(self, fake_counts: Array, real_counts: Array) -> dict[str, float]:
+        """`RANKING_KEYS`, from each side's `running_count`; nothing unless both sides have an image."""
+        fakes, reals = fake_counts[-1], real_counts[-1]
+        if not fakes or not reals:
+            return {}
+        true, false = fake_counts.take(self._fakes_flagged), real_counts.take(self._reals_flagged)
+        newly_flagged = np.diff(true, prepend=0)
+        # A real image with the same score as a fake one counts as half a mistake.
+        wrong_pairs = (newly_flagged @ false + newly_flagged @ real_counts.take(self._reals_above)) / 2
+        precision = true / np.maximum(true + false, 1)
+        strict_thresholds = np.searchsorted(false, reals // 100, side="right")
+        return {
+            "auroc": float(1 - wrong_pairs / (fakes * reals)),
+            "average_precision": float(newly_flagged @ precision / fakes),
+            "tpr_at_1pct_fpr": float(true[strict_thresholds - 1] / fakes) if strict_thresholds else 0.0,
+        }
+
+    def resampled(self, times: Array | None = None) -> dict[str, float]:
+        """The scores if each group is taken so many `times`, or once."""
+        return self.scores(self.fakes.running_count(times), self.reals.running_count(times))
+
+    def auroc_shares(self, groups: int) -> tuple[Array, Array]:
+        """The AUROC split among the groups in two ways: by the fake image of each pair, and by the real one."""
+        pairs = len(self.fakes.scores) * len(self.reals.scores)
+        reals_below = len(self.reals.scores) - _midrank(self.reals, self.fakes.scores)
+        fakes_above = _midrank(self.fakes, self.reals.scores)
+        return (
+            np.bincount(self.fakes.groups, reals_below, groups) / pairs,
+            np.bincount(self.reals.groups, fakes_above, groups) / pairs,
+        )
+
+
+def contest(fake: Array, scores: Array, groups: Array) -> Contest:
+    """All the fake rows against all the real ones."""
+    return Contest(Ranked(scores[fake], groups[fake]), Ranked(scores[~fake], groups[~fake]))
+
+
+def _midrank(side: Ranked, scores: Array) -> Array:
+    return np.asarray((side.above(scores) + side.above(scores, or_equal=True)) / 2)
 
 
 def roc(fake: Array, scores: Array) -> tuple[Array, Array]:
@@ -18,24 +94,21 @@ def roc(fake: Array, scores: Array) -> tuple[Array, Array]:
     return np.append(0, ends + 1 - hits), np.append(0, hits)
 
 
+def calibration_bins(scores: Array) -> Array:
+    """The number of the bin that each probability falls in."""
+    return np.asarray(np.minimum((scores * _BINS).astype(np.uint8), _BINS - 1))
+
+
 def reliability(fake: Array, scores: Array) -> tuple[Array, Array, Array]:
     """For each occupied bin: its rows, their mean score, and the share of them that are fake."""
-    bins = np.minimum((scores * _BINS).astype(int), _BINS - 1)
+    bins = calibration_bins(scores)
     rows = np.bincount(bins)
     used = rows > 0
     return rows[used], np.bincount(bins, scores)[used] / rows[used], np.bincount(bins, fake)[used] / rows[used]
 
 
 def ranking_scores(fake: Array, scores: Array) -> dict[str, float]:
-    """Only `ece` is defined unless both real and fake images are present."""
+    """`ece`, and `RANKING_KEYS` if both real and fake images are present."""
     rows, stated, observed = reliability(fake, scores)
-    result = {"ece": float(rows @ np.abs(stated - observed) / len(scores))}
-    if fake.all() or not fake.any():
-        return result
-    false, true = roc(fake, scores)
-    false_rate, true_rate = false / false[-1], true / true[-1]
-    return result | {
-        "auroc": float(np.diff(false_rate) @ (true_rate[1:] + true_rate[:-1]) / 2),
-        "average_precision": float(np.diff(true_rate) @ (true[1:] / (true + false)[1:])),
-        "tpr_at_1pct_fpr": float(true_rate[false_rate <= 0.01].max()),
-    }
+    ece = float(rows @ np.abs(stated - observed) / len(scores))
+    return {"ece": ece} | Contest(Ranked(scores[fake]), Ranked(scores[~fake])).resampled()

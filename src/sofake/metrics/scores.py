@@ -1,13 +1,14 @@
 """The scores. docs/metrics.md defines each; raise `METRIC_VERSION` when a definition changes."""
 
-from typing import Any
+from collections import defaultdict
 
 import numpy as np
 
 from sofake.core.boxes import iou
-from sofake.core.labels import FAKE, LABELS, REAL, TAMPERED
-from sofake.metrics.ranking import Array, ranking_scores
-from sofake.metrics.table import CODES, Table
+from sofake.core.labels import LABELS
+from sofake.metrics.ranking import RANKING_KEYS, Array, ranking_scores
+from sofake.metrics.table import Table
+from sofake.metrics.tallies import Tallies, forgery_scores, tally
 
 METRIC_VERSION = 1
 
@@ -18,94 +19,85 @@ KEYS = {
         *("accuracy", "balanced_accuracy", "f1_macro"),
         *(f"{score}_{label}" for score in ("f1", "recall") for label in LABELS),
         *("binary_accuracy", "binary_balanced_accuracy"),
-        *("auroc", "average_precision", "tpr_at_1pct_fpr", "ece", "unparsed"),
+        *(*RANKING_KEYS, "ece", "unparsed"),
     ),
-    "localization": ("iou", "pixel_f1", "ciou", "iou_ungated", "box_iou", "false_mask_area"),
+    "localization": ("iou", "pixel_f1", "ciou", "iou_ungated", "pixel_auroc", "box_iou", "false_mask_area"),
     "explanation": ("rouge_l", "css", "explanation_consistency", "explanation_grounding"),
 }
 ALL_KEYS = tuple(key for keys in KEYS.values() for key in keys)
 LOWER_IS_BETTER = ("ece", "unparsed", "false_mask_area")
 
-_REAL, _TAMPERED, _FAKE, _NONE = map(CODES.index, (REAL, TAMPERED, FAKE, None))
-
 
 def summarise(table: Table) -> Scores:
-    found = _detection(table) | _localization(table) | _explanation(table) if len(table) else {}
-    return {key: found.get(key) for key in ALL_KEYS}
-
-
-def forgery_scores(table: Table) -> tuple[Array, Array] | None:
-    """Whether each image is fake, and the chance it was given. An unreadable answer gets the worst chance there is."""
-    fake, absent, readable = table["true"] != _REAL, np.isnan(table["forged"]), table["predicted"] != _NONE
-    if not readable.any() or (absent & readable).any():
-        return None
-    return fake, np.where(readable, table["forged"], ~fake)
-
-
-def _mean(values: Any) -> float | None:
-    values = values[~np.isnan(values)]
-    return float(values.mean()) if len(values) and np.isfinite(values).all() else None
-
-
-def _detection(table: Table) -> Scores:
-    true, predicted = table["true"], table["predicted"]
-    fake, unparsed = true != _REAL, predicted == _NONE
-    agreed = ((predicted != _REAL) == fake) & ~unparsed
-    scores: Scores = {
-        "unparsed": float(unparsed.mean()),
-        "binary_accuracy": float(agreed.mean()),
-        "binary_balanced_accuracy": float(np.mean([agreed[side].mean() for side in (fake, ~fake) if side.any()])),
-    }
+    """Every score of these rows, with None where one is undefined."""
+    scores: Scores = dict.fromkeys(ALL_KEYS)
+    if not len(table):
+        return scores
+    scores |= {key: float(value) for key, [value] in tallied_scores(tally(table)).items() if not np.isnan(value)}
     if chances := forgery_scores(table):
         scores |= ranking_scores(*chances)
-    if table["two_class"].any():
-        return scores
-    recalls, f1s = {}, {}
-    for code, label in enumerate(LABELS):
-        if wanted := np.count_nonzero(true == code):
-            hits = np.count_nonzero((true == code) & (predicted == code))
-            recalls[f"recall_{label}"] = float(hits / wanted)
-            f1s[f"f1_{label}"] = float(2 * hits / (wanted + np.count_nonzero(predicted == code)))
-    return (
-        scores
-        | recalls
-        | f1s
-        | {
-            "accuracy": float((true == predicted).mean()),
-            "balanced_accuracy": sum(recalls.values()) / len(recalls),
-            "f1_macro": sum(f1s.values()) / len(f1s),
-        }
-    )
+    return scores
 
 
-def _localization(table: Table) -> Scores:
-    flagged = (table["predicted"] == _TAMPERED) | (table["predicted"] == _FAKE)
-    # A detector that flags edits and never draws one has no such score. One that flags nothing has missed them all.
-    draws_masks, draws_boxes = (table[name].any() or not flagged.any() for name in ("has_mask", "has_box"))
-    scores: Scores = {"box_iou": _mean(table["box_iou"]) if draws_boxes else None}
-    if not draws_masks:
-        return scores
-    if table["has_mask"].any():
-        scores["false_mask_area"] = _mean(table["marked"][table["true"] != _TAMPERED])
-    edited = ~np.isnan(table["wanted"])
-    if not edited.any():
-        return scores
-    shared, found, wanted = (table[name][edited] for name in ("shared", "found", "wanted"))
-    each, gate = iou(shared, found, wanted), flagged[edited]
-    return scores | {
-        "iou": _mean(each * gate),
-        "pixel_f1": _mean(2 * shared / (found + wanted) * gate),
-        "ciou": float(iou(shared[gate].sum(), found[gate].sum(), wanted.sum())),
-        "iou_ungated": _mean(each),
-    }
+def tallied_scores(tallies: Tallies) -> dict[str, Array]:
+    """All the scores but `RANKING_KEYS`, for each set of sums. NaN stands where one is undefined."""
+    sums = defaultdict(lambda: np.zeros_like(tallies["rows"]), tallies)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return _real_or_fake(sums) | _three_classes(sums) | _localization(sums) | _explanation(sums)
 
 
-def _explanation(table: Table) -> Scores:
-    if not table["has_text"].any():
-        return {}
+def _real_or_fake(sums: Tallies) -> dict[str, Array]:
+    recalls = [sums["fakes_caught"] / sums["fakes"], sums["hits_real"] / sums["true_real"]]
+    miscalibration = sum(np.abs(values) for name, values in sums.items() if name.startswith("excess_chance"))
     return {
-        "rouge_l": _mean(table["rouge_l"]),
-        "css": _mean(table["css"]),
-        "explanation_consistency": _mean(table["consistency"]),
-        "explanation_grounding": _mean(table["grounding"]),
+        "unparsed": sums["unparsed"] / sums["rows"],
+        "binary_accuracy": (sums["fakes_caught"] + sums["hits_real"]) / sums["rows"],
+        "binary_balanced_accuracy": _mean_of_defined(recalls),
+        "ece": miscalibration / sums["has_chance"],
     }
+
+
+def _three_classes(sums: Tallies) -> dict[str, Array]:
+    recalls, f1s = {}, {}
+    for label in LABELS:
+        hits, true, called = sums[f"hits_{label}"], sums[f"true_{label}"], sums[f"called_{label}"]
+        recalls[f"recall_{label}"] = hits / true
+        f1s[f"f1_{label}"] = _only_if(true > 0, 2 * hits / (true + called))
+    overall = {
+        "accuracy": sum(sums[f"hits_{label}"] for label in LABELS) / sums["rows"],
+        "balanced_accuracy": _mean_of_defined(list(recalls.values())),
+        "f1_macro": _mean_of_defined(list(f1s.values())),
+    }
+    return {key: _only_if(sums["two_class"] == 0, values) for key, values in (recalls | f1s | overall).items()}
+
+
+def _localization(sums: Tallies) -> dict[str, Array]:
+    # A detector that flags edits and never draws one has no such score. One that flags nothing has missed them all.
+    draws_masks = (sums["has_mask"] > 0) | (sums["flagged"] == 0)
+    draws_boxes = (sums["has_box"] > 0) | (sums["flagged"] == 0)
+    pooled = iou(sums["pixels_shared"], sums["pixels_found"], sums["pixels_wanted"])
+    return {
+        **{key: _only_if(draws_masks, _mean(sums, key)) for key in ("iou", "pixel_f1", "iou_ungated")},
+        "ciou": _only_if(draws_masks & (sums["iou_rows"] > 0), pooled),
+        "pixel_auroc": _only_if(sums["has_heat"] > 0, _mean(sums, "pixel_auroc")),
+        "box_iou": _only_if(draws_boxes, _mean(sums, "box_iou")),
+        "false_mask_area": _only_if(sums["has_mask"] > 0, _mean(sums, "false_mask_area")),
+    }
+
+
+def _explanation(sums: Tallies) -> dict[str, Array]:
+    scores = {key: _mean(sums, key) for key in KEYS["explanation"]}
+    scores["css"] = _only_if(sums["not_embedded"] == 0, scores["css"])
+    return {key: _only_if(sums["has_text"] > 0, values) for key, values in scores.items()}
+
+
+def _mean(sums: Tallies, key: str) -> Array:
+    return np.asarray(sums[f"{key}_sum"] / sums[f"{key}_rows"])
+
+
+def _mean_of_defined(scores: list[Array]) -> Array:
+    return np.asarray(np.nansum(scores, axis=0) / np.sum(~np.isnan(scores), axis=0))
+
+
+def _only_if(defined: Array, values: Array) -> Array:
+    return np.where(defined, values, np.nan)

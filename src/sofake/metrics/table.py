@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sofake.core.boxes import Box, Size, box_in_image, box_iou
+from sofake.core.boxes import Box, Size, box_area, box_in_image, box_iou
 from sofake.core.claims import agrees, points_at
 from sofake.core.errors import SofakeError
 from sofake.core.labels import FAKE, LABELS, TAMPERED
@@ -20,8 +20,11 @@ Table = NDArray[Any]
 """A structured array. NaN stands where a row has no part in a score."""
 
 CODES = (*LABELS, FAKE, None)
-_FLAGS = ("two_class", "has_mask", "has_box", "has_text")
-_NUMBERS = ("forged", "shared", "found", "wanted", "marked", "box_iou", "rouge_l", "css", "consistency", "grounding")
+_FLAGS = ("two_class", "has_mask", "has_box", "has_text", "has_heat")
+_NUMBERS = (
+    *("forged", "shared", "found", "wanted", "area", "marked", "pixel_auroc", "box_iou", "true_box_area"),
+    *("rouge_l", "css", "consistency", "grounding"),
+)
 _ROW = np.dtype([("true", "i1"), ("predicted", "i1"), *((f, "?") for f in _FLAGS), *((n, "f8") for n in _NUMBERS)])
 
 
@@ -62,13 +65,17 @@ def _row(comparison: Comparison, frame: Size | None) -> tuple[Any, ...]:
         comparison.has_mask,
         bool(predicted.box or (frame and predicted.framed_box)),
         bool(text),
+        comparison.has_heat,
         math.nan if comparison.forged is None else comparison.forged,
         *(comparison.pixels or (math.nan,) * 3),
+        size[0] * size[1] if size else math.nan,
         comparison.marked,
+        math.nan if comparison.pixel_auroc is None else comparison.pixel_auroc,
         overlap,
+        box_area(theirs) if theirs else math.nan,
         rouge_l(text, true.explanation) if true.explanation else math.nan,
         0 if true.explanation else math.nan,
-        agrees(text, predicted.label),
+        agrees(text, predicted.label) if text else 0,
         grounding,
     )
 

@@ -1,14 +1,18 @@
 """The records of a detector's scores: `result.json`, a model's `scores.json`, and the summary of `sofake run`."""
 
 from pathlib import Path
+from typing import Annotated
+
+import pydantic
+from pydantic import FiniteFloat
 
 from sofake.core.errors import Damaged
 from sofake.core.files import read_json, write_json
 from sofake.core.names import SCORES_FILE
 from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record, Stored
 
-Scores = dict[str, float | None]
-Intervals = dict[str, list[float]]
+Scores = dict[str, FiniteFloat | None]
+Intervals = dict[str, Annotated[list[FiniteFloat], pydantic.Field(min_length=2, max_length=2)]]
 
 
 class ScoredModel(Record):
@@ -32,6 +36,8 @@ class ScoredData(SplitName):
     rows: int
     groups: int
     explained_by: list[str]
+    groups_by_label: OrAbsent[Counts] = None
+    """How many groups have a row of each class."""
 
 
 class Protocol(Record):
@@ -44,12 +50,23 @@ class Slice(Record):
     rows: int
     scores: Scores
     intervals: Intervals
+    groups: OrAbsent[int] = None
+    real_rows: OrAbsent[int] = None
+    """For a generator: how many real images it was scored against."""
+
+
+class GeneratorMean(Record):
+    """The mean of the generators' scores against real images. It counts those too rare to have a slice."""
+
+    generators: int
+    scores: Scores
+    intervals: Intervals
 
 
 class Curves(Record):
-    roc: tuple[list[float], list[float]]
+    roc: tuple[list[FiniteFloat], list[FiniteFloat]]
     """False and true positive rates."""
-    reliability: tuple[list[int | float], list[float], list[float]]
+    reliability: tuple[list[int | FiniteFloat], list[FiniteFloat], list[FiniteFloat]]
     """For each bin: its rows, the stated chance of forgery, and the share that is forged."""
 
 
@@ -66,6 +83,7 @@ class Summary(Stored):
     baselines: dict[str, Scores | None]
     confusion: dict[str, Counts]
     slices: dict[str, dict[str, Slice]]
+    generator_mean: OrAbsent[GeneratorMean] = None
     robustness: dict[str, Slice]
     warnings: list[str]
     notes: OrAbsent[list[str]] = None
@@ -78,14 +96,23 @@ class Summary(Stored):
 
 class Result(Summary):
     curves: Curves | None
-    replicates: dict[str, list[float | None]]
+    replicates: dict[str, list[FiniteFloat | None]]
     """Each score on each bootstrap resample."""
+    tallies: OrAbsent[dict[str, list[FiniteFloat]]] = None
+    """The sums behind the scores, for each block of groups. Release 0.1.0 stored none."""
 
     file_name = "result.json"
     mend = "Give a result.json that `sofake eval` or `sofake score` wrote; running that command again rewrites it."
 
+    @pydantic.field_validator("tallies")
+    @classmethod
+    def _for_the_same_blocks(cls, tallies: dict[str, list[float]] | None) -> dict[str, list[float]] | None:
+        if tallies is not None and {len(sums) for sums in tallies.values()} != {len(tallies.get("rows", ()))}:
+            raise ValueError("each list should be as long as that of 'rows'")
+        return tallies
+
     def summary(self) -> Summary:
-        return Summary(**self.model_dump(exclude={"curves", "replicates"}))
+        return Summary(**self.model_dump(exclude={"curves", "replicates", "tallies"}))
 
 
 class RunSummary(Stored):

@@ -1,0 +1,82 @@
+"""What can be scored without looking at the pixels, and what to tell a reader whose detector does no better."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from sofake.core.labels import REAL, TAMPERED
+from sofake.data.headers import guess_labels
+from sofake.metrics.ranking import Array
+from sofake.metrics.scores import KEYS, summarise
+from sofake.metrics.table import CODES, Table
+from sofake.storage.results import Intervals, Scores
+
+Baselines = Mapping[str, Scores | None]
+
+COMMONEST_CLASS, FILE_HEADERS, WHOLE_IMAGE = "commonest_class", "file_headers", "whole_image"
+_IN_WORDS = {
+    COMMONEST_CLASS: "always giving the commonest class",
+    FILE_HEADERS: "guessing from each file's format and size",
+    WHOLE_IMAGE: "marking all of every image",
+}
+
+
+def headline(scores: Scores) -> str:
+    """The main score: balanced accuracy, over three classes if the detector and the data both have three."""
+    return "binary_balanced_accuracy" if scores.get("balanced_accuracy") is None else "balanced_accuracy"
+
+
+def score_baselines(table: Table, headers: Array, groups: Array) -> dict[str, Scores | None]:
+    """The baselines' scores on the table's images. There is none for whole images unless a true region is known."""
+    labels, classes = table["true"], np.unique(table["true"])
+    real = CODES.index(REAL)
+    found: dict[str, Scores | None] = {
+        COMMONEST_CLASS: _labels_only(table, np.bincount(labels).argmax(), np.mean(labels != real)),
+        FILE_HEADERS: None,
+    }
+    chances = guess_labels(headers, labels, groups)
+    if chances is not None:
+        found[FILE_HEADERS] = _labels_only(table, classes[chances.argmax(1)], chances[:, classes != real].sum(1))
+    if not np.isnan(table["box_iou"]).all():
+        found[WHOLE_IMAGE] = _whole_image(table)
+    return found
+
+
+def unbeaten(name: str, scores: Scores, intervals: Intervals, baselines: Baselines) -> Iterator[str]:
+    """A warning for each baseline that the detector called `name` is not clearly above."""
+    for baseline, its_scores in baselines.items():
+        key = _region_key(scores) if baseline == WHOLE_IMAGE else headline(scores)
+        ours, theirs = scores.get(key), (its_scores or {}).get(key)
+        if ours is None or theirs is None:
+            continue
+        lowest = intervals[key][0] if key in intervals else ours
+        if min(ours, lowest) <= theirs + 1e-9:
+            how = "does not beat" if ours <= theirs + 1e-9 else "does not clearly beat"
+            meaning = f" ({_IN_WORDS[baseline]})" if baseline in _IN_WORDS else ""
+            yield f"{name} {how} the baseline '{baseline}'{meaning}: {key} {ours:.3f} against {theirs:.3f}."
+
+
+def _region_key(scores: Scores) -> str:
+    return "box_iou" if scores.get("iou") is None else "iou"
+
+
+def _labels_only(table: Table, predicted: Array | np.integer, forged: Array | np.floating) -> Scores:
+    """It draws nothing, and so misses every edit."""
+    guessed = table.copy()
+    guessed["predicted"], guessed["forged"] = predicted, forged
+    guessed["shared"] = guessed["found"] = guessed["marked"] = 0
+    guessed["has_mask"] = guessed["has_box"] = True
+    guessed["has_text"] = guessed["has_heat"] = False
+    guessed["box_iou"] *= 0
+    return summarise(guessed)
+
+
+def _whole_image(table: Table) -> Scores:
+    """It is a baseline for regions alone, so its other scores are left out."""
+    guessed = table.copy()
+    guessed["predicted"] = CODES.index(TAMPERED)
+    guessed["shared"], guessed["found"], guessed["marked"] = table["wanted"], table["area"], 1
+    guessed["has_mask"] = guessed["has_box"] = guessed["has_heat"] = True
+    guessed["pixel_auroc"] = np.where(np.isnan(table["pixel_auroc"]), np.nan, 0.5)
+    guessed["box_iou"] = np.minimum(table["true_box_area"] / table["area"], 1)
+    return {key: value if key in KEYS["localization"] else None for key, value in summarise(guessed).items()}

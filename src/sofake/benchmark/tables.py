@@ -1,0 +1,172 @@
+"""The tables of a paper's results section, in Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sofake.benchmark.leaderboard import Board, Grid, GridRow, in_order
+from sofake.benchmark.outcomes import CLEAN
+from sofake.benchmark.slices import SLICE_KEYS
+from sofake.core.errors import SofakeError, suggest
+from sofake.core.resources import render
+from sofake.core.text import figure, latex_text, spreadsheet_text
+from sofake.metrics.scores import LOWER_IS_BETTER
+from sofake.storage.results import Result, Scores
+
+GENERATOR, SOURCE, ROBUSTNESS = TABLES = ("generator", "source", "robustness")
+
+_NO_COLUMN = "No result has scores by {0}. Give the dataset a `{0}` column, or name yours with --columns {0}=NAME."
+_NO_CONDITIONS = "No result has scores on degraded copies. Run `sofake eval` with --robustness or --chains first."
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """One detector's scores, by column."""
+
+    model: str
+    columns: Mapping[str, Scores]
+    stored_mean: Scores
+
+
+def check_table(name: str) -> None:
+    if name not in TABLES:
+        raise SofakeError(f"There is no table '{name}'. {suggest(name, TABLES)}")
+
+
+def with_table(board: Board, results: Sequence[Result], name: str, by: str | None) -> Board:
+    """The board, with one of `TABLES`.
+
+    Args:
+        board, results: the ranking, and what it ranks.
+        name: what the columns are.
+        by: the score in the cells. By default it is the board's, or for generators the best that all results have.
+    """
+    ranked = zip(board.rows, in_order(results, board.by), strict=True)
+    detectors = [_cells(row.model, result, name) for row, result in ranked]
+    if not any(detector.columns for detector in detectors):
+        raise SofakeError(_NO_COLUMN.format(name))
+    if name == ROBUSTNESS and not any(result.robustness for result in results):
+        raise SofakeError(_NO_CONDITIONS)
+    key = _generator_key(detectors, by) if name == GENERATOR else board.by
+    columns = _columns(detectors, key)
+    if not columns:
+        others = [other for other in SLICE_KEYS if _columns(detectors, other)]
+        raise SofakeError(f"No {name} has a score for '{key}'. Choose one of these with --by: {', '.join(others)}.")
+    values = [[detector.columns.get(column, {}).get(key) for column in columns] for detector in detectors]
+    notes = list(_gaps(detectors, values, name, key))
+    if name != ROBUSTNESS:
+        columns = [*columns, "mean"]
+        values = [[*row, _mean(detector, row, key)] for detector, row in zip(detectors, values, strict=True)]
+    grid = _grid(board, name, key, columns, values)
+    return board.model_copy(update={"table": grid, "notes": [*board.notes, *notes]})
+
+
+def ranking_table(board: Board) -> Grid:
+    """The board's own columns, as a table for a paper."""
+    values = [[row.scores[key] for key in board.columns] for row in board.rows]
+    return _grid(board, "ranking", None, board.columns, values)
+
+
+def table_as_markdown(grid: Grid) -> str:
+    return render("evaluation/pages/table.md", table=grid)
+
+
+def table_as_csv(grid: Grid) -> str:
+    """The numbers stay numbers: a last column lists those in which the row is best."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(spreadsheet_text, ["model", *grid.columns, "best_in"]))
+    for row in grid.rows:
+        best_in = "; ".join(column for column, best in zip(grid.columns, row.best, strict=True) if best)
+        writer.writerow(map(spreadsheet_text, [row.model, *row.values, best_in]))
+    return text.getvalue()
+
+
+def table_as_latex(grid: Grid) -> str:
+    r"""A float for `\input`. It needs booktabs and graphicx, and shrinks if it is wider than the text."""
+
+    def cell(value: float | None, best: bool) -> str:
+        text = "--" if value is None else figure(value)
+        return rf"\textbf{{{text}}}" if best else text
+
+    def line(cells: Sequence[str]) -> str:
+        return "    " + " & ".join(cells) + r" \\"
+
+    lines = [
+        r"% Needs \usepackage{booktabs} and \usepackage{graphicx}.",
+        r"\begin{table}",
+        r"  \centering",
+        rf"  \caption{{{latex_text(grid.caption)}}}",
+        rf"  \label{{tab:{grid.name}}}",
+        r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"  \begin{{tabular}}{{l{'r' * len(grid.columns)}}}",
+        r"    \toprule",
+        line(["Detector", *map(latex_text, grid.columns)]),
+        r"    \midrule",
+        *(line([latex_text(row.model), *map(cell, row.values, row.best)]) for row in grid.rows),
+        r"    \bottomrule",
+        r"  \end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _cells(model: str, result: Result, name: str) -> _Cells:
+    if name == ROBUSTNESS:
+        conditions = {condition: entry.scores for condition, entry in result.robustness.items()}
+        return _Cells(model, {CLEAN: result.scores} | conditions, {})
+    columns = {column: entry.scores for column, entry in result.slices.get(name, {}).items()}
+    return _Cells(model, columns, result.generator_mean.scores if name == GENERATOR and result.generator_mean else {})
+
+
+def _generator_key(detectors: Sequence[_Cells], by: str | None) -> str:
+    """A generator's own rows are all fake, so its balanced accuracy is the one that takes in its real images."""
+    if by not in (None, "binary_balanced_accuracy"):
+        return str(by)
+    choices = ("accuracy_with_real",) if by else ("auroc", "accuracy_with_real")
+    shared = (key for key in choices if all(_columns([detector], key) for detector in detectors))
+    return next(shared, "binary_accuracy")
+
+
+def _columns(detectors: Sequence[_Cells], key: str) -> list[str]:
+    """Those in which some detector has the score."""
+    names = dict.fromkeys(name for detector in detectors for name in detector.columns)
+    return [name for name in names if any(each.columns.get(name, {}).get(key) is not None for each in detectors)]
+
+
+def _mean(detector: _Cells, row: Sequence[float | None], key: str) -> float | None:
+    if key in detector.stored_mean:
+        return detector.stored_mean[key]
+    defined = [value for value in row if value is not None]
+    return statistics.fmean(defined) if len(defined) == len(row) else None
+
+
+def _gaps(detectors: Sequence[_Cells], values: Sequence[Sequence[float | None]], name: str, key: str) -> Iterator[str]:
+    advice = " Run `sofake eval` on it with --robustness." if name == ROBUSTNESS else ""
+    for detector, row in zip(detectors, values, strict=True):
+        if None in row:
+            yield f"{detector.model} has no {key} in {row.count(None)} of the table's columns.{advice}"
+
+
+def _grid(
+    board: Board, name: str, key: str | None, columns: Sequence[str], values: Sequence[Sequence[float | None]]
+) -> Grid:
+    """`values` has a row for each of the board's. They are of the score `key`, or else of the one that names the column."""
+    marks = [_best([row[place] for row in values], key or column) for place, column in enumerate(columns)]
+    rows = [
+        GridRow(model=entry.model, values=list(row), best=list(best))
+        for entry, row, best in zip(board.rows, values, zip(*marks, strict=True), strict=True)
+    ]
+    data = board.dataset
+    title = f"{key} by {'condition' if name == ROBUSTNESS else name}" if key else "Scores"
+    caption = f"{title} on {data.config or data.name} ({data.split}, {data.rows:,} images). The best is in bold."
+    return Grid(name=name, score=key, caption=caption, columns=list(columns), rows=rows)
+
+
+def _best(column: Sequence[float | None], key: str) -> list[bool]:
+    """Scores that print alike are marked alike."""
+    choose = min if key in LOWER_IS_BETTER else max
+    best = choose((value for value in column if value is not None), default=None)
+    return [value is not None and figure(value) == figure(best) for value in column]
