@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from rouge_score.rouge_scorer import RougeScorer
 from sklearn import metrics as sk
 
 from sofake.core.labels import LABELS
 from sofake.forge.explain import Facts, templated
-from sofake.metrics.bootstrap import percentiles, replicates
+from sofake.metrics.bootstrap import percentiles, replicates, score_replicates
 from sofake.metrics.comparison import compare
+from sofake.metrics.generators import NONE, score_generators
 from sofake.metrics.scores import summarise
 from sofake.metrics.table import tabulate
 from sofake.metrics.text import rouge_l
@@ -66,6 +68,67 @@ def test_masks_agree_with_scikit_learn(seed):
     assert ours["iou"] == close(sk.jaccard_score(*flat, average="samples"))
     assert ours["pixel_f1"] == close(sk.f1_score(*flat, average="samples"))
     assert ours["ciou"] == close(sk.jaccard_score(*flat, average="micro"))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([2, 16, 2**20]), st.sampled_from([(6, 7), (3, 3), (9, 20)]))
+def test_pixel_auroc_agrees_with_scikit_learn(seed, levels, shape):
+    rng = np.random.default_rng(seed)
+    heat = (rng.integers(0, levels, (3, *shape)) / levels).astype(np.float32)
+    true = rng.random((3, 6, 7)) < rng.random((3, 1, 1))
+    true[:, 0, :2] = True, False
+    binary = rng.random((6, 7)) < 0.5
+    predictions = [{"label": 0, "heat_map": heat[0]}, {"label": 2, "heat_map": heat[1]}, {"label": 2, "mask": binary}]
+    stretched = [np.asarray(Image.fromarray(each).resize((7, 6), Image.Resampling.BILINEAR)) for each in heat[:2]]
+    theirs = [sk.roc_auc_score(t.ravel(), p.ravel()) for t, p in zip(true, [*stretched, binary], strict=True)]
+    assert scores(predictions, [{"label": 2, "mask": mask} for mask in true])["pixel_auroc"] == close(np.mean(theirs))
+
+
+def test_pixel_auroc_needs_a_heat_map_and_both_kinds_of_pixel():
+    hot = {"label": "tampered", "heat_map": MASK * 0.4}
+    assert scores([EDITED], [EDITED])["pixel_auroc"] is None
+    assert scores([hot, hot, hot], [EDITED, "real", {"label": 2, "mask": MASK | True}])["pixel_auroc"] == 1
+    assert [scores([hot, other], [EDITED] * 2)["pixel_auroc"] for other in ("real", "gibberish")] == [0.75, 0.5]
+    assert scores([{"heat_map": MASK * 0.9}], [EDITED])["iou"] == 1
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.sampled_from([2, 8, 1024]))
+def test_each_generator_agrees_with_scikit_learn_on_the_real_images_of_its_subset(seed, levels):
+    rng, count = np.random.default_rng(seed), 60
+    fake, chances = np.arange(count) % 2 == 1, rng.integers(0, levels + 1, count) / levels
+    subsets = np.where(fake, rng.integers(0, 4, count), rng.integers(NONE, 3, count))  # the last has no real image
+    generators = np.where(fake, subsets % 3 if seed % 2 else subsets, NONE)  # one may be in two subsets
+    table = tabulate(map(compare, chances.tolist(), fake * 1), css_model=None)
+    ours, theirs = score_generators(table, np.zeros(count, int), generators, subsets), []
+    for generator in np.unique(generators[fake]):
+        own = ~fake & np.isin(subsets, subsets[generators == generator])
+        rows = (generators == generator) | (own if own.any() else ~fake)
+        theirs.append(
+            [
+                sk.roc_auc_score(fake[rows], chances[rows]),
+                sk.average_precision_score(fake[rows], chances[rows]),
+                sk.balanced_accuracy_score(fake[rows], chances[rows] > 0.5),
+            ]
+        )
+        assert list(ours.each[generator].scores.values()) == close(theirs[-1])
+        assert ours.real_rows[generator] == (rows & ~fake).sum()
+    assert list(ours.mean.scores.values()) == close(np.mean(theirs, axis=0).tolist())
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6))
+def test_the_quick_bootstrap_equals_scoring_each_resample(seed):
+    rng = np.random.default_rng(seed)
+
+    def row(label):
+        mask = rng.random((4, 4)).astype(np.float32) if label == 2 else None
+        return {"label": label, "scores": {"real": rng.integers(9) / 8}, "mask": mask, "explanation": "It was edited."}
+
+    predictions, references = ([row(int(label)) for label in rng.integers(0, 3, 14)] for _ in range(2))
+    table, groups = tabulate(map(compare, predictions, references), css_model=None), rng.integers(0, 6, 14)
+    quick = score_replicates(table, groups, 25)
+    for key, values in replicates(lambda rows: summarise(table[rows]), groups, 25).items():
+        assert quick[key] == [value if value is None else close(value) for value in values], key
 
 
 texts = st.lists(st.sampled_from(["the", "The", "dog", "dogs", "é", "a-b", "12", ".", "\n", "İ"]), max_size=80).map(

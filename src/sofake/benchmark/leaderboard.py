@@ -152,13 +152,9 @@ def _check_comparable(results: Sequence[Result]) -> None:
 
 def _distinct_names(results: Sequence[Result]) -> list[str]:
     """Two revisions of one model are told apart by the start of each."""
-    revisions = Counter(name for name, _ in {(entrant(result), result.model.revision) for result in results})
-    return [
-        f"{entrant(result)} @{(result.model.revision or '?')[:8]}"
-        if revisions[entrant(result)] > 1
-        else entrant(result)
-        for result in results
-    ]
+    identities = [(entrant(result), result.model.revision or "?") for result in results]
+    revisions = Counter(name for name, _ in set(identities))
+    return [name if revisions[name] == 1 else f"{name} @{revision[:8]}" for name, revision in identities]
 
 
 def _baselines(results: Sequence[Result]) -> dict[str, Scores | None]:
@@ -233,4 +229,4 @@ def _notes(name: str, result: Result, by: str) -> Iterator[str]:
     if result.failed:
         yield f"{name}: {result.failed} rows failed. Its report says why, and running it again tries them again."
     if result.tallies is None:
-        yield f"{name} was scored by an earlier release, so p-values against it are cautious. Score it again to mend that."
+        yield f"{name} was scored by an earlier release, so p-values against it are cautious until it is scored again."

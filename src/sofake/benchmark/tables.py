@@ -153,7 +153,7 @@ def _gaps(detectors: Sequence[_Cells], values: Sequence[Sequence[float | None]],
 def _grid(
     board: Board, name: str, key: str | None, columns: Sequence[str], values: Sequence[Sequence[float | None]]
 ) -> Grid:
-    """`values` has a row for each of the board's. They are of the score `key`, or else of the one that names the column."""
+    """`values` has a row for each of the board's. They are of the score `key`, or else of each column's own."""
     marks = [_best([row[place] for row in values], key or column) for place, column in enumerate(columns)]
     rows = [
         GridRow(model=entry.model, values=list(row), best=list(best))

@@ -83,6 +83,8 @@ def _plan(plan: Record) -> Iterator[str]:
 def _config(config: Record) -> Iterator[str]:
     yield f"Config '{config['config']}' ({config['origin']}), content hash {config['content_hash']}"
     yield from (f"  {name}: {_counts(split['labels'])}" for name, split in config["splits"].items())
+    if additions := config.get("additions"):
+        yield f"Grown by --add: {' rows, then '.join(str(addition['rows']) for addition in additions)} rows."
     for title, key in (("Dropped", "drops"), ("Failed", "failed")):
         if config[key]:
             yield f"{title}: {_counts(config[key])}. See runs/data/{config['config']}/drops."
@@ -175,7 +177,12 @@ def _calibrated(report: Record) -> Iterator[str]:
 def _pushed(result: Record) -> Iterator[str]:
     for repository in result["repositories"]:
         files = repository["files"]
-        yield f"{repository['id']} ({repository['type']}): {len(files)} files, {sum(files.values()) / 1e6:.1f} MB"
+        title = f"{repository['id']} ({repository['type']})"
+        if repository.get("skipped"):
+            yield f"{title}: skipped. {repository['skipped']}"
+            continue
+        sent = "" if repository.get("sent") is None else f", {len(repository['sent'])} sent"
+        yield f"{title}: {len(files)} files, {sum(files.values()) / 1e6:.1f} MB{sent}"
         yield from (f"    {name}  {size:,}" for name, size in files.items() if result["dry_run"])
         yield from (f"    removed {name}" for name in repository["removed"])
     yield (

@@ -91,7 +91,7 @@ def _auroc_test(ours: Tallies, theirs: Tallies) -> float | None:
 
 
 def _swaps(blocks: int) -> Array:
-    """Which blocks to swap, a row for each trial: every way if they are few, or a seeded sample. The first swaps none."""
+    """Which blocks to swap, a row for each trial: every way, or a seeded sample of many. The first swaps none."""
     if 2**blocks <= _MOST_SWAPS:
         return (np.arange(2**blocks)[:, None] >> np.arange(blocks) & 1).astype(float)
     swaps = np.random.RandomState(0).randint(2, size=(_MOST_SWAPS, blocks), dtype=np.uint8)
