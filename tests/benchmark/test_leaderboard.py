@@ -12,7 +12,7 @@ from sofake.benchmark.wording import MEANINGS, key_findings
 from sofake.core.errors import Damaged, SofakeError
 from sofake.core.text import latex_text
 from sofake.metrics.scores import ALL_KEYS
-from sofake.storage.results import Slice
+from sofake.storage.results import Result, Slice, add_score, read_scores
 from support.pictures import block
 from support.results import result_of
 
@@ -194,6 +194,13 @@ def test_the_mean_counts_generators_too_rare_for_a_slice(monkeypatch):
     result = detector("a", 0.9, 0.2)
     assert (list(result.slices["generator"]), result.generator_mean.scores["auroc"]) == (["=gan_1"], 0.75)
     assert np.allclose(result.generator_mean.intervals["auroc"], 0.75)
+
+
+def test_a_card_shows_a_released_result_beside_a_new_one(tmp_path):
+    add_score(tmp_path, Result.read(RELEASED).summary())
+    add_score(tmp_path, detector("a", 0.9, 0.2).summary())
+    older, newer = read_scores(tmp_path)
+    assert older.scores.keys() == newer.scores.keys() > Result.read(RELEASED).scores.keys()
 
 
 def test_every_score_is_defined_in_a_line():

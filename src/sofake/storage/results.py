@@ -132,7 +132,10 @@ def read_scores(model: Path) -> list[Summary]:
     entries = read_json(file, Summary.mend) if file.exists() else []
     if not isinstance(entries, list):
         raise Damaged(file, "it should hold a list of results", Summary.mend)
-    return [Summary.from_json(entry, file) for entry in entries]
+    results = [Summary.from_json(entry, file) for entry in entries]
+    # A result from an earlier release lacks the scores that have been added since.
+    undefined = dict.fromkeys(key for result in results for key in result.scores)
+    return [result.model_copy(update={"scores": undefined | result.scores}) for result in results]
 
 
 def add_score(model: Path, result: Summary) -> None:
