@@ -5,7 +5,8 @@ import zlib
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, ImageCms, ImageOps
+import tifffile
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from sofake.core.errors import BadInput
 from sofake.core.folders import image_files
@@ -103,6 +104,64 @@ def test_clutter_is_passed_over_and_links_do_not_loop(tmp_path):
 def test_a_broken_file_names_its_cause(data, cause):
     with pytest.raises(BadInput, match=cause):
         open_image(data)
+
+
+JPEG_KINDS = [{}, {"progressive": True}, {"restart_marker_rows": 1}]
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS)
+@pytest.mark.parametrize("trailer", [b"", b"\0" * 99, np.random.default_rng(0).bytes(5000)], ids=len)
+def test_a_jpeg_that_lacks_only_its_end_marker_is_read(options, trailer):
+    data = encode(photo(1), "JPEG", **options)
+    assert distance(open_image(data[:-2] + trailer), open_image(data)) == 0
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS)
+def test_a_jpeg_cut_at_any_marker_or_between_is_damaged(options):
+    data = encode(photo(1), "JPEG", **options)
+    markers = [place for place in range(2, len(data) - 2) if data[place] == 0xFF and data[place + 1]]
+    for end in [*markers, *range(700, len(data) - 20, 211)]:
+        with pytest.raises(BadInput):
+            open_image(data[:end])
+
+
+def test_a_png_with_a_long_editing_history_is_read():
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", "<step/>" * 300_000, zip=True)
+    assert distance(open_image(encode(CLEAN, pnginfo=text))) == 0
+
+
+def with_preview(**options):
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as writer:
+        writer.write(np.asarray(CLEAN)[::4, ::4], subfiletype=1, **options)
+        writer.write(np.asarray(CLEAN))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        with_preview(subifds=1),
+        with_preview(extratags=[(50706, "B", 4, (1, 4, 0, 0))]),
+        b"II*\0\x10\0\0\0CR\2\0",
+        b"\0\0\0\x18ftypcrx ",
+        b"FUJIFILMCCD-RAW ",
+    ],
+    ids=["nef", "dng", "cr2", "cr3", "raf"],
+)
+def test_a_raw_files_preview_is_never_judged(data):
+    with pytest.raises(BadInput, match="RAW"):
+        open_image(data)
+
+
+def test_a_tiff_that_starts_with_a_preview_gives_its_full_picture():
+    assert distance(open_image(with_preview())) == 0
+
+
+@pytest.mark.parametrize("size", [(1, 1), (20_000, 50)])
+def test_extreme_sizes_are_read(size):
+    assert open_image(encode(Image.new("RGB", size))).size == size
 
 
 def claiming(width, height):

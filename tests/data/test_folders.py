@@ -47,7 +47,7 @@ def test_pull_reports_what_it_cannot_read(tmp_path, locked, caplog):
     result = sofake.pull(root, out=tmp_path / "out", config="ood")
     assert (result["splits"]["test"]["rows"], result["failed"]) == (3, {"unreadable": 3})
     assert_all_reported(caplog.text)
-    assert "top: it is a link to a parent" in caplog.text
+    assert "top: a link leads" in caplog.text
 
 
 def test_build_reports_what_it_cannot_read(tmp_path, locked, caplog):

@@ -1,5 +1,7 @@
+import io
 import json
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -20,7 +22,18 @@ def parquet():
     return sink.getvalue().to_pybytes()
 
 
+def workbook():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["About these results"])
+    sheet = book.create_sheet("Rows")
+    for cells in (["Our results"], [], ["ID", "Label", "Score real"], *(row.values() for row in ROWS)):
+        sheet.append(list(cells))
+    book.save(file)
+    return file.getvalue()
+
+
 FORMS = {
+    "excel": workbook(),
     "plain": CSV.encode(),
     "bom and crlf": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": CSV.replace("\n", "\r").encode(),
@@ -59,6 +72,13 @@ def test_a_windows_code_page_is_read_as_its_own(tmp_path, encoding, name):
     assert list(read_table(tmp_path / "table", ["path"])) == [{"path": f"{name}.jpg", "label": "real"}]
 
 
+@pytest.mark.parametrize(("encoding", "name"), [("cp1251", "я"), ("cp1250", "Łódź"), ("cp1252", "é"), ("utf-8", "é")])
+def test_a_guessed_code_page_is_never_silent(tmp_path, caplog, encoding, name):
+    (tmp_path / "table").write_text(f"path,label\n{name}.jpg,real\n", encoding=encoding)
+    list(read_table(tmp_path / "table", ["path"]))
+    assert ("save the file as UTF-8" in caplog.text) == (encoding != "utf-8")
+
+
 @given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=8), st.sampled_from(["utf-8", "utf-16"]))
 def test_unicode_is_never_taken_for_a_code_page(tmp_path_factory, text, encoding):
     path = tmp_path_factory.getbasetemp() / "unicode.jsonl"
@@ -88,6 +108,7 @@ def test_what_is_escaped_for_a_spreadsheet_is_read_back(text):
     ("text", "message"),
     [
         ("", "empty"),
+        ("PK\3\4 and no more", "not an Excel workbook"),
         ("name,kind\na,b\n", "no header that names any of: id"),
         ("id,score\na,0,5\n", "line 2 has more cells"),
         ("id,label,Label\na,b,c\n", "more than one column"),

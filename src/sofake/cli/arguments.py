@@ -6,6 +6,8 @@ from typing import Any
 from sofake.core.names import POLICY
 from sofake.core.version import __version__
 
+_EXIF_FRAMES = ("upright", "stored")
+
 
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
@@ -44,6 +46,7 @@ def parser() -> argparse.ArgumentParser:
     add("recipe", help="a YAML file, or a shipped recipe's name")
     add("--limit", type=_positive, metavar="N", help="use at most N photographs")
     add("--dry-run", action="store_true", help="print the plan and what is missing; spend nothing")
+    _add(add)
     add("--no-audit", dest="audit", action="store_false", help="leave the audit for later")
 
     add = command("pull", "bring a published dataset, or your own, into the workspace", _replace, _columns, _label_map)
@@ -53,6 +56,8 @@ def parser() -> argparse.ArgumentParser:
     add("--per-class", type=_positive, metavar="N", help="a seeded sample of N rows of each class in each split")
     add("--splits", type=_pairs, metavar="NAME=SHARE,...", help="divide by group, as in train=0.8,validation=0.2")
     add("--seed", type=int)
+    _add(add)
+    _annotations(add)
     add("--revision", help="the Hub revision to read")
     add("--source-config", metavar="NAME", help="the source's own config to read")
     add("--license", help="the licence of rows that state none")
@@ -106,10 +111,18 @@ def parser() -> argparse.ArgumentParser:
     add("--name", help="the model's name in the result")
     add("--heat-maps", action="store_true", help="the masks are probabilities from 0 to 255")
     add("--two-class", action="store_true", help="accept the label `fake`, and give the two-class scores")
+    add("--stretch-masks", action="store_true", help="stretch masks of the model's own size over their images")
+    add("--predicted-exif-frame", choices=_EXIF_FRAMES, help="as --exif-frame, for the predicted masks and boxes")
+    add("--comma", choices=("decimal", "thousands"), help="what the comma means in a box corner such as 1,234")
 
     add = command("leaderboard", "rank results")
     add("results", nargs="+", metavar="RESULT", help="result.json files, or their folders")
-    add("--by", metavar="SCORE", help="default: balanced_accuracy")
+    add("--by", metavar="SCORE", help="the score to rank by, and to fill the table with (default: balanced_accuracy)")
+    add(
+        "--table",
+        choices=("generator", "source", "robustness"),
+        help="also write this table for a paper, as Markdown, CSV and LaTeX",
+    )
 
     add = command("serve", "the HTTP API and the review page", _detector, _provenance, out=None)
     add("--host", help="default: 127.0.0.1; any address but loopback needs a token in SOFAKE_API_TOKEN")
@@ -119,6 +132,7 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("push", "publish the workspace to the Hub", _replace)
     add("namespace", help="your user name or organisation")
+    add("--only", type=_names, metavar="PART,...", help="dataset, models, r1, evidence, metrics, leaderboard or demo")
     add("--public", action="store_true", help="make the repositories public")
     add("--dry-run", action="store_true", help="list every file; send nothing")
     add(
@@ -131,6 +145,10 @@ def parser() -> argparse.ArgumentParser:
 
 def _replace(add: Any) -> None:
     add("--replace", action="store_true", help="give up what an earlier command made")
+
+
+def _add(add: Any) -> None:
+    add("--add", action="store_true", help="add what the config lacks, and leave its rows as they are")
 
 
 def _executor(add: Any) -> None:
@@ -147,7 +165,7 @@ def _label_map(add: Any) -> None:
 
 
 def _predictions(add: Any) -> None:
-    add("predictions", help="CSV, TSV, JSON, JSON Lines or Parquet")
+    add("predictions", help="CSV, TSV, Excel, JSON, JSON Lines or Parquet")
 
 
 def _dataset(add: Any) -> None:
@@ -155,6 +173,20 @@ def _dataset(add: Any) -> None:
     add("--config", metavar="NAME")
     add("--split", metavar="NAME")
     _columns(add)
+    _annotations(add)
+
+
+def _annotations(add: Any) -> None:
+    add(
+        "--mask-color",
+        choices=("white", "black", "red", "green", "blue", "nonzero"),
+        help="what marks the edit in the dataset's masks (default: told from each mask)",
+    )
+    add(
+        "--exif-frame",
+        choices=_EXIF_FRAMES,
+        help="which pixels the dataset's masks and boxes follow where EXIF turns a photograph (default: upright)",
+    )
 
 
 def _scoring(add: Any) -> None:
@@ -225,6 +257,10 @@ def _pair(text: str) -> tuple[str, str]:
     if not equals or not key.strip():
         raise argparse.ArgumentTypeError(f"'{text}' is not of the form KEY=VALUE")
     return key.strip(), value.strip()
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _pairs(text: str) -> dict[str, str]:

@@ -43,6 +43,16 @@ def convert_box(box: Box, source: Size, target: Size) -> Box:
     return box[0] * x, box[1] * y, box[2] * x, box[3] * y
 
 
+def turn_box(box: Box, exif_orientation: int, stored: Size) -> Box:
+    """A box in an image's stored pixels, once the image is turned upright by its EXIF orientation."""
+    (x1, y1, x2, y2), (width, height) = box, stored
+    if exif_orientation in (2, 3, 7, 8):
+        x1, x2 = width - x2, width - x1
+    if exif_orientation in (3, 4, 6, 7):
+        y1, y2 = height - y2, height - y1
+    return (y1, x1, y2, x2) if exif_orientation >= 5 else (x1, y1, x2, y2)
+
+
 def tidy_box(box: Box, frame: Size | None = None) -> Box | None:
     """Corners ordered, and clipped to the frame. None if no area is left."""
     width, height = frame or (math.inf, math.inf)

@@ -1,25 +1,62 @@
 """Finding the images in a folder, and naming them."""
 
+import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from sofake.core.errors import SofakeError
+from sofake.core.text import some
 
 logger = logging.getLogger(__name__)
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "license", "readme"}
 _SIDECARS = {".txt", ".json", ".jsonl", ".xmp", ".xml", ".csv", ".tsv", ".md", ".yaml", ".yml", ".aae", ".html", ".log"}
 _SIDECARS |= {".c2pa", ".pem", ".crt"}
+_DATA_FILES = {".npy", ".npz", ".pt", ".pth", ".ckpt", ".safetensors", ".pkl", ".h5", ".mat", ".parquet", ".arrow"}
+_DATA_FILES |= {".db", ".sqlite", ".cache", ".lock", ".ini", ".toml", ".md5", ".sha256", ".caption", ".pp3", ".dop"}
+_DATA_FILES |= {".py", ".pyc", ".ipynb", ".sh", ".xls", ".xlsx"}
+_MASK_WORDS = "mask|gt|gt_mask|ground_?truth|edgemask"
+_MASK_NAME = re.compile(rf"(.+?)[_. -](?:{_MASK_WORDS})|(?:{_MASK_WORDS})[_-](.+)", re.IGNORECASE)
+_OUTPUT_NAME = re.compile(
+    r"(.+?)[_.-](?:heat_?map|overlay|pred|prediction|pred_mask|ela|(?:grad_?)?cam)", re.IGNORECASE
+)
 
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES or Path(name).suffix.lower() in _SIDECARS
 
 
+def mask_subject(stem: str) -> str | None:
+    """The stem of the image that a file named like `a_gt` or `mask_a` is the mask of, or None."""
+    found = _MASK_NAME.fullmatch(stem)
+    return (found[1] or found[2]) if found else None
+
+
+def is_by_product(path: Path, stems: Collection[str]) -> bool:
+    """Whether a file is a program's data, or its picture of an image. `stems` are those of the files beside it."""
+    output = _OUTPUT_NAME.fullmatch(path.stem)
+    return path.suffix.lower() in _DATA_FILES or (output is not None and output[1] in stems)
+
+
 def image_files(folder: Path, *, quiet: bool = False) -> Iterator[Path]:
+    """As `listed_files`, without other tools' outputs and the masks that lie beside their images."""
+    passed_over = []
+    for _, beside in itertools.groupby(listed_files(folder, quiet=quiet), key=lambda path: path.parent):
+        paths = list(beside)
+        stems = {path.stem for path in paths}
+        for path in paths:
+            if is_by_product(path, stems) or mask_subject(path.stem) in stems:
+                passed_over.append(printable(path))
+            else:
+                yield path
+    if passed_over and not quiet:
+        logger.warning("Passed over as masks or other tools' outputs: %s.", some(passed_over, "file"))
+
+
+def listed_files(folder: Path, *, quiet: bool = False) -> Iterator[Path]:
     """Every file below `folder` that is not known clutter, in name order. Whether it is an image shows on opening.
 
     A pipe, a broken link and a subfolder that cannot be listed are yielded too, so that opening them reports them.
@@ -41,8 +78,8 @@ def image_files(folder: Path, *, quiet: bool = False) -> Iterator[Path]:
 
 
 def all_files(folder: Path) -> Iterator[Path]:
-    """As `image_files`, for masks and shards, of which none may be missing: an unreadable folder is refused."""
-    for path in image_files(folder):
+    """As `listed_files`, for masks and shards, of which none may be missing: an unreadable folder is refused."""
+    for path in listed_files(folder):
         if os.path.isdir(path):  # noqa: PTH112 (`Path.is_dir` raises where a parent may not be entered)
             raise SofakeError(f"The folder {printable(path)} cannot be read. Check its permissions, or move it.")
         yield path

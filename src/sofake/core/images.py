@@ -5,16 +5,18 @@ import errno
 import functools
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageCms, UnidentifiedImageError
+from PIL import Image, ImageCms, PngImagePlugin, UnidentifiedImageError
 
 from sofake.core.boxes import Size
 from sofake.core.errors import BadInput, first_line
+from sofake.core.jpeg import with_end_marker
 
 MAX_PIXELS = 256_000_000
 MAX_FILE_BYTES = 2 << 30
@@ -28,6 +30,9 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image | Mapping[str, Any]
 
 # Named, so that Pillow never hands a user's file to an outside program such as Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "TIFF", "GIF", "JPEG2000", "PPM")
+# Canon, Olympus, Panasonic, Fujifilm, Sigma and Minolta. The other makers' RAW files are told by their TIFF tags.
+_RAW_START = re.compile(rb"II\*\0.{4}CR|.{4}ftypcrx |IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|FOVb|\0MRM", re.DOTALL)
+_SUBFILE_TYPE, _SUB_IFDS, _DNG_VERSION = 254, 330, 50706
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -72,6 +77,9 @@ def opened(source: ImageSource) -> Iterator[Image.Image]:
     except UnidentifiedImageError as error:
         raise BadInput("not an image in a known format; save it as JPEG or PNG") from error
     except Exception as error:  # decoders raise many kinds of error on damaged files
+        if "MAX_TEXT" in str(error):
+            limit = PngImagePlugin.MAX_TEXT_MEMORY >> 20
+            raise BadInput(f"its metadata is over the limit of {limit} MiB; save it without") from error
         # Some also call it damage when an allocation fails. If that was the cause, this one fails too.
         np.empty(pixels * _DECODING_BYTES_PER_PIXEL, np.uint8)
         raise BadInput(f"truncated or damaged ({first_line(error)}); fetch the file again") from error
@@ -121,8 +129,12 @@ def orientation(image: Image.Image) -> int:
 
 def upright(image: Image.Image) -> Image.Image:
     image.load()  # the TIFF decoder turns the image itself, and then drops the tag
-    turn = _TURNS.get(orientation(image))
-    return image if turn is None else image.transpose(turn)
+    return turned(image, orientation(image))
+
+
+def turned(image: Image.Image, exif_orientation: int) -> Image.Image:
+    """The stored pixels as a viewer shows them under that orientation."""
+    return image.transpose(_TURNS[exif_orientation]) if exif_orientation in _TURNS else image
 
 
 def image_size(source: ImageSource) -> Size:
@@ -160,7 +172,28 @@ def shrink(image: Image.Image, long_side: int) -> Image.Image:
 def _open_header(data: bytes) -> Image.Image:
     if not data:
         raise BadInput("the file is empty; fetch it again")
-    return Image.open(io.BytesIO(data), formats=_formats())
+    if _is_raw(data):
+        raise BadInput("a camera RAW file, of which only a preview could be read; export it as JPEG or TIFF")
+    formats = _formats()
+    image = Image.open(io.BytesIO(with_end_marker(data)), formats=formats)
+    if image.format == "TIFF":
+        while _is_preview(image.getexif()) and image.tell() + 1 < getattr(image, "n_frames", 1):
+            image.seek(image.tell() + 1)
+    return image
+
+
+def _is_raw(data: bytes) -> bool:
+    if _RAW_START.match(data):
+        return True
+    if not data.startswith((b"II*\0", b"MM\0*")):
+        return False
+    tags = Image.Exif()
+    tags.load(data)
+    return _DNG_VERSION in tags or (_SUB_IFDS in tags and _is_preview(tags))
+
+
+def _is_preview(tags: Image.Exif) -> bool:
+    return bool(tags.get(_SUBFILE_TYPE, 0) & 1)
 
 
 @functools.cache
@@ -172,6 +205,8 @@ def _formats() -> list[str]:
     # Pillow's own limit is lower than a phone's 200-megapixel sensor. Ours is checked from the header.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    # Its limit for one chunk is lower than the editing history or the colour profile of many a valid PNG.
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
     Image.init()
     return [name for name in _FORMATS if name in Image.OPEN]
 

@@ -32,26 +32,43 @@ def known_label(text: object) -> str | None:
     return _SPELLINGS.get(_key(text))
 
 
-def read_label(value: object, mapping: Mapping[str, str] | None = None, *, allow_fake: bool = False) -> str:
-    """A label from a user's file. Integers mean nothing without `mapping`: public loaders disagree on their order."""
+def is_mapped(value: object, mapping: Mapping[str, str]) -> bool:
+    return _key(value) in map(_key, mapping)
+
+
+def read_label(
+    value: object,
+    mapping: Mapping[str, str] | None = None,
+    *,
+    allow_fake: bool = False,
+    flag: str | None = "--label-map",
+) -> str:
+    """A label from a user's file. Integers mean nothing without `mapping`: public loaders disagree on their order.
+
+    Args:
+        value: The label as written.
+        mapping: From the user's labels to ours.
+        allow_fake: Whether `fake` will do.
+        flag: How the command in hand takes a `mapping`, for the advice in an error. None if it takes none.
+    """
     key = _key(value)
     mapped = {_key(theirs): ours for theirs, ours in (mapping or {}).items()}.get(key, key)
     label = known_label(mapped)
     if label is not None and (allow_fake or label != FAKE):
         return label
+    # The advice never guesses: a wrong mapping would spoil every score in silence.
+    choices = f"where LABEL is {', '.join(LABELS[:-1])} or {LABELS[-1]}"
+    choices += f", or {FAKE} for either forgery" if allow_fake else ""
     if label == FAKE:
-        raise SofakeError(
-            f"The label '{value}' does not say whether an image is fully synthetic or tampered. "
-            f"Map it, for example with --label-map {key}=full_synthetic"
-        )
-    if _key(mapped).isdigit():
-        raise SofakeError(
-            f"The label {value} is a bare integer, and sources disagree on what those mean. "
-            "Map them, for example with --label-map 0=real,1=full_synthetic,2=tampered"
-        )
-    raise SofakeError(
-        f"Unknown label {str(value)[:80]!r}. {suggest(mapped, LABELS)} Or map it with --label-map {key}=real"
-    )
+        cause = f"The label '{value}' does not say whether an image is fully synthetic or tampered."
+        advice = f"Say which with {flag} {key}=full_synthetic or {flag} {key}=tampered"
+    elif _key(mapped).isdigit():
+        cause = f"The label {value} is a bare integer, and sources disagree on what those mean."
+        advice = f"Say what each means with {flag} 0=LABEL,1=LABEL, {choices}."
+    else:
+        cause = f"Unknown label {str(value)[:80]!r}. {suggest(mapped, LABELS)}"
+        advice = f"Or say what it means with {flag} {key[:80]}=LABEL, {choices}."
+    raise SofakeError(f"{cause} {advice}" if flag else cause)
 
 
 def schema_label(value: object, *, allow_fake: bool = False) -> str:
@@ -60,4 +77,4 @@ def schema_label(value: object, *, allow_fake: bool = False) -> str:
         if not 0 <= int(value) < len(LABELS):
             raise SofakeError(f"The label {value} is out of range: use 0 real, 1 full_synthetic or 2 tampered.")
         return LABELS[int(value)]
-    return read_label(value, allow_fake=allow_fake)
+    return read_label(value, allow_fake=allow_fake, flag=None)

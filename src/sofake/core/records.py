@@ -23,6 +23,8 @@ class Provenance(TypedDict, total=False):
 
     file: str | None
     upstream_id: str
+    subset: str
+    """The part of a benchmark that holds one generator's images and the real ones that go with them."""
     platform: str | None
     community: str | None
     url: str | None

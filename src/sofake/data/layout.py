@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self, cast
 
 from sofake.core.boxes import read_box
@@ -11,20 +12,25 @@ from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.folders import shareable_name
 from sofake.core.hashing import digest
 from sofake.core.images import read_bytes
-from sofake.core.labels import LABELS, REAL, TAMPERED, read_label
+from sofake.core.jpeg import with_end_marker
+from sofake.core.labels import FAKE, LABELS, REAL, TAMPERED, read_label
+from sofake.core.markings import MASK_COLORS
 from sofake.core.records import Provenance, Sample
+from sofake.data.annotations import EXIF_FRAMES, as_meant
 from sofake.data.schema import TEXT_COLUMNS
 from sofake.data.tables import Record, column_name
 
-# Two columns that the readers of folders and manifests add: the image's name as listed, and the row's place.
+# Columns that the readers of folders and manifests add: the image's name as listed, the row's place, and its subset.
 NAME = "_name"
 PLACE = "_place"
+SUBSET = "_subset"
 
 # For each field, the columns that may hold it, in order of preference.
 _COLUMNS: dict[str, tuple[str, ...]] = {
-    "image": ("image", "path", "image_path", "file", "file_name", "filename"),
+    "image": ("image", "path", "image_path", "file", "file_name", "filename", "image_file_name"),
     "label": ("label",),
-    "mask": ("mask", "mask_path"),
+    "mask": ("mask", "mask_path", "mask_file_name"),
+    "subset": (SUBSET,),
     "id": ("id", "img_id"),
     "file": ("filename", "file_name", "file", "path", "image_path", "image"),
     "split": ("split",),
@@ -37,6 +43,11 @@ _SID_COLUMNS = {"img_id", "image", "mask", "width", "height", "label"}
 _OUR_COLUMNS = {"id", "image", "label", "mask", "bbox", "group", "provenance"}
 
 
+def check_choice(value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise SofakeError(f"Unknown choice '{value}'. {suggest(value, choices)}")
+
+
 @dataclass(frozen=True)
 class Mappings:
     """What the user said: `columns` from our field to their column, `labels` from their label to ours."""
@@ -45,11 +56,20 @@ class Mappings:
     labels: Mapping[str, str] = field(default_factory=dict)
     allow_fake: bool = False
     """Whether a row may be labelled just `fake`, as in two-class data. Its label is then `FAKE`."""
+    mask_color: str | None = None
+    """What marks the edit in the masks, from `MASK_COLORS`."""
+    exif_frame: str | None = None
+    """Whether masks and boxes follow a turned photograph's `upright` or `stored` pixels."""
+    label_flag: str = "--label-map"
+    """How the command in hand takes `labels`, for the advice in errors."""
+    columns_flag: str = "--columns"
 
     def __post_init__(self) -> None:
         for name in self.columns:
             if name not in _COLUMNS:
                 raise SofakeError(f"A column is named for the unknown field '{name}'. {suggest(name, _COLUMNS)}")
+        check_choice(self.mask_color, MASK_COLORS)
+        check_choice(self.exif_frame, EXIF_FRAMES)
 
     def names(self, field: str) -> tuple[str, ...]:
         return (column_name(self.columns[field]),) if field in self.columns else _COLUMNS[field]
@@ -76,7 +96,7 @@ class Layout:
             if not self.columns_for(wanted):
                 raise SofakeError(
                     f"{name} has no column for '{wanted}'. Its columns are: {', '.join(self.columns)}. "
-                    f"Name the right one with --columns {wanted}=NAME."
+                    f"Name the right one with {self.mappings.columns_flag} {wanted}=NAME."
                 )
 
     @functools.cached_property
@@ -109,7 +129,9 @@ class Layout:
             value = names[value] if 0 <= value < len(names) else None
         if value is None:
             raise BadInput("the row has no label")
-        return read_label(value, self.mappings.labels, allow_fake=self.mappings.allow_fake)
+        mappings = self.mappings
+        label = read_label(value, mappings.labels, allow_fake=mappings.allow_fake, flag=mappings.label_flag)
+        return TAMPERED if label == FAKE and isinstance(self.value(record, "mask"), Path) else label
 
     def generator(self, record: Record, label: str) -> str | None:
         if label == REAL:
@@ -122,6 +144,8 @@ class Layout:
         label, image, mask = self.label(record), self.value(record, "image"), self.value(record, "mask")
         if image is None:
             raise BadInput("the row has no image")
+        if _is_link(record.get(NAME) or image):
+            raise BadInput("the row has a link for an image, and no link is followed; download it and name the file")
         data = read_bytes(image)
         upstream_id = self.text(record, "id")
         if upstream_id and set(self.columns) >= _OUR_COLUMNS:
@@ -132,10 +156,12 @@ class Layout:
                 provenance["upstream_id"] = shareable_name(upstream_id)
             if file := self.file_name(record):
                 provenance["file"] = file
+            if subset := self.text(record, "subset"):
+                provenance["subset"] = subset
         texts = {name: self.text(record, name) for name in TEXT_COLUMNS}
-        return Sample(
+        sample = Sample(
             id=row_id,
-            image=data,
+            image=with_end_marker(data),
             label=label,
             group=self.text(record, "group") or row_id,
             mask=None if mask is None else _mask_bytes(mask),
@@ -143,12 +169,18 @@ class Layout:
             provenance=provenance,
             **texts | {"generator": self.generator(record, label)},
         )
+        return as_meant(sample, self.mappings.mask_color, self.mappings.exif_frame)
 
     def file_name(self, record: Record) -> str | None:
         image = self.value(record, "image")
         name = record.get(NAME) or self.text(record, "file")
         name = name or (image.get("path") if isinstance(image, dict) else None)
         return shareable_name(name) if name else None
+
+
+def _is_link(image: object) -> bool:
+    name = image.get("path") if isinstance(image, dict) and not image.get("bytes") else image
+    return isinstance(name, str) and "://" in name
 
 
 def _mask_bytes(mask: Any) -> bytes:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, FiniteFloat, ValidationError, model_validator
 
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import file_stamp, read_json
-from sofake.core.folders import all_files, image_files, printable
+from sofake.core.folders import all_files, image_files, listed_files, printable
 from sofake.core.hashing import digest
 from sofake.core.settings import Settings
 from sofake.data.layout import Layout, Mappings
@@ -98,7 +98,7 @@ def source_version(source: PhotoSource) -> str:
 
 
 def folder_version(folder: Path) -> str:
-    stamps = ((printable(path.relative_to(folder)), file_stamp(path)) for path in image_files(folder, quiet=True))
+    stamps = ((printable(path.relative_to(folder)), file_stamp(path)) for path in listed_files(folder, quiet=True))
     return functools.reduce(digest, stamps, "")
 
 
@@ -151,9 +151,24 @@ def _hub(source: PhotoSource) -> Iterator[Photo]:
     for number, record in enumerate(rows.cast_column(column, datasets.Image(decode=False))):
         image = record[column] or {}
         if not image.get("bytes") and image.get("path"):
+            if not _lies_in(source.path, image["path"]):
+                refusal = BadInput("its image lies outside the dataset, and is not fetched")
+                yield Photo(f"{source.split}/{number}", refusal, PhotoDetails())
+                continue
             with datasets.utils.file_utils.xopen(image["path"], "rb") as file:
                 image["bytes"] = file.read()
         yield _photo(f"{source.split}/{number}", record, mappings)
+
+
+def _lies_in(dataset: str, address: str) -> bool:
+    """Whether a row names a file of its own dataset, perhaps in an archive. Any other could be a URL, or private."""
+    *members, file = address.split("::")
+    if not all(member.startswith(("zip://", "tar://")) for member in members) or ".." in file.split("/"):
+        return False
+    if Path(dataset).exists():
+        folders = (Path(dataset).absolute(), Path(dataset).resolve())
+        return "://" not in file and any(Path(file).absolute().is_relative_to(folder) for folder in folders)
+    return file.startswith(f"hf://datasets/{dataset}@")
 
 
 def _coco(source: PhotoSource) -> Iterator[Photo]:

@@ -1,11 +1,13 @@
 """Opening a dataset by whatever names it."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, PathLike, file_stamp
-from sofake.core.folders import image_files, printable
+from sofake.core.folders import image_files, listed_files, printable
+from sofake.core.hashing import digest
 from sofake.data.layout import Mappings
 from sofake.data.listings import folder_source, manifest_source
 from sofake.data.parquet import ParquetFile
@@ -13,6 +15,8 @@ from sofake.data.repositories import hub_repository, local_repository
 from sofake.data.source import Source, known_split
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# For a command that takes no mappings.
+_UNSAID = Mappings(label_flag="sofake pull --label-map", columns_flag="sofake pull --columns")
 
 
 def open_source(
@@ -26,11 +30,16 @@ def open_source(
         revision: A commit, tag or branch on the Hub.
         mappings: The user's names for columns and labels.
     """
-    path, mappings = Path(name), mappings or Mappings()
+    source = _open(name, config, revision, mappings or _UNSAID)
+    if mappings and (mappings.mask_color or mappings.exif_frame):
+        return replace(source, files_version=digest(source.files_version, mappings.mask_color, mappings.exif_frame))
+    return source
+
+
+def _open(name: PathLike, config: str | None, revision: str | None, mappings: Mappings) -> Source:
+    path = Path(name)
     if path.is_dir():
-        if any(path.glob(f"[!.]*/{MARKER}")) or any(f.suffix == ".parquet" for f in image_files(path, quiet=True)):
-            return local_repository(path, config, mappings)
-        return folder_source(path, mappings)
+        return local_repository(path, config, mappings) if _is_repository(path) else folder_source(path, mappings)
     if path.is_file():
         if _holds_images(path, mappings):
             split = known_split(re.split(r"[^a-zA-Z]", path.name)[0]) or "test"
@@ -42,19 +51,32 @@ def open_source(
     raise SofakeError(f"There is no dataset at {name}. Give a folder, a manifest, or a Hub id such as owner/name.")
 
 
+def _is_repository(folder: Path) -> bool:
+    """Whether the rows are in Parquet files. Among image files, one that holds no images is only a sidecar."""
+    if any(folder.glob(f"[!.]*/{MARKER}")):
+        return True
+    tables = [path for path in listed_files(folder, quiet=True) if path.suffix == ".parquet"]
+    if not tables:
+        return False
+    return next(image_files(folder, quiet=True), None) is None or any(_binary_columns(path) != [] for path in tables)
+
+
 def _holds_images(path: Path, mappings: Mappings) -> bool:
     """Whether this is Parquet with the images inside, as against a manifest that points at them."""
+    return any(column.lower() in mappings.names("image") for column in _binary_columns(path) or ())
+
+
+def _binary_columns(path: Path) -> list[str] | None:
+    """The columns that could hold images. None if the file is not readable as Parquet."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    if not path.is_file():
+        return None
     try:
         with path.open("rb") as file:
             schema = pq.read_schema(file)
     except (pa.ArrowException, OSError):
-        return False
-    inside = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
-    return any(
-        column.name.lower() in mappings.names("image") and is_kind(column.type)
-        for column in schema
-        for is_kind in inside
-    )
+        return None
+    kinds = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
+    return [column.name for column in schema if any(is_kind(column.type) for is_kind in kinds)]

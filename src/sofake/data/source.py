@@ -81,6 +81,9 @@ class Source:
     description: ConfigRecord | None = None
     configs: Sequence[str] = ()
     """With `description`, only for a dataset that sofake wrote: all of its configs."""
+    passed_over: Sequence[str] = ()
+    """Files in its folder that are neither rows nor masks. Hidden files and text sidecars are not listed."""
+    unpaired_masks: Sequence[str] = ()
 
     @property
     def version(self) -> str:

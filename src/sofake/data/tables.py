@@ -1,22 +1,27 @@
-"""The one reader of manifests and prediction files: CSV, TSV, JSON, JSON Lines and Parquet, however they were saved."""
+"""The one reader of manifests and prediction files: CSV, TSV, Excel, JSON, JSON Lines and Parquet."""
 
 import csv
 import io
 import itertools
 import json
+import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.text import from_spreadsheet_text, some
+from sofake.data.workbooks import Cells, workbook_rows
+
+logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 """A row of a table, by column name, as Arrow or the user's file gives it."""
 
+COMMAS = ("decimal", "thousands")
 MAX_TEXT_BYTES = 1 << 30
 _TITLE_LINES = 30
 _EMPTY_CELLS = {"", "null", "none", "nan", "n/a", "#n/a", "na"}
@@ -28,18 +33,21 @@ def column_name(name: object) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
-def read_table(path: Path, keys: Collection[str]) -> Iterator[Record]:
+def read_table(path: Path, keys: Collection[str], unnamed: Sequence[str] = ()) -> Iterator[Record]:
     """Read a table, whose format is told by its content.
 
     Args:
         path: The file.
         keys: Column names. The header is the first line that has one of them.
+        unnamed: The names for a JSON file that has none: a list of pairs, or one object from name to value.
 
     Returns:
         The rows that are not empty, with lower-case column names, and None for empty cells.
     """
     try:
         for number, row in enumerate(_rows(path, keys), start=1):
+            if isinstance(row, list) and len(row) == len(unnamed):
+                row = dict(zip(unnamed, row, strict=True))
             if not isinstance(row, dict):
                 raise SofakeError(f"{path}: row {number} is not an object with named fields.")
             record = {column_name(name): _cell(value) for name, value in row.items()}
@@ -51,15 +59,19 @@ def read_table(path: Path, keys: Collection[str]) -> Iterator[Record]:
         raise SofakeError(f"{path} is damaged: {first_line(error)}. Export it again.") from error
 
 
-def read_number(value: object, *, probability: bool = False) -> float:
+def read_number(value: object, *, probability: bool = False, comma: str | None = None) -> float:
     """A number as a spreadsheet may have written it: with a decimal comma, or as a percentage.
 
-    `1,234` has two readings, and is refused unless it is known to be a `probability`.
+    `1,234` has two readings, and is refused unless it is a `probability`, or `comma` says which of `COMMAS` holds.
     """
     text = "".join(str(value).split())
-    if not probability and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+    if comma == "thousands" and re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
+        text = text.replace(",", "")
+    elif comma == "decimal" and re.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+,\d*", text):
+        text = text.replace(".", "")
+    elif comma is None and not probability and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
         readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
-        raise SofakeError(f"{value!r} could be {readings}. Write the one that is meant, without a comma.")
+        raise SofakeError(f"{value!r} could be {readings}. Say which with --comma thousands or --comma decimal.")
     try:
         number = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
@@ -96,6 +108,11 @@ def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
             for batch in pq.ParquetFile(file).iter_batches(batch_size=64):
                 yield from batch.to_pylist()
             return
+        if file.peek().startswith(b"PK\3\4"):
+            yield from _workbook(path, keys)
+            return
+        if file.peek().startswith(b"\xd0\xcf\x11\xe0"):
+            raise SofakeError(f"{path} is an old or password-protected Excel file. Save it as plain .xlsx, or as CSV.")
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise SofakeError(f"{path} is over the limit of 1 GiB for a table in text. Save it as Parquet.")
         data = file.read()
@@ -105,8 +122,31 @@ def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
     lines.seek(0)
     if not start:
         raise SofakeError(f"{path} is empty.")
+    if encoding and not encoding.lower().startswith("utf"):
+        _warn_of_guess(path, data.decode(encoding), encoding)
     is_json = re.match(r"\{|\[\s*[{\[\]]", start)
     yield from _json(path, lines, keys) if is_json else _delimited(path, lines, keys)
+
+
+def _warn_of_guess(path: Path, text: str, encoding: str) -> None:
+    """A few words cannot tell one code page from another, so the user is shown one to judge by."""
+    if word := re.search(r"[^\x00-\x7f]\w{0,30}", text):
+        logger.warning(
+            "%s is not Unicode. It was read as %s, which is a guess: if %r looks wrong, save the file as UTF-8.",
+            path,
+            encoding,
+            word[0],
+        )
+
+
+def _workbook(path: Path, keys: Collection[str]) -> Iterator[Record]:
+    def has_header(rows: Sequence[Cells]) -> bool:
+        return any(_has_key(cells, keys) for cells in rows[:_TITLE_LINES])
+
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(workbook_rows(path, has_header) or [[]])
+    text.seek(0)
+    return _delimited(path, text, keys)
 
 
 def _json(path: Path, file: io.TextIOWrapper, keys: Collection[str]) -> Iterator[object]:
@@ -122,9 +162,18 @@ def _json(path: Path, file: io.TextIOWrapper, keys: Collection[str]) -> Iterator
             raise SofakeError(f"{path}: the first row has none of the fields {', '.join(keys)}. Add one.") from error
         raise
     if isinstance(document, dict):
-        lists = [value for value in document.values() if isinstance(value, list)]
-        document = lists[0] if len(lists) == 1 and not _has_key(document, keys) else [document]
+        document = _object_rows(document, keys)
     yield from document
+
+
+def _object_rows(document: Record, keys: Collection[str]) -> Iterable[object]:
+    """The rows of a JSON object: itself, the one list that it wraps, or an entry for each image."""
+    if _has_key(document, keys):
+        return [document]
+    lists = [value for value in document.values() if isinstance(value, list)]
+    if len(lists) == 1:
+        return lists[0]
+    return ({"path": name} | value if isinstance(value, dict) else [name, value] for name, value in document.items())
 
 
 def _json_lines(path: Path, lines: Iterable[str]) -> Iterator[object]:

@@ -32,6 +32,7 @@ from sofake.core.names import DATASET
 from sofake.core.propagation import CHAINS, CONDITIONS
 from sofake.core.version import __version__
 from sofake.data.layout import Mappings
+from sofake.data.overview import show_overview
 from sofake.data.reader import open_source
 from sofake.data.sampling import select_rows
 from sofake.detection.detector import Detector
@@ -58,6 +59,8 @@ def evaluate(
     workers: int = 1,
     columns: Mapping[str, str] | None = None,
     dataset_label_map: Mapping[str, str] | None = None,
+    mask_color: str | None = None,
+    exif_frame: str | None = None,
     box_frame: int | tuple[int, int] | None = None,
     max_tokens: int = 256,
     replace: bool = False,
@@ -73,6 +76,8 @@ def evaluate(
         robustness: True to score degraded copies too, or "chains" to leave out the sweeps.
         executor, workers: `local` or `ray`, and how many workers.
         columns, dataset_label_map: other names for the dataset's columns and labels.
+        mask_color: what marks the edit in the dataset's masks: white, black, red, green, blue or nonzero.
+        exif_frame: whether its masks and boxes follow a turned photograph's `upright` or `stored` pixels.
         box_frame, max_tokens: the frame of a language model's boxes, and its longest answer.
         replace: forget earlier answers.
         options: those of `load_detector`.
@@ -84,9 +89,8 @@ def evaluate(
         raise SofakeError(f"Unknown robustness '{robustness}'. Choose all or chains.")
     spec = _scoring_spec(model, out, read_frame(box_frame), max_tokens, options)
     runner = Executor(executor, workers)
-    target = _Target.open(
-        locate(dataset, out), config, split, per_class, Mappings(columns or {}, dataset_label_map or {})
-    )
+    mappings = _mappings(columns, dataset_label_map, mask_color, exif_frame)
+    target = _Target.open(locate(dataset, out), config, split, per_class, mappings)
     settings = spec.chosen_options()
     identity = ScoredModel(**vars(spec.identity()), options=settings | ({"box_frame": box_frame} if box_frame else {}))
     folder = Path(spec.model)
@@ -118,18 +122,26 @@ def score(
     box_frame: int | tuple[int, int] | None = None,
     heat_maps: bool = False,
     two_class: bool = False,
+    stretch_masks: bool = False,
+    predicted_exif_frame: str | None = None,
+    comma: str | None = None,
     columns: Mapping[str, str] | None = None,
     dataset_label_map: Mapping[str, str] | None = None,
+    mask_color: str | None = None,
+    exif_frame: str | None = None,
 ) -> dict[str, Any]:
     """Score a file of predictions, matched to the split's rows by id or by file name.
 
     Args:
         predictions: the file; docs/metrics.md lists its columns.
-        dataset, out, config, split, columns, dataset_label_map, box_frame: as for `evaluate`.
+        dataset, out, config, split, columns, dataset_label_map, mask_color, exif_frame, box_frame: as for `evaluate`.
         name: what to call the detector; by default the file's name.
         label_map: what the file's labels mean.
         heat_maps: read its masks as probabilities from 0 to 255.
-        two_class: accept the label `fake`.
+        two_class: accept the label `fake`, though the dataset has both kinds of forgery.
+        stretch_masks: stretch masks of another shape, such as the model's own square, over their images.
+        predicted_exif_frame: as `exif_frame`, for the file's masks and boxes.
+        comma: `decimal` or `thousands`, for a box corner such as `1,234`.
 
     Returns:
         The result, as `evaluate` gives it.
@@ -137,13 +149,23 @@ def score(
     path = Path(predictions)
     if not path.is_file():
         raise SofakeError(f"There is no file {path}. Check the path.")
-    target = _Target.open(locate(dataset, out), config, split, None, Mappings(columns or {}, dataset_label_map or {}))
-    settings = {"label_map": label_map, "box_frame": box_frame, "heat_maps": heat_maps, "two_class": two_class}
+    mappings = _mappings(columns, dataset_label_map, mask_color, exif_frame)
+    target = _Target.open(locate(dataset, out), config, split, None, mappings)
+    file = Predictions(
+        path, label_map or {}, read_frame(box_frame), heat_maps, two_class, stretch_masks, comma, predicted_exif_frame
+    )
+    settings: dict[str, Any] = {
+        "label_map": label_map,
+        "box_frame": box_frame,
+        "heat_maps": heat_maps,
+        "two_class": two_class,
+    }
+    settings |= {"stretch_masks": stretch_masks, "predicted_exif_frame": predicted_exif_frame, "comma": comma}
     options = {key: value for key, value in settings.items() if value}
     identity = ScoredModel(name=name or path.stem, revision=file_digest(path), options=options)
     outcomes = target.outcomes(Path(out), identity, [str(path.resolve())])
     try:
-        notes = Predictions(path, label_map or {}, read_frame(box_frame), heat_maps, two_class).score(outcomes)
+        notes = file.score(outcomes)
     except SofakeError:
         if not (outcomes.folder / Result.file_name).exists():
             shutil.rmtree(outcomes.folder, ignore_errors=True)
@@ -201,6 +223,20 @@ def _read_results(paths: Iterable[PathLike]) -> tuple[list[Result], list[str]]:
     return finished, notes
 
 
+def _mappings(
+    columns: Mapping[str, str] | None, labels: Mapping[str, str] | None, mask_color: str | None, exif_frame: str | None
+) -> Mappings:
+    """How to read a dataset for scoring, where two classes will do."""
+    return Mappings(
+        columns or {},
+        labels or {},
+        allow_fake=True,
+        mask_color=mask_color,
+        exif_frame=exif_frame,
+        label_flag="--dataset-label-map",
+    )
+
+
 def _scoring_spec(
     model: PathLike | Detector | None, out: PathLike, frame: Size | None, max_tokens: int, options: Mapping[str, Any]
 ) -> DetectorSpec:
@@ -222,6 +258,8 @@ class _Target:
     protocol: Protocol
     pieces: list[Piece]
     key: str
+    doubts: Sequence[str]
+    """What may have been misread in the dataset."""
 
     @classmethod
     def open(
@@ -229,6 +267,7 @@ class _Target:
     ) -> "_Target":
         source = open_source(name, config, mappings=mappings)
         split = source.pick_split(split)
+        doubts = show_overview(source, split)
         selections = enumerate(select_rows(source, split, per_class))
         pieces = [Piece(rows.part, rows.only, number=number) for number, rows in selections]
         origin = source.description.origin if source.description else None
@@ -236,7 +275,7 @@ class _Target:
         key = digest(
             dict(named), config, source.files_version, per_class, dict(mappings.columns), dict(mappings.labels)
         )
-        return cls(named, Protocol(per_class=per_class), pieces, key)
+        return cls(named, Protocol(per_class=per_class), pieces, key, doubts)
 
     def outcomes(self, workspace: Path, model: ScoredModel, more: list[object]) -> Outcomes:
         """A folder of its own for each model, data and settings: a rerun resumes, and nothing else is overwritten."""
@@ -249,7 +288,7 @@ class _Target:
         """Score the outcomes, and write the result, the predictions and the report beside them."""
         lines = (line for piece in outcomes.pieces for line in outcomes.lines(piece, CLEAN))
         result, table = compile_result(
-            lines, model, self.split, self.protocol, robustness=score_conditions(outcomes), notes=notes
+            lines, model, self.split, self.protocol, robustness=score_conditions(outcomes), notes=[*notes, *self.doubts]
         )
         predictions = (outcome.prediction.model_dump() for outcome in outcomes.read(CleanOutcome))
         write_lines(outcomes.folder / "predictions.jsonl", predictions)

@@ -1,0 +1,49 @@
+"""The rows of an Excel workbook, as the text that a CSV file of it would hold."""
+
+import logging
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from sofake.core.errors import SofakeError, first_line
+
+logger = logging.getLogger(__name__)
+
+Cells = list[str]
+
+_MAX_UNPACKED_BYTES = 1 << 30
+
+
+def workbook_rows(path: Path, has_header: Callable[[Sequence[Cells]], bool]) -> list[Cells]:
+    """The rows of the first sheet that `has_header`, or else of the first sheet. A formula gives its stored value."""
+    try:
+        sheets = dict(_sheets(path))
+    except (SofakeError, MemoryError):
+        raise
+    except Exception as error:  # a workbook is a zip of XML files, and each layer has its own errors
+        raise SofakeError(
+            f"{path} is not an Excel workbook that can be read: {first_line(error)}. Save it as CSV."
+        ) from error
+    titles = [title for title, rows in sheets.items() if has_header(rows)]
+    if len(titles) > 1:
+        logger.warning("%s has %d sheets with such a table. Only the first, %r, is read.", path, len(titles), titles[0])
+    return sheets[titles[0]] if titles else next(iter(sheets.values()), [])
+
+
+def _sheets(path: Path) -> Iterator[tuple[str, list[Cells]]]:
+    import openpyxl
+
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # they are about styles
+        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > _MAX_UNPACKED_BYTES:
+            raise SofakeError(f"{path} is over the limit of 1 GiB when unpacked. Save it as Parquet.")
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            if sheet.sheet_state == "visible":
+                sheet.reset_dimensions()  # some programs state them wrongly
+                yield sheet.title, [list(map(_text, row)) for row in sheet.iter_rows(values_only=True)]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)

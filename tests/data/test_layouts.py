@@ -1,0 +1,175 @@
+"""Benchmarks as they are distributed: read from the root, with nothing rearranged."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import sofake
+from sofake.cli.arguments import parser
+from sofake.core.folders import image_files
+from sofake.data.layout import Mappings
+from sofake.data.overview import show_overview
+from sofake.data.reader import open_source
+from sofake.data.source import read_samples
+from support.pictures import block, photo
+from support.workspaces import rows_of
+
+SIZE, BOX = (24, 16), (4, 2, 12, 10)
+
+
+def tree(root, *names):
+    """A mask for each name that ends in `.png`, a photograph for each `.jpg` or `.tif`, and some bytes for the rest."""
+    for seed, name in enumerate(names):
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".png":
+            Image.fromarray(block(SIZE, BOX)).save(path)
+        elif path.suffix in (".jpg", ".tif"):
+            photo(seed, SIZE).save(path)
+        else:
+            path.write_bytes(b"data")
+    return root
+
+
+def read(path, **options):
+    source = open_source(path, mappings=Mappings(allow_fake=True, **options))
+    return {row.provenance["file"]: (part.split, row) for part in source.parts() for row in read_samples(part)}
+
+
+def labels_and_masks(path):
+    return {name: (row.label, bool(row.mask)) for name, (_, row) in read(path).items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "label", "generator", "subset", "category"),
+    [
+        ("biggan/0_real/a.jpg", "test", "real", None, "biggan", None),
+        ("progan/cat/1_fake/a.jpg", "test", "fake", "progan", "progan", "cat"),
+        ("val/progan/nature/1_fake/a.jpg", "validation", "fake", "progan", "progan", "nature"),
+        ("synthetic/progan/0_real/a.jpg", "test", "real", None, "synthetic", "progan"),
+        ("ADM/train/nature/a.jpg", "train", "real", None, "ADM", None),
+        ("ADM/imagenet_ai_0508_adm/val/ai/a.jpg", "validation", "fake", "ADM", "ADM", None),
+        ("nature/fake/flux/a.jpg", "test", "fake", "flux", "nature", None),
+        ("train/tampered/sd/a.jpg", "train", "tampered", "sd", None, None),
+    ],
+)
+def test_what_the_folders_say_of_an_image(tmp_path, name, split, label, generator, subset, category):
+    found, row = read(tree(tmp_path, name))[name]
+    assert (found, row.label, row.generator, row.category) == (split, label, generator, category)
+    assert row.provenance.get("subset") == subset
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("Tp/b.tif", "Gt/b_gt.png"),
+        ("Tp/CM/b.jpg", "CASIA 2 Groundtruth/b_gt.png"),
+        ("tampered/b.jpg", "masks/b.png"),
+        ("tampered/b.jpg", "masks/b.jpg.png"),
+        ("tampered/b.jpg", "ground-truth/mask_b.png"),
+        ("tampered/b.jpg", "tampered/b_GT.png"),
+        ("tampered/b.jpg", "tampered/masks/b.png"),
+        ("tampered/b.jpg", "annotations/b-mask.png"),
+        ("tampered/b.jpg", "real/b_gt.png"),
+        ("test/tampered/b.jpg", "masks/test/b.png"),
+        ("fake/b.jpg", "masks/B_mask.png"),
+    ],
+)
+def test_a_mask_is_paired_and_never_taken_for_a_photograph(tmp_path, image, mask):
+    real = "test/Au/a.jpg" if image.startswith("test") else "Au/a.jpg"
+    assert labels_and_masks(tree(tmp_path, real, image, mask)) == {real: ("real", False), image: ("tampered", True)}
+
+
+def test_a_list_of_pairs(tmp_path):
+    tree(tmp_path, "x/a.jpg", "x/b.jpg", "y/c.png")
+    (tmp_path / "list.json").write_text(json.dumps([["x/a.jpg", "Negative"], ["x/b.jpg", "y/c.png"]]))
+    assert labels_and_masks(tmp_path / "list.json") == {"x/a.jpg": ("real", False), "x/b.jpg": ("tampered", True)}
+
+
+@pytest.mark.parametrize("save", ["csv", "jsonl", "parquet"])
+def test_an_image_folder_with_metadata(tmp_path, save):
+    table = pd.DataFrame({"file_name": ["a.jpg", "b.jpg"], "label": ["real", "tampered"]})
+    table["mask_file_name"] = [None, "m.png"]
+    for split in ("train", "test"):
+        tree(tmp_path / split, "a.jpg", "b.jpg", "m.png", "unlisted.jpg")
+        path = tmp_path / split / f"metadata.{save}"
+        table.to_json(path, orient="records", lines=True) if save == "jsonl" else getattr(table, f"to_{save}")(path)
+    rows = read(tmp_path)
+    assert [(name, split, bool(row.mask)) for name, (split, row) in rows.items()] == [
+        (f"{split}/{name}.jpg", split, name == "b") for split in ("test", "train") for name in "ab"
+    ]
+    assert open_source(tmp_path).passed_over == ["test/unlisted.jpg", "train/unlisted.jpg"]
+
+
+def test_other_tools_outputs_are_passed_over(tmp_path):
+    extras = ("real/a.npy", "real/a_heatmap.png", "runs/masks/b.png", "outputs/a.jpg", "teaser.jpg")
+    tree(tmp_path, "real/a.jpg", "real/face_mask.jpg", "tampered/b.jpg", "tampered/b_gt.png", *extras)
+    pd.DataFrame({"feature": [1]}).to_parquet(tmp_path / "features.parquet")
+    assert list(read(tmp_path)) == ["real/a.jpg", "real/face_mask.jpg", "tampered/b.jpg"]
+    assert sorted(open_source(tmp_path).passed_over) == sorted([*extras, "features.parquet"])
+    found = [path.name for folder in ("real", "tampered") for path in image_files(tmp_path / folder)]
+    assert found == ["a.jpg", "face_mask.jpg", "b.jpg"]
+
+
+def test_the_overview_says_what_was_understood(tmp_path, caplog):
+    caplog.set_level("INFO", "sofake")
+    names = ("real/a.jpg", "tampered/sd/b.jpg", "tampered/sd/c.jpg", "masks/b.png", "masks/z.png", "real/a.npy")
+    tree(tmp_path / "test", *names)
+    tree(tmp_path / "train", "real/a.jpg")
+    [warning] = show_overview(open_source(tmp_path), "test")
+    assert re.match("1 tampered rows have no mask.* test/tampered/sd/c.jpg", warning)
+    assert caplog.messages[0].splitlines()[1:] == [
+        "  test: 2 tampered, 1 real",
+        "    generators: 2 sd",
+        "    masks: 1 paired, 1 missing",
+        "  train (not used): 1 real",
+        "  masks with no tampered image: 1 file: test/masks/z.png",
+        "  passed over: 1 file: test/real/a.npy",
+    ]
+
+
+@pytest.mark.parametrize("dataset", ["unknown", "digits", "list.csv", "integers.csv"])
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        (["pull", "--config", "x"], "--label-map"),
+        (["audit"], "--label-map"),
+        (["eval", "--model", "support.detectors:always_real"], "--dataset-label-map"),
+        (["score", "list.csv"], "--dataset-label-map"),
+    ],
+)
+def test_advice_names_the_commands_own_flag_and_guesses_nothing(cli, tmp_path, command, flag, dataset):
+    tree(tmp_path, "unknown/real/a.jpg", "unknown/dalle/b.jpg", "digits/0/a.jpg", "digits/1/b.jpg")
+    (tmp_path / "list.csv").write_text("path,label\nunknown/real/a.jpg,dalle\n")
+    (tmp_path / "integers.csv").write_text("path,label\nunknown/real/a.jpg,1\n")
+    message = cli(*command, dataset, expect=2)
+    assert set(re.findall(r"--[\w-]+", message)) == {flag}
+    assert "=real" not in message
+    parser().parse_args([*command, dataset, flag, "a=b"])
+
+
+def test_a_two_class_benchmark_is_scored_and_pulled_as_it_is(cli, tmp_path):
+    names = [f"{maker}/val/{kind}/a.jpg" for maker in ("ADM", "glide") for kind in ("nature", "ai")]
+    tree(tmp_path / "data", *names)
+    (tmp_path / "p.csv").write_text(
+        "path,label\n" + "".join(f"{n},{'fake' if '/ai/' in n else 'real'}\n" for n in names)
+    )
+    result = cli("score", "p.csv", "data", "--json")
+    assert (result["scores"]["binary_accuracy"], list(result["slices"]["generator"])) == (1, ["ADM", "glide"])
+    sofake.pull("data", config="ood")
+    found = [(row.label, row.provenance["subset"]) for row in rows_of(tmp_path, "ood")]
+    assert found == [(label, maker) for maker in ("ADM", "glide") for label in ("full_synthetic", "real")]
+
+
+def test_a_link_in_the_image_column_is_not_followed(tmp_path, services):
+    link = f"{services.url}/a.jpg"
+    pd.DataFrame({"image": [link], "label": ["real"]}).to_csv(tmp_path / "list.csv")
+    inside = [{"bytes": None, "path": link}, {"bytes": np.zeros(1).tobytes(), "path": None}]
+    pd.DataFrame({"image": inside, "label": ["real"] * 2}).to_parquet(tmp_path / "test.parquet")
+    for name in ("list.csv", "test.parquet"):
+        assert "no link is followed" in next(read_samples(next(open_source(tmp_path / name).parts()))).detail
+    assert not services.requests
