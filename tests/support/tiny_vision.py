@@ -13,6 +13,24 @@ def _dino():
     return [t.Dinov2Model(t.Dinov2Config(**_SMALL, image_size=56))]
 
 
+def _dinov3():
+    return [t.DINOv3ViTModel(t.DINOv3ViTConfig(**_SMALL, intermediate_size=32, patch_size=14, num_register_tokens=4))]
+
+
+def _siglip():
+    sizes = _SMALL | {"intermediate_size": 32}
+    text = sizes | {"vocab_size": 16, "bos_token_id": 2, "eos_token_id": 3}
+    config = t.SiglipConfig(text_config=text, vision_config=sizes | {"image_size": 56, "patch_size": 14})
+    return [t.SiglipModel(config), t.SiglipImageProcessor()]
+
+
+def _perception_encoder():
+    sizes = {"embed_dim": 32, "depth": 2, "num_heads": 2, "attn_pool_num_heads": 2, "img_size": 56, "patch_size": 14}
+    config = t.TimmWrapperConfig(architecture="vit_pe_core_base_patch16_224", model_args=sizes)
+    config.pretrained_cfg = {"mean": [0.5] * 3, "std": [0.5] * 3}
+    return [t.TimmWrapperModel(config)]
+
+
 def _classifier():
     config = t.ViTConfig(**_SMALL, intermediate_size=32, image_size=32, id2label={0: "artificial", 1: "human"})
     return [t.ViTForImageClassification(config), t.ViTImageProcessor(size={"height": 32, "width": 32})]
@@ -164,6 +182,9 @@ def _flux(kind=d.FluxPipeline, channels=16):
 
 BUILDERS = {
     "dino": _dino,
+    "dinov3": _dinov3,
+    "siglip": _siglip,
+    "perception-encoder": _perception_encoder,
     "classifier": _classifier,
     "sam": _sam,
     "detr": _detr,

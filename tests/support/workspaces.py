@@ -24,7 +24,8 @@ def tiny_workspace(folder, tiny):
             path, encoding={"sizes": [[96, 96]]}, describer=describer, masker=masker, rows=rows, train_copies=1, **quick
         )
     recipes = folder / "trl_recipes"
-    edit(recipes / "evidence.yaml", backbone=tiny("dino"), image_size=56, width=8, epochs=2, folds=2, augment=0.1)
+    small = {"image_size": 56, "layers": None, "components": 8, "width": 8, "epochs": 2, "folds": 2}
+    edit(recipes / "evidence.yaml", backbone=tiny("dino"), **small)
     edit(
         recipes / "smolvlm-256m" / "prepare.yaml",
         model=tiny("smolvlm"),

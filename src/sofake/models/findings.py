@@ -1,7 +1,7 @@
 """Running a trained evidence head on images. Detection and the training view both come in by this door."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +15,12 @@ from torch import Tensor
 
 from sofake.core.boxes import Box, Size, convert_box
 from sofake.core.images import long_side_size
-from sofake.core.labels import LABELS
+from sofake.core.labels import REAL, TAMPERED
 from sofake.core.masks import Mask, mask_box, mask_size
 from sofake.core.verdicts import Verdict
-from sofake.models.evidence import EvidenceModel
+from sofake.models.evidence import EvidenceModel, Judgement
 from sofake.models.loading import pick_device, weights
-from sofake.models.thresholds import call_label, threshold_for
+from sofake.models.thresholds import Call, call_label, threshold_for
 
 _LONGEST_MASK_SIDE = 1024
 
@@ -43,6 +43,8 @@ class Finding:
     """The most suspect region, whatever the label. It has the image's shape, and may be smaller."""
     box: Box | None
     """Around the largest piece of the mask, in the image's pixels. A guided policy's prompt names it."""
+    heat: NDArray[np.float32]
+    """On a square grid over the image, the chance that each cell was edited if the image was."""
     unfamiliar: bool = False
     """The image is unlike those that the head was trained on."""
 
@@ -61,9 +63,15 @@ class Head:
         self, folder: Path, device: str | None = None, false_alarm_rate: float | None = None, model: Any = None
     ) -> None:
         self.model = model or weights(EvidenceModel, folder, pick_device(device))
-        self.threshold = None
+        self._chosen_threshold = None
         if false_alarm_rate is not None:
-            self.threshold = threshold_for(self.model.config.real_quantiles, false_alarm_rate)
+            self._chosen_threshold = threshold_for(self.model.config.real_quantiles, false_alarm_rate)
+
+    @property
+    def threshold(self) -> float | None:
+        """The chance of forgery above which an image is flagged; None where the likeliest class simply wins."""
+        own: float | None = self.model.config.sure_threshold
+        return own if self._chosen_threshold is None else self._chosen_threshold
 
     @property
     def batch_size(self) -> int:
@@ -78,22 +86,43 @@ class Head:
         """A finding for each image; with `fold`, from the member that never saw that fold."""
         columns = zip(*(entry.tensors for entry in batch), strict=True)
         with torch.no_grad():
-            probabilities, heat = self.model(*map(torch.cat, columns), fold=fold)
-        rows = zip(batch, probabilities.tolist(), heat.cpu().numpy(), strict=True)
-        return [self._finding(entry.size, chances, logits) for entry, chances, logits in rows]
+            judgement = self.model.judge(*map(torch.cat, columns), fold=fold)
+        images = zip(*(values.cpu() for values in judgement), strict=True)
+        return [self._finding(entry.size, Judgement(*values)) for entry, values in zip(batch, images, strict=True)]
 
-    def out_of_fold(self, image: Image.Image, group: str) -> Verdict:
-        """What a guided policy is told of a training row: the finding of a member that never saw its group."""
-        [finding] = self.find([self.prepare(image)], self.model.fold_of(group))
+    def out_of_fold(self, image: Image.Image, group: str, collection: str | None = None) -> Verdict:
+        """What a guided policy is told of a training row: the finding of a member that never saw it."""
+        [finding] = self.find([self.prepare(image)], self.model.fold_of(group, collection))
         return Verdict(finding.label, finding.scores, finding.box)
 
-    def _finding(self, size: Size, chances: list[float], heat: NDArray[Any]) -> Finding:
-        scores = dict(zip(LABELS, chances, strict=True))
-        call = call_label(scores, self.threshold)
+    def _finding(self, size: Size, judgement: Judgement) -> Finding:
+        config = self.model.config
+        scores = dict(zip(config.classes, judgement.probabilities.tolist(), strict=True))
+        call = call_label(scores, self._chosen_threshold)
+        if self._chosen_threshold is None and config.sure_threshold is not None:
+            call = call_with_doubt(scores, config.sure_threshold)
+        # An edit is mostly a photograph. Where training had only forgeries of this subject, the subject is the "edit".
+        unproven = call.label == TAMPERED and not judgement.resembles_photographs
         small_size = long_side_size(size, min(max(size), _LONGEST_MASK_SIDE))
-        mask = heat_mask(heat, small_size, self.model.config.mask_threshold)
+        mask = heat_mask(judgement.heat.numpy(), small_size, config.mask_threshold)
         box = mask_box(_largest_piece(mask))
-        return Finding(call.label, scores, call.uncertain, mask, box and convert_box(box, mask_size(mask), size))
+        return Finding(
+            label=call.label,
+            scores=scores,
+            uncertain=call.uncertain or unproven,
+            mask=mask,
+            box=box and convert_box(box, mask_size(mask), size),
+            heat=judgement.heat.sigmoid().numpy(),
+            unfamiliar=bool(judgement.unfamiliar),
+        )
+
+
+def call_with_doubt(scores: Mapping[str, float], sure_threshold: float) -> Call:
+    """The likeliest class. A forgery is in doubt unless its chance is above what held-out photographs reached."""
+    likeliest = call_label(scores)
+    if 1 - scores[REAL] > sure_threshold and likeliest.label != REAL:
+        return Call(likeliest.label, uncertain=False)
+    return Call(likeliest.label, uncertain=likeliest.uncertain or likeliest.label != REAL)
 
 
 def heat_mask(logits: NDArray[Any], size: Size, threshold: float) -> Mask:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,8 +16,9 @@ from sofake.core.names import DATASET
 from sofake.core.propagation import Picture
 from sofake.core.records import Drop, Sample
 from sofake.core.settings import Settings
+from sofake.data.layout import Mappings
 from sofake.data.reader import open_source
-from sofake.data.source import Part, Source, read_samples, read_strata, sample_name
+from sofake.data.source import Part, RowSummary, Source, read_samples, read_summaries, sample_name
 from sofake.storage.models import TrainingData
 
 logger = logging.getLogger(__name__)
@@ -26,14 +27,18 @@ logger = logging.getLogger(__name__)
 class Data(Settings):
     dataset: str = DATASET
     config: str | None = "set"
-    split: str = "train"
+    split: str | None = "train"
+    """Without one: `train`, or the only split there is."""
 
-    def open(self, workspace: Path) -> "Corpus":
+    def open(self, workspace: Path, *, allow_fake: bool = False) -> "Corpus":
+        """The dataset in the workspace, or else at this path, or else on the Hub."""
         local = workspace / self.dataset
-        if not local.exists() and "/" not in self.dataset:
+        if not local.exists() and not Path(self.dataset).exists() and "/" not in self.dataset:
             raise SofakeError(f"There is no dataset at {local}. Make one with `sofake build` or `sofake pull`.")
-        source = open_source(local if local.exists() else self.dataset, self.config)
-        return Corpus(source, source.pick_split(self.split))
+        name = local if local.exists() else self.dataset
+        source = open_source(name, self.config, mappings=Mappings(allow_fake=allow_fake))
+        default_split = source.splits[0] if len(source.splits) == 1 else "train"
+        return Corpus(source, source.pick_split(self.split or default_split))
 
 
 @dataclass(frozen=True)
@@ -44,36 +49,61 @@ class Corpus:
     def parts(self) -> Iterator[Part]:
         return self.source.parts(self.split)
 
-    def describe(self) -> TrainingData:
-        """What a model records of its training data. Only the small columns are read."""
+    def summaries(self) -> Iterator[RowSummary]:
+        for part in self.parts():
+            yield from filter(None, read_summaries(part))
+
+    def describe(self, needed: Sequence[str] = LABELS) -> TrainingData:
+        """What a model records of its training data. A split that lacks one of the `needed` labels is refused."""
         labels: Counter[str] = Counter()
         generators: Counter[str] = Counter()
         with contextlib.closing(sqlite3.connect("")) as groups:
-            groups.execute("create table seen (name text primary key)")
-            for part in self.parts():
-                for label, generator in filter(None, read_strata(part)):
-                    labels[label] += 1
-                    generators.update([generator] if generator else [])
-                if columns := part.layout.columns_for("group"):
-                    names = ((part.layout.text(record, "group"),) for record in part.read(columns))
-                    groups.executemany("insert or ignore into seen values (?)", names)
-            count = groups.execute("select count(*) from seen").fetchone()[0]
-        if absent := [label for label in LABELS if not labels[label]]:
-            raise SofakeError(f"The split '{self.split}' of {self.source.name} has no {absent[0]} rows. Add some.")
-        return TrainingData.model_validate(
-            {
-                "dataset": self.source.name,
-                "config": self.source.facts.get("config"),
-                "origin": self.source.facts.get("origin"),
-                "content_hash": self.source.version,
-                "explained_by": list(self.source.facts.get("explained_by", ())),
-                "split": self.split,
-                "rows": labels.total(),
-                "groups": count or labels.total(),
-                "labels": dict(labels),
-                "generators": dict(generators.most_common()),
-            }
+            groups.execute("create table seen (name text unique)")  # a null, a row without a group, is never a repeat
+            for row in self.summaries():
+                labels[row.label] += 1
+                generators.update([row.generator] if row.generator else [])
+                groups.execute("insert or ignore into seen values (?)", (row.group,))
+            group_count = groups.execute("select count(*) from seen").fetchone()[0]
+        for label in needed:
+            if not labels[label]:
+                raise SofakeError(f"The split '{self.split}' of {self.source.name} has no {label} rows. Add some.")
+        description = self.source.description
+        return TrainingData(
+            dataset=self.source.name,
+            config=self.source.config,
+            origin=description.origin if description else None,
+            content_hash=self.source.version,
+            explained_by=list(description.explained_by) if description else [],
+            split=self.split,
+            rows=labels.total(),
+            groups=group_count,
+            labels=dict(labels),
+            generators=dict(generators.most_common()),
         )
+
+
+def combine(datasets: Sequence[TrainingData]) -> TrainingData:
+    """Several datasets as one, which lists them."""
+    if len(datasets) == 1:
+        return datasets[0]
+    return TrainingData(
+        dataset=", ".join(data.dataset for data in datasets),
+        config=None,
+        origin=None,
+        content_hash=", ".join(data.content_hash for data in datasets),
+        explained_by=sorted({name for data in datasets for name in data.explained_by}),
+        split=", ".join(data.split for data in datasets),
+        rows=sum(data.rows for data in datasets),
+        groups=sum(data.groups for data in datasets),
+        labels=dict(sum((Counter(data.labels) for data in datasets), Counter[str]())),
+        generators=dict(sum((Counter(data.generators) for data in datasets), Counter[str]()).most_common()),
+        datasets=list(datasets),
+    )
+
+
+def collection_of(row: Sample | RowSummary, dataset: str) -> str:
+    """Where a row came from: its source, or else its generator, or else its class in its dataset."""
+    return row.source or row.generator or f"{dataset}/{row.label}"
 
 
 def samples(part: Part) -> Iterator[Sample]:

@@ -26,7 +26,7 @@ from sofake.data.source import sample_name
 from sofake.forge.explain import Facts, templated
 from sofake.storage.models import Policy
 from sofake.storage.steps import is_whole
-from sofake.training.corpus import Corpus, picture_of, samples
+from sofake.training.corpus import Corpus, collection_of, picture_of, samples
 from sofake.training.rewards import agreement_reward, format_reward
 
 logger = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ class View:
     """For each class, the share of its rows to use."""
     augment: float
     seed: int
-    find: Callable[[Image.Image, str], Verdict] | None = None
-    """Gives a guided policy the out-of-fold finding for an image and its group."""
+    find: Callable[[Image.Image, str, str], Verdict] | None = None
+    """Gives a guided policy the out-of-fold finding for an image, its group and its collection."""
 
     def write(self, corpus: Corpus, folder: Path) -> int:
         """Write one shard for each part that has none yet, then the card. Returns the number of rows."""
@@ -50,7 +50,7 @@ class View:
         for number, part in enumerate(tqdm(list(corpus.parts()), desc="Writing the training view", unit="shard")):
             path = folder / f"train-{number:06}.parquet"
             if not is_whole(path):
-                write_parquet(path, (row for sample in samples(part) for row in self._rows(sample)), _schema())
+                write_parquet(path, (row for sample in samples(part) for row in self._rows(sample, corpus)), _schema())
             if count := pq.read_metadata(path).num_rows:
                 files.append(path)
                 rows += count
@@ -65,7 +65,7 @@ class View:
         write_file(folder / "README.md", f"---\nconfigs:\n{config}{paths}---\n")
         return rows
 
-    def _rows(self, sample: Sample) -> Iterator[Row]:
+    def _rows(self, sample: Sample, corpus: Corpus) -> Iterator[Row]:
         rng = seeded(self.seed, sample.id)
         if rng.random() >= self.keep[sample.label] or (picture := picture_of(sample)) is None:
             return
@@ -76,7 +76,8 @@ class View:
             picture = random_chain(picture, rng)
         frame, size = self.policy.box_frame, picture.image.size
         box = picture.box and whole_box(convert_box(picture.box, size, frame), frame)
-        finding = self.find(picture.image, sample.group) if self.find else None
+        collection = collection_of(sample, corpus.source.name)
+        finding = self.find(picture.image, sample.group, collection) if self.find else None
         opening = "" if finding is None else f"The finding {'holds' if finding.label == sample.label else 'is wrong'}. "
         target = write_answer(sample.label, opening + (sample.explanation or ""), box)
         columns: dict[str, list[Any]] = {"label": [sample.label], "box": [box], "frame": [frame]}

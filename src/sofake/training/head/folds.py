@@ -1,0 +1,115 @@
+"""Which rows each member learns from, and how much each row counts."""
+
+import contextlib
+import itertools
+import logging
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from sofake.core.hashing import digest
+from sofake.core.labels import REAL
+from sofake.models.evidence import EvidenceModel
+from sofake.training.corpus import Corpus, collection_of
+from sofake.training.head.examples import Row
+from sofake.training.head.features import read_rows
+from sofake.training.head.recipe import HeadRecipe
+
+logger = logging.getLogger(__name__)
+
+LeftOut = tuple[int, ...]
+"""The folds that one member never sees."""
+
+# A rehearsal leaves two folds out, and must still have every class to learn from.
+_FEWEST_COLLECTIONS = 3
+_FULL_COLLECTION = 40
+
+
+def assign_collections(corpora: Sequence[Corpus], folds: int, seed: int) -> dict[str, int]:
+    """A fold for each collection that can be held out whole, with each class's collections spread evenly.
+
+    One cannot if it shares groups with another, or has a class that too few collections have.
+    """
+    labels, entangled = _survey(corpora)
+    having = Counter(label for found in labels.values() for label in found)
+    whole = [
+        name
+        for name, found in labels.items()
+        if name not in entangled and min(having[label] for label in found) >= _FEWEST_COLLECTIONS
+    ]
+    if not any(REAL in labels[name] for name in whole):
+        logger.warning(
+            "The photographs are not from %s separate collections, so they are held out by group. "
+            "Expect more false alarms on other collections than the thresholds promise.",
+            _FEWEST_COLLECTIONS,
+        )
+    taken = [Counter[str]() for _ in range(folds)]
+    assigned = {}
+    for name in sorted(whole, key=lambda name: (-len(labels[name]), digest(seed, name))):
+        crowding = [(max(fold[label] for label in labels[name]), fold.total()) for fold in taken]
+        assigned[name] = crowding.index(min(crowding))
+        taken[assigned[name]].update(labels[name])
+    return assigned
+
+
+def _survey(corpora: Sequence[Corpus]) -> tuple[dict[str, set[str]], set[str]]:
+    """Each collection's labels, and the collections that share a group with another."""
+    labels: dict[str, set[str]] = defaultdict(set)
+    with contextlib.closing(sqlite3.connect("")) as database:
+        database.execute("create table seen (grp text, collection text, primary key (grp, collection))")
+        for dataset, corpus in enumerate(corpora):
+            for row in corpus.summaries():
+                collection = collection_of(row, corpus.source.name)
+                labels[collection].add(row.label)
+                if row.group:
+                    database.execute("insert or ignore into seen values (?, ?)", (f"{dataset}/{row.group}", collection))
+        shared = "select grp from seen group by grp having count(*) > 1"
+        entangled = database.execute(f"select distinct collection from seen where grp in ({shared})").fetchall()
+    return labels, {name for (name,) in entangled}
+
+
+def rehearsal_members(folds: int) -> list[LeftOut]:
+    """A member for each two folds. Those that lack one fold are the ensemble as it would be without that fold."""
+    return list(itertools.combinations(range(folds), 2))
+
+
+class Plan:
+    """Each stored row's fold and weight.
+
+    Every class weighs the same in all. With `hold_out: collections`, so does every collection within a class, unless it
+    is small. A dataset's `weight` multiplies that of its rows.
+    """
+
+    def __init__(self, model: EvidenceModel, recipe: HeadRecipe, shards: Iterable[Path]) -> None:
+        self._model, self._recipe = model, recipe
+        cells = Counter(self._cell(row) for shard in shards for row in read_rows(shard) if self.is_used(row))
+        self.rows = cells.total()
+        totals = {}
+        for (label, dataset, collection), count in cells.items():
+            size = min(count, _FULL_COLLECTION) if recipe.hold_out == "collections" else count
+            totals[label, dataset, collection] = size * recipe.data[dataset].weight
+        by_label: dict[str, float] = defaultdict(float)
+        for (label, _, _), total in totals.items():
+            by_label[label] += total
+        self.labels = set(by_label)
+        class_total = self.rows / max(len(by_label), 1)
+        self._weights = {cell: class_total * total / by_label[cell[0]] / cells[cell] for cell, total in totals.items()}
+
+    def is_used(self, row: Row) -> bool:
+        """A row of a generator that is left out is scored, and has no part in any weight or threshold."""
+        return row.generator not in self._recipe.leave_out
+
+    def fold(self, row: Row) -> int:
+        return self._model.fold_of(row.group, row.collection)
+
+    def teaches(self, row: Row, left_out: LeftOut) -> bool:
+        return self.is_used(row) and self.fold(row) not in left_out
+
+    def weight(self, row: Row) -> float:
+        """It averages 1 over the rows that are used."""
+        return self._weights[self._cell(row)] if self.is_used(row) else 0
+
+    @staticmethod
+    def _cell(row: Row) -> tuple[str, int, str | None]:
+        return row.label, row.dataset, row.generator if row.variant == "paired" else row.collection

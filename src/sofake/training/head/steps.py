@@ -1,0 +1,122 @@
+"""The course of the head's training, from the data to the stored model."""
+
+import shutil
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import nn
+
+from sofake.core.errors import SofakeError
+from sofake.core.files import atomic_folder
+from sofake.core.hashing import seeded
+from sofake.core.labels import FAKE, LABELS, REAL
+from sofake.models.evidence import EvidenceModel
+from sofake.models.loading import pick_device, revision_of
+from sofake.models.members import Member
+from sofake.models.stored import portable_model
+from sofake.storage.head import HeadRecord
+from sofake.storage.models import History, TrainingData
+from sofake.storage.records import RecipeValues
+from sofake.storage.steps import finish
+from sofake.training.corpus import Corpus, combine
+from sofake.training.head.assembly import new_model
+from sofake.training.head.calibration import calibrate, rehearse, score
+from sofake.training.head.extraction import extract_features
+from sofake.training.head.features import batches
+from sofake.training.head.fitting import fit_members
+from sofake.training.head.folds import LeftOut, Plan, assign_collections, rehearsal_members
+from sofake.training.head.probe import fit_probe
+from sofake.training.head.recipe import HeadRecipe
+
+
+def make_head(
+    recipe: HeadRecipe,
+    corpora: Sequence[Corpus],
+    photographs: Corpus | None,
+    workspace: Path,
+    settings: RecipeValues,
+    fingerprint: str,
+) -> HeadRecord:
+    """Tune the backbone if asked, store its features, train and calibrate the members, and save the model."""
+    data, runs, base = _describe(corpora, recipe), workspace / "runs", recipe.backbone
+    history: History = {}
+    if recipe.tuning and photographs:
+        from sofake.training.head.tuning import tune_backbone
+
+        folder, tuned = tune_backbone(recipe, recipe.tuning, photographs, runs / "backbones")
+        recipe = recipe.model_copy(update={"backbone": str(folder.absolute())})
+        history["tuning"] = _curve(tuned.losses)
+    model = new_model(recipe, pick_device(recipe.device))
+    model.config.classes = _classes(data.labels)
+    if recipe.hold_out == "collections":
+        model.config.collection_folds = assign_collections(corpora, recipe.folds, recipe.seed)
+
+    shards = extract_features(model, recipe, corpora, runs / "features")
+    plan = Plan(model, recipe, shards)
+    if REAL not in plan.labels or len(plan.labels) < 2:
+        raise SofakeError("The head needs readable real and forged rows. Check the data, and `leave_out`.")
+    checkpoints = runs / "evidence" / fingerprint
+    members, losses = _train_members(model, recipe, plan, shards, checkpoints / "members.safetensors")
+    history["evidence"] = _curve(losses)
+    model.members = nn.ModuleList(members[(fold,)] for fold in range(recipe.folds))
+    rehearsal = {left_out: member for left_out, member in members.items() if len(left_out) > 1} or members
+    trials = rehearse(rehearsal, plan, batches(shards, recipe.batch_size, model.device, seeded(recipe.seed)))
+    calibrate(model, trials, plan, recipe.false_alarm_rate)
+
+    record = HeadRecord(
+        fingerprint=fingerprint,
+        base_model=portable_model(base),
+        base_revision=revision_of(base),
+        trained_on=data,
+        recipes={"evidence": settings},
+        history=history,
+        held_out=score(model, trials),
+    )
+    with atomic_folder(workspace / recipe.output) as folder:
+        model.save_pretrained(folder)
+        record = finish(record, folder)
+    shutil.rmtree(checkpoints)
+    return record
+
+
+def _describe(corpora: Sequence[Corpus], recipe: HeadRecipe) -> TrainingData:
+    data = combine([corpus.describe(needed=()) for corpus in corpora])
+    if REAL not in data.labels:
+        raise SofakeError(f"{data.dataset} has no real rows to train on. Add some.")
+    if len(data.labels) == 1 and not recipe.pairs:
+        raise SofakeError(f"{data.dataset} has no forged rows to train on. Add some.")
+    for name in recipe.leave_out:
+        if name not in data.generators:
+            raise SofakeError(f"leave_out names '{name}', but the generators are: {', '.join(data.generators)}.")
+    generators = {name: rows for name, rows in data.generators.items() if name not in recipe.leave_out}
+    return data.model_copy(update={"generators": generators})
+
+
+def _classes(labels: Collection[str]) -> list[str]:
+    """Where some rows are only known to be fake, the head names a kind only if it has seen both."""
+    if FAKE in labels and not all(label in labels for label in LABELS):
+        return [REAL, FAKE]
+    return list(LABELS)
+
+
+def _train_members(
+    model: EvidenceModel, recipe: HeadRecipe, plan: Plan, shards: Sequence[Path], checkpoint: Path
+) -> tuple[dict[LeftOut, Member], list[float]]:
+    """The members that are shipped, which lack one fold, and those of the rehearsal. Two folds allow no rehearsal."""
+    left_out: list[LeftOut] = [(fold,) for fold in range(recipe.folds)]
+    if recipe.folds > 2:
+        left_out += rehearsal_members(recipe.folds)
+    torch.manual_seed(recipe.seed)
+    members = model.new_members(len(left_out)).to(model.device)
+    losses = fit_members(members, left_out, recipe, plan, shards, checkpoint)
+    by_folds = dict(zip(left_out, cast(Sequence[Member], members), strict=True))
+    if recipe.ridge:
+        for folds, member in by_folds.items():
+            fit_probe(member, folds, plan, shards, recipe.ridge)
+    return by_folds, losses
+
+
+def _curve(losses: Sequence[float]) -> list[dict[str, int | float | None]]:
+    return [{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)]
