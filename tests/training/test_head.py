@@ -146,7 +146,7 @@ def test_rows_left_out_are_scored_and_set_no_threshold(train, tmp_path, monkeypa
         trials = rehearse(*arguments)
         for trial in trials:
             if trial.row.generator == "maker0":
-                trial.logits = [0, -50, -50]
+                trial.logits = [0.0, -50.0, -50.0]
         return trials
 
     monkeypatch.setattr(steps, "rehearse", spoil)
