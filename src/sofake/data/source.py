@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.hashing import digest
@@ -95,10 +95,6 @@ class Source:
         return self.description.config if self.description else None
 
     @property
-    def facts(self) -> dict[str, Any]:
-        return self.description.to_dict() | {"configs": self.configs} if self.description else {}
-
-    @property
     def splits(self) -> list[str]:
         return list(dict.fromkeys(file.split for file in self.files))
 
@@ -151,18 +147,6 @@ def read_samples(part: Part, only: Collection[int] | None = None) -> Iterator[Sa
             yield part.layout.sample(record, digest(part.split, place))
         except BadInput as error:
             yield Drop(part.layout.file_name(record) or place, DropReason.UNREADABLE, str(error))
-
-
-def read_strata(part: Part) -> list[tuple[str, str | None] | None]:
-    """Each row's label and generator, from the small columns alone. None stands for a row without a label."""
-    strata: list[tuple[str, str | None] | None] = []
-    for record in part.read(part.layout.columns_for("label", "generator", "editor")):
-        try:
-            label = part.layout.label(record)
-            strata.append((label, part.layout.generator(record, label)))
-        except BadInput:
-            strata.append(None)
-    return strata
 
 
 class RowSummary(NamedTuple):
