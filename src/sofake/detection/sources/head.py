@@ -29,6 +29,7 @@ def _evidence(finding: Finding) -> Evidence:
         label=finding.label,
         scores=finding.scores,
         mask=finding.mask,
+        heat=finding.heat,
         bbox=finding.box,
         uncertain=finding.uncertain or finding.unfamiliar,
         warnings=(_UNFAMILIAR,) if finding.unfamiliar else (),
