@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from PIL import Image
+
 from sofake.core.answers import write_corners
 from sofake.core.boxes import Size, convert_box, whole_box
 from sofake.core.claims import place_name
+from sofake.core.facts import Told, colour_shares, main_colour, measure_finding, size_name
 from sofake.core.verdicts import Verdict
-from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record
+from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record, Stored
 from sofake.storage.steps import Step
 
 History = dict[str, list[dict[str, int | float | None]]]
@@ -57,15 +60,35 @@ class Policy:
     mask_from: str
     segmenter: str
     max_tokens: int
+    notes: bool = False
+    """The prompt also gives what was measured of the picture and of the suspect region."""
 
-    def prompt(self, finding: Verdict | None, size: Size) -> str:
+    def prompt(self, finding: Verdict | None, size: Size, image: Image.Image | None = None) -> str:
+        """The question, with the head's finding on an image of `size`. A policy with `notes` needs the image too."""
         if finding is None or finding.label is None or finding.scores is None:
             return self.question
         text = f"{self.question} Forensic finding: {finding.label.upper()}, {finding.scores[finding.label]:.0%} sure."
         if finding.bbox:
             corners = write_corners(whole_box(convert_box(finding.bbox, size, self.box_frame), self.box_frame))
             text += f" Suspect region in the {place_name(finding.bbox, size)}: {corners}."
-        return text
+        return text + _notes(finding, image) if self.notes and image else text
+
+
+def told_of(finding: Verdict | None, image: Image.Image) -> Told | None:
+    """The facts of a finding, against which a rationale's account of it is checked."""
+    if finding is None or finding.label is None or finding.scores is None:
+        return None
+    return measure_finding(finding.label, finding.scores[finding.label], finding.bbox, image)
+
+
+def _notes(finding: Verdict, image: Image.Image) -> str:
+    text, told = "", told_of(finding, image)
+    if told and told.box:
+        colour = main_colour(told.colours)
+        text += f" It is {size_name(told.box)}" + (f", much of it {colour}." if colour else ".")
+    if colour := main_colour(colour_shares(image)):
+        text += f" Much of the picture is {colour}."
+    return text
 
 
 class PolicyRecord(ModelRecord):
@@ -107,3 +130,13 @@ class AdapterRecord(Step):
     @property
     def outputs(self) -> Iterable[str]:
         return ("adapter_config.json", "adapter_model.safetensors") if self.weights else ()
+
+
+class CurriculumRecord(Stored):
+    """What GRPO has learnt of its rows, kept in a checkpoint."""
+
+    unequal: dict[int, bool]
+    """For each row that has been tried, whether its last group had unequal rewards."""
+    skipped: int
+
+    file_name = "curriculum.json"

@@ -1,10 +1,11 @@
-"""Warnings for the ways in which GRPO fails quietly."""
+"""Watching a run: one progress bar, and warnings for the ways in which GRPO fails quietly."""
 
 import collections
 import logging
+import statistics
 from typing import Any
 
-from transformers import TrainerCallback
+from transformers import ProgressCallback, TrainerCallback
 
 from sofake.core.labels import LABELS
 
@@ -26,6 +27,31 @@ _ALARMS = {
     ),
     "completions/clipped_ratio": (0.2, "Completions are being cut off. Raise max_completion_length."),
 }
+_LEARNT_NOTHING = "This run learnt nothing: {}. The model is as good as the one it started from, and no better."
+_UNMOVED_KL = 1e-5
+_SHOWN = {
+    "reward": "reward",
+    "rewards/class_reward/mean": "class",
+    "rewards/box_iou_reward/mean": "box",
+    "rewards/faithfulness_reward/mean": "faithful",
+    "frac_reward_zero_std": "equal",
+}
+
+
+class RewardBar(ProgressCallback):  # type: ignore[misc]
+    """The trainer's bar, with running means beside it in place of a line for each log."""
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+        if self.training_bar is None:
+            return
+        recent = state.log_history[-_WINDOW:]
+        shown = {}
+        for name, title in (_SHOWN if _logged(recent, "reward") else {"loss": "loss"}).items():
+            if values := _logged(recent, name):
+                shown[title] = f"{statistics.mean(values):.2f}"
+        if skipped := _logged(recent, "skipped_groups"):
+            shown["skipped"] = f"{skipped[-1]:.0f}"
+        self.training_bar.set_postfix(shown)
 
 
 class HealthMonitor(TrainerCallback):  # type: ignore[misc]
@@ -44,6 +70,21 @@ class HealthMonitor(TrainerCallback):  # type: ignore[misc]
             recent, (limit, warning) = self._recent[name], _ALARMS[name]
             recent.append(logs[name])
             enough = len(recent) >= min(_WINDOW, state.max_steps)
-            if enough and sum(recent) / len(recent) >= limit and warning not in self.warnings:
-                self.warnings.append(warning)
-                logger.warning(warning)
+            if enough and sum(recent) / len(recent) >= limit:
+                self._warn(warning)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        equal, drift = _logged(state.log_history, "frac_reward_zero_std"), _logged(state.log_history, "kl")
+        if equal and min(equal) == 1:
+            self._warn(_LEARNT_NOTHING.format("in every group, all the completions earned the same reward"))
+        elif len(drift) > 1 and max(drift) < _UNMOVED_KL:
+            self._warn(_LEARNT_NOTHING.format("the policy did not move. Raise learning_rate or max_steps"))
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            logger.warning(warning)
+
+
+def _logged(history: list[dict[str, Any]], name: str) -> list[float]:
+    return [entry[name] for entry in history if entry.get(name) is not None]

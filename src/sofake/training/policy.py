@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -78,8 +79,9 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
 
     from accelerate import PartialState
     from accelerate.utils import release_memory
+    from transformers import ProgressCallback
 
-    from sofake.training.monitor import HealthMonitor
+    from sofake.training.monitor import HealthMonitor, RewardBar
 
     located = {**values, **dict(zip(_PATHS, map(str, (base, view, output)), strict=True))}
     _arguments(located)
@@ -92,6 +94,8 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
             record.write(output / MARKER)
     trainer, monitor = build_trainer(_for_this_machine(located)), HealthMonitor()
     trainer.add_callback(monitor)
+    if trainer.pop_callback(ProgressCallback):
+        trainer.add_callback(RewardBar())
     trainer.train(resume_from_checkpoint=values.get("resume_from_checkpoint") or _last_checkpoint(output))
     trainer.save_model(str(output))
     if trainer.is_world_process_zero():
@@ -115,6 +119,8 @@ def _for_this_machine(values: dict[str, Any]) -> dict[str, Any]:
     device = pick_device()
     # Left unset, the bar goes whenever transformers' logging is quiet, and pinning warns where it is of no use.
     values = {"disable_tqdm": False, "dataloader_pin_memory": device.type != "cpu"} | values
+    if "vllm_max_model_length" in values and device.type == "cuda" and importlib.util.find_spec("vllm"):
+        values = {"use_vllm": True} | values  # a recipe cannot say so itself, and still run where vLLM is missing
     # A recipe that must run anywhere says `bf16: false`. On a CPU that has bfloat16, mixed precision is quicker.
     quicker = device.type == "cpu" and has_bfloat16(device) and "use_cpu" not in values
     return values | {"bf16": True, "use_cpu": True} if quicker else values

@@ -21,6 +21,8 @@ from sofake.training.corpus import Corpus, Data
 from sofake.training.views import View, keep_shares
 
 PREPARE_FILE = "prepare.yaml"
+# Left out of the fingerprint while they are off, so that what the first release prepared stays finished.
+_LATER_KEYS = ("notes", "subjects", "focus")
 
 
 class PrepareRecipe(Recipe):
@@ -36,16 +38,22 @@ class PrepareRecipe(Recipe):
     balance: bool = True
     augment: float = Field(0, ge=0, le=1)
     seed: int = 0
+    notes: bool = False
+    subjects: bool = False
+    focus: bool = False
 
 
 def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> PolicyRecord:
     """Write `<output>/base` and `<output>/view`, and return the base's record."""
     if recipe.mask_from == "heat_map" and not recipe.evidence:
         raise SofakeError("`mask_from: heat_map` needs a head. Name one under `evidence`, or use `sam2`.")
+    if recipe.notes and not recipe.evidence:
+        raise SofakeError("`notes` go with a head's finding. Name a head under `evidence`, or set `notes: false`.")
     corpus, base = recipe.data.open(workspace), workspace / recipe.output / "base"
     head = _head_folder(recipe.evidence, workspace) if recipe.evidence else None
     segmenter = portable_model(recipe.segmenter)
-    settings = recipe.model_dump(mode="json") | {
+    unused = {key for key in _LATER_KEYS if not getattr(recipe, key)}
+    settings = recipe.model_dump(mode="json", exclude=unused) | {
         "model": portable_model(recipe.model),
         "segmenter": segmenter,
         "evidence": head and head.name,
@@ -72,7 +80,14 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
     family.set_image_size(processor, config, recipe.image_size)
     frame = family.box_frame(recipe.image_size)
     policy = Policy(
-        recipe.image_size, frame, question(frame), bool(head), recipe.mask_from, segmenter, recipe.max_tokens
+        recipe.image_size,
+        frame,
+        question(frame),
+        bool(head),
+        recipe.mask_from,
+        segmenter,
+        recipe.max_tokens,
+        recipe.notes,
     )
     data = corpus.describe()
     record = PolicyRecord(
@@ -124,7 +139,8 @@ def _write_view(
     record.write(folder / MARKER)
     find = Head(head).out_of_fold if head else None
     shares = keep_shares(counts, recipe.limit, recipe.balance)
-    rows = View(policy, shares, recipe.augment, recipe.seed, find).write(corpus, folder)
+    view = View(policy, shares, recipe.augment, recipe.seed, find, recipe.subjects, recipe.focus)
+    rows = view.write(corpus, folder)
     finish(record, folder)
     return rows
 

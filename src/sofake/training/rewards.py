@@ -1,10 +1,11 @@
 """Rewards for GRPO, named in a recipe by dotted path. Each is from 0 to 1, or None where it does not apply.
 
-They read the training view's columns: `label`, `box` (in the policy's frame, or None) and `frame`.
+They read the training view's columns: `label`, `box` (in the policy's frame, or None), `frame` and `facts`.
 """
 
 import functools
 import itertools
+import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from typing import Any
 from sofake.core.answers import Answer, parse_answer
 from sofake.core.boxes import Box, Size, box_iou, convert_box, read_box, tidy_box
 from sofake.core.claims import contradicts
+from sofake.core.facts import UNIT, Truth
 from sofake.core.labels import LABELS, TAMPERED, schema_label
+from sofake.metrics.faithfulness import check_claims, overclaims
 
 __all__ = [
     "agreement_reward",
@@ -23,12 +26,14 @@ __all__ = [
     "box_l1_reward",
     "box_l1_threshold_reward",
     "class_reward",
+    "faithfulness_reward",
     "format_reward",
 ]
 
 _WORDS = (4, 200)
 _L1_WORTHLESS = 0.25
 _L1_CLOSE = 0.05
+_FEWEST_CLAIMS = 1
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class _Truth:
     label: str
     box: Box | None
     frame: Size
+    facts: str | None
+    """A `Truth` as JSON. A view from the first release has none."""
+    claims: int | None
+    """How many checkable claims the row's SFT target makes."""
 
 
 def _reward(
@@ -52,8 +61,11 @@ def _reward(
         if logs_classes and (log := columns.get("log_metric")):
             for name in (*LABELS, None):
                 log(f"predicted/{name or 'unparsed'}", sum(answer.label == name for answer in answers) / len(answers))
+        absent = [None] * len(answers)
+        rows = zip(label, box, frame, columns.get("facts", absent), columns.get("claims", absent), strict=True)
         truths = (
-            _Truth(schema_label(name), read_box(b), (f[0], f[1])) for name, b, f in zip(label, box, frame, strict=True)
+            _Truth(schema_label(name), read_box(corners), (width, height), facts, claims)
+            for name, corners, (width, height), facts, claims in rows
         )
         return [judge(answer, truth) for answer, truth in zip(answers, truths, strict=True)]
 
@@ -67,7 +79,7 @@ def _text(content: Any) -> str:
 @_reward
 def format_reward(answer: Answer, truth: _Truth) -> float:
     """The grammar exactly, with reasoning that is neither empty nor padded."""
-    return float(answer.well_formed and _has_substance(answer.reasoning or ""))
+    return float(answer.well_formed and has_substance(answer.reasoning or ""))
 
 
 @functools.partial(_reward, logs_classes=True)
@@ -117,7 +129,25 @@ def agreement_reward(answer: Answer, truth: _Truth) -> float:
     return float(not contradicts(answer.reasoning, answer.label, answer.box, truth.frame))
 
 
-def _has_substance(reasoning: str) -> bool:
+@_reward
+def faithfulness_reward(answer: Answer, truth: _Truth) -> float:
+    """The share of the reasoning's claims that are true.
+
+    Each claim short of the SFT target's number counts as a false one, so saying less gains nothing. So does calling
+    the image genuine, or naming a method or a tool.
+    """
+    if truth.facts:
+        facts = Truth.from_dict(json.loads(truth.facts))
+    else:
+        facts = Truth(truth.label, truth.box and convert_box(truth.box, truth.frame, UNIT))
+    text = answer.reasoning or ""
+    claims = check_claims(text, facts)
+    owed = max(len(claims), truth.claims or _FEWEST_CLAIMS) + len(overclaims(text))
+    return sum(bool(claim.true) for claim in claims) / owed
+
+
+def has_substance(reasoning: str) -> bool:
+    """Whether the reasoning is neither too short, too long nor padded."""
     words = re.findall(r"[^\W\d_]{1,30}", reasoning.lower())
     if not _WORDS[0] <= len(words) <= _WORDS[1]:
         return False

@@ -4,11 +4,13 @@ import contextlib
 import logging
 from typing import Any
 
-from trl import GRPOTrainer, SFTTrainer
+from trl import SFTTrainer
 
 from sofake.models.families import FAMILIES
 from sofake.training.completion_head import skip_prompts_in_head
+from sofake.training.cpu_decoding import CpuDecoder, can_decode
 from sofake.training.prompt_sharing import shared_prompts
+from sofake.training.resampling import ResamplingGRPOTrainer
 from sofake.training.vision_cache import VisionCache
 
 logger = logging.getLogger(__name__)
@@ -20,7 +22,7 @@ class FastSFTTrainer(SFTTrainer):  # type: ignore[misc]
         self.vision_cache = _take_shortcuts(self)
 
 
-class FastGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
+class FastGRPOTrainer(ResamplingGRPOTrainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.vision_cache = _take_shortcuts(self)
@@ -30,14 +32,21 @@ class FastGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
         if obstacle:
             logger.warning("Each completion runs its own prompt, as in stock TRL, because %s.", obstacle)
         self.shares_prompts = obstacle is None
+        self.cpu_decoder = None
+        self._static_cache = self.args.cache_implementation == "static" and not self.use_vllm
+        if _obstacle(self) is None and not self.use_vllm:
+            if self._static_cache:
+                self.generation_config.disable_compile = False  # transformers then compiles where the device suits it
+            elif can_decode(tower := self._tower(self.model)):
+                self.cpu_decoder = CpuDecoder(tower)
 
-    def _generate_single_turn(self, *args: Any, **kwargs: Any) -> Any:
-        with self._sharing(self.model, own_tokens=1):
-            generated = super()._generate_single_turn(*args, **kwargs)
-        due = self.state.global_step % max(self.state.logging_steps, 1) == 0
-        if due and self.args.log_completions and self.is_world_process_zero():
-            logger.info("Sample: %r", self.processing_class.decode(generated[0][0], skip_special_tokens=True))
-        return generated
+    def sample(self, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as shortcuts:
+            if not self._static_cache:  # its rows are fixed, so one prompt's keys cannot be handed round
+                shortcuts.enter_context(self._sharing(self.model, own_tokens=1))
+            if self.cpu_decoder:
+                shortcuts.enter_context(self.cpu_decoder.decoding())
+            return super().sample(*args, **kwargs)
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, *args: Any, **kwargs: Any
@@ -50,8 +59,11 @@ class FastGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
     def _sharing(self, model: Any, own_tokens: int) -> contextlib.AbstractContextManager[None]:
         if not self.shares_prompts:
             return contextlib.nullcontext()
+        return shared_prompts(self._tower(model), own_tokens)
+
+    def _tower(self, model: Any) -> Any:
         core = _core(self.accelerator.unwrap_model(model))
-        return shared_prompts(getattr(core, FAMILIES[core.config.model_type].text_tower), own_tokens)
+        return getattr(core, FAMILIES[core.config.model_type].text_tower)
 
 
 def _core(model: Any) -> Any:

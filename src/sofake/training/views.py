@@ -1,5 +1,7 @@
 """The training view: a dataset's rows as prompts and targets, stored, since the stock `trl` command cannot map them."""
 
+import dataclasses
+import json
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,22 +14,24 @@ from tqdm import tqdm
 from sofake.core.answers import write_answer
 from sofake.core.boxes import convert_box, whole_box
 from sofake.core.errors import SofakeError
+from sofake.core.facts import Truth, measure_truth
 from sofake.core.files import write_file
 from sofake.core.hashing import digest, seeded
-from sofake.core.images import encode, resize, shrink
+from sofake.core.images import encode, resize
 from sofake.core.labels import TAMPERED
-from sofake.core.masks import resize_mask
 from sofake.core.propagation import Picture, random_chain
 from sofake.core.records import Sample
 from sofake.core.verdicts import Verdict
 from sofake.data.schema import Row, stored_image
 from sofake.data.shards import write_parquet
 from sofake.data.source import sample_name
-from sofake.forge.explain import Facts, templated
-from sofake.storage.models import Policy
+from sofake.forge.explain import TEMPLATE, holds, rationale, report
+from sofake.metrics.faithfulness import check_claims
+from sofake.storage.models import Policy, told_of
 from sofake.storage.steps import is_whole
 from sofake.training.corpus import Corpus, collection_of, picture_of, samples
-from sofake.training.rewards import agreement_reward, format_reward
+from sofake.training.curriculum import PRIORITY, priority
+from sofake.training.rewards import has_substance
 
 logger = logging.getLogger(__name__)
 
@@ -41,16 +45,20 @@ class View:
     seed: int
     find: Callable[[Image.Image, str, str], Verdict] | None = None
     """Gives a guided policy the out-of-fold finding for an image, its group and its collection."""
+    subjects: bool = False
+    """Targets name what the dataset says is in the picture."""
+    focus: bool = False
+    """Rows carry a priority, by which GRPO draws them."""
 
     def write(self, corpus: Corpus, folder: Path) -> int:
         """Write one shard for each part that has none yet, then the card. Returns the number of rows."""
         import pyarrow.parquet as pq
 
-        files, rows = [], 0
+        files, rows, schema = [], 0, _schema(self.focus)
         for number, part in enumerate(tqdm(list(corpus.parts()), desc="Writing the training view", unit="shard")):
             path = folder / f"train-{number:06}.parquet"
-            if not is_whole(path):
-                write_parquet(path, (row for sample in samples(part) for row in self._rows(sample, corpus)), _schema())
+            if not _is_written(path, schema):
+                write_parquet(path, (row for sample in samples(part) for row in self._rows(sample, corpus)), schema)
             if count := pq.read_metadata(path).num_rows:
                 files.append(path)
                 rows += count
@@ -78,20 +86,38 @@ class View:
         box = picture.box and whole_box(convert_box(picture.box, size, frame), frame)
         collection = collection_of(sample, corpus.source.name)
         finding = self.find(picture.image, sample.group, collection) if self.find else None
-        opening = "" if finding is None else f"The finding {'holds' if finding.label == sample.label else 'is wrong'}. "
-        target = write_answer(sample.label, opening + (sample.explanation or ""), box)
-        columns: dict[str, list[Any]] = {"label": [sample.label], "box": [box], "frame": [frame]}
-        # A source's explanation may be missing, or name a place that padding has moved. A target must earn full reward.
-        if not sample.explanation or not all(
-            judge([target], **columns)[0] for judge in (format_reward, agreement_reward)
-        ):
-            target = write_answer(sample.label, opening + templated(_facts(sample, picture), rng), box)
-        yield {
+        truth = self._truth(sample, picture, finding)
+        reasoning = _reasoning(sample, truth)
+        row = {
             "image": stored_image(encode(resize(picture.image, (self.policy.image_size,) * 2))),
-            "prompt": [{"role": "user", "content": self.policy.prompt(finding, size)}],
-            "completion": [{"role": "assistant", "content": target}],
-            **{name: values[0] for name, values in columns.items()},
+            "prompt": [{"role": "user", "content": self.policy.prompt(finding, size, picture.image)}],
+            "completion": [{"role": "assistant", "content": write_answer(sample.label, reasoning, box)}],
+            "label": sample.label,
+            "box": box,
+            "frame": frame,
+            "group": sample.group,
+            "facts": json.dumps(dataclasses.asdict(truth)),
+            "claims": len(check_claims(reasoning, truth)),
         }
+        yield row | {PRIORITY: priority(truth)} if self.focus else row
+
+    def _truth(self, sample: Sample, picture: Picture, finding: Verdict | None) -> Truth:
+        image = picture.image
+        named = {"caption": sample.caption, "subject": sample.provenance.get("object")} if self.subjects else {}
+        told = told_of(finding, image)
+        return measure_truth(
+            sample.label, image, picture.box, image.size, generator=sample.generator, told=told, **named
+        )
+
+
+def _reasoning(sample: Sample, truth: Truth) -> str:
+    """The row's own explanation where a model or a person wrote it and it passes every check, or else the template."""
+    if sample.explanation and sample.provenance.get("explained_by") != TEMPLATE:
+        text = f"{report(truth.told)} {sample.explanation}".strip()
+        if holds(text, truth) and has_substance(text):
+            return text
+    text = rationale(truth)
+    return text if has_substance(text) else rationale(dataclasses.replace(truth, caption=None))
 
 
 def keep_shares(counts: dict[str, int], limit: int | None, balance: bool) -> dict[str, float]:
@@ -101,16 +127,27 @@ def keep_shares(counts: dict[str, int], limit: int | None, balance: bool) -> dic
     return {label: each / count for label, count in counts.items()}
 
 
-def _facts(sample: Sample, picture: Picture) -> Facts:
-    image = shrink(picture.image, 512)
-    mask = None if picture.mask is None else resize_mask(picture.mask, image.size)
-    return Facts(sample.label, image, mask, generator=sample.generator)
+def _is_written(path: Path, schema: Any) -> bool:
+    """A shard that an earlier release began has other columns, and is written again."""
+    import pyarrow.parquet as pq
+
+    return is_whole(path) and pq.read_schema(path).names == schema.names
 
 
-def _schema() -> Any:
+def _schema(focus: bool) -> Any:
     import datasets
 
     text = datasets.Value("string")
     turns = datasets.List({"role": text, "content": text})
-    numbers = {"box": datasets.List(datasets.Value("float64")), "frame": datasets.List(datasets.Value("int32"))}
-    return datasets.Features(image=datasets.Image(), prompt=turns, completion=turns, label=text, **numbers).arrow_schema
+    columns = {
+        "image": datasets.Image(),
+        "prompt": turns,
+        "completion": turns,
+        "label": text,
+        "box": datasets.List(datasets.Value("float64")),
+        "frame": datasets.List(datasets.Value("int32")),
+        "group": text,
+        "facts": text,
+        "claims": datasets.Value("int32"),
+    }
+    return datasets.Features(columns | {PRIORITY: datasets.Value("float64")} if focus else columns).arrow_schema

@@ -1,0 +1,134 @@
+"""Decoding one token with a Llama text tower on a CPU, in as few operations as it takes.
+
+At a batch of eight, a small model spends more time between its matrix products than in them: in LoRA's extra layers,
+in small tensor operations and in Python, none of which more cores speed up. Here the adapters are folded into a copy
+of the weights, and projections of the same input become one. Sampling and stopping stay with `generate`.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from peft.tuners.lora import Linear as LoraLinear
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers.modeling_outputs import BaseModelOutputWithPast
+
+_MOST_PARAMETERS = 2_000_000_000  # the copy of the weights is then 8 GB
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A decoder layer's weights, each laid out as inputs by outputs."""
+
+    attention_norm: Tensor
+    query_key_value: Tensor
+    attention_out: Tensor
+    mlp_norm: Tensor
+    gate_up: Tensor
+    down: Tensor
+
+
+def can_decode(tower: Any) -> bool:
+    """Whether the tower is one whose arithmetic `CpuDecoder` repeats."""
+    config = tower.config
+    if config.model_type != "llama" or config.hidden_act != "silu" or config.attention_dropout:
+        return False
+    if (tower.device.type, tower.dtype) != ("cpu", torch.float32) or tower.num_parameters() > _MOST_PARAMETERS:
+        return False
+    return all(_is_plain(module) for name, module in tower.named_modules() if name.endswith("_proj"))
+
+
+class CpuDecoder:
+    """Stands in for one tower while it generates. Its copy of the weights is kept, and refreshed for each use."""
+
+    def __init__(self, tower: Any) -> None:
+        self._tower, self._layers = tower, list[_Layer]()
+
+    @contextlib.contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Within this block, single tokens take the short way. Prompts go through the tower itself."""
+        self._fold_adapters()
+        forward = self._tower.forward
+
+        def decode(**inputs: Any) -> Any:
+            cache, mask = inputs.get("cache"), inputs.get("attention_mask")
+            one_more = inputs["inputs_embeds"].shape[1] == 1 and cache is not None and cache.get_seq_length() > 0
+            if not one_more or (mask is not None and mask.ndim != 2):
+                return forward(**inputs)
+            with torch.autocast("cpu", enabled=False):
+                state = self._step(inputs["inputs_embeds"].float(), mask, inputs.get("position_ids"), cache)
+            return BaseModelOutputWithPast(last_hidden_state=state, cache=cache)
+
+        self._tower.forward = decode
+        try:
+            yield
+        finally:
+            del self._tower.forward
+
+    @torch.no_grad()
+    def _fold_adapters(self) -> None:
+        layers = []
+        for number, layer in enumerate(self._tower.layers):
+            attention, mlp = layer.self_attn, layer.mlp
+            old = self._layers[number] if self._layers else None
+            layers.append(
+                _Layer(
+                    layer.input_layernorm.weight,
+                    _fold([attention.q_proj, attention.k_proj, attention.v_proj], old and old.query_key_value),
+                    _fold([attention.o_proj], old and old.attention_out),
+                    layer.post_attention_layernorm.weight,
+                    _fold([mlp.gate_proj, mlp.up_proj], old and old.gate_up),
+                    _fold([mlp.down_proj], old and old.down),
+                )
+            )
+        self._layers = layers
+
+    def _step(self, embeds: Tensor, mask: Tensor | None, positions: Tensor | None, cache: Any) -> Tensor:
+        config = self._tower.config
+        rows, heads, key_heads = len(embeds), config.num_attention_heads, config.num_key_value_heads
+        if positions is None:
+            positions = torch.tensor([[cache.get_seq_length()]])
+        cos, sin = self._tower.rotary_emb(embeds, position_ids=positions)
+        half = cos.shape[-1] // 2
+        signed_sin = torch.cat([-sin[..., :half], sin[..., half:]], -1)
+        visible = None if mask is None or mask.all() else mask.bool()[:, None, None]
+        state = embeds[:, 0]
+        for number, layer in enumerate(self._layers):
+            normed = functional.rms_norm(state, state.shape[1:], layer.attention_norm, config.rms_norm_eps)
+            projected = (normed @ layer.query_key_value).view(rows, heads + 2 * key_heads, -1)
+            turning, value = projected.split([heads + key_heads, key_heads], 1)
+            query, key = torch.addcmul(turning * cos, turning.roll(half, -1), signed_sin).split([heads, key_heads], 1)
+            keys, values = cache.update(key[:, :, None], value[:, :, None], number)
+            # The query heads that share a key head stand as its positions, so keys need not be repeated.
+            grouped = query.reshape(rows, key_heads, heads // key_heads, -1)
+            attended = functional.scaled_dot_product_attention(grouped, keys, values, visible)
+            state = torch.addmm(state, attended.reshape(rows, -1), layer.attention_out)
+            normed = functional.rms_norm(state, state.shape[1:], layer.mlp_norm, config.rms_norm_eps)
+            gate, up = (normed @ layer.gate_up).chunk(2, -1)
+            state = torch.addmm(state, functional.silu(gate) * up, layer.down)
+        final: Tensor = self._tower.norm(state[:, None])
+        return final
+
+
+def _is_plain(module: Any) -> bool:
+    """A linear layer with no bias, under at most LoRA with no dropout and no variant such as DoRA."""
+    if type(module) is LoraLinear:
+        if module.lora_variant or any(module.lora_bias.values()):
+            return False
+        if not all(isinstance(dropout, nn.Identity) for dropout in module.lora_dropout.values()):
+            return False
+        module = module.base_layer
+    return type(module) is nn.Linear and module.bias is None
+
+
+def _fold(modules: list[Any], reused: Tensor | None) -> Tensor:
+    """The modules' weights side by side, with their adapters added."""
+    folded = torch.cat([module.weight for module in modules], out=None if reused is None else reused.T)
+    for module, part in zip(modules, folded.split([module.out_features for module in modules]), strict=True):
+        for name in getattr(module, "active_adapters", ()):
+            if name in module.lora_A:
+                part.addmm_(module.lora_B[name].weight, module.lora_A[name].weight, alpha=module.scaling[name])
+    return folded.T
