@@ -16,7 +16,7 @@ def loss_and_gradients(trainer, batch):
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen2.5", "qwen3"])
 def test_completions_loss_and_gradients_match_stock_trl(prepared, family):
-    values = prepared(family, num_generations=4)
+    values = prepared(family, num_generations=4, prepare={"focus": False}, cache_implementation=None)
     stock, fast = build_trainer(values, trl.GRPOTrainer), build_trainer(values)
     for name, weight in stock.model.named_parameters():
         if "lora_B" in name:  # or the policy would equal its reference, and half the gradients would be zero
@@ -45,6 +45,7 @@ def test_completions_loss_and_gradients_match_stock_trl(prepared, family):
     assert all(gradient.abs().max() > 0 for gradient in wanted[1].values())
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=1e-3)
     assert fast.vision_cache.encoded == 2
+    assert (fast.cpu_decoder is not None) == (family == "smolvlm")
     assert lengths.count(2) == (0 if family == "qwen3" else 3)  # generating, the reference and the policy
 
 
@@ -119,3 +120,23 @@ def test_grpo_raises_held_out_reward_on_a_learnable_task(prepared, tmp_path):
     trainer.train()
     assert before <= 0.6
     assert held_out_reward() >= 0.9
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2.5"])
+def test_a_static_cache_decodes_through_one_compiled_graph_and_gives_the_same_tokens(prepared, family):
+    from transformers import CompileConfig
+
+    values = prepared(family, prepare={"focus": False}, cache_implementation="static", pad_to_multiple_of=32)
+    stock, fast = build_trainer(values | {"cache_implementation": None}, trl.GRPOTrainer), build_trainer(values)
+    graphs, completions = [], []
+    fast.generation_config.compile_config = CompileConfig(
+        backend=lambda graph, inputs: graphs.append(graph) or graph.forward, mode=None, fullgraph=True
+    )
+    fast.generation_config.compile_config._compile_all_devices = True  # transformers compiles only on accelerators
+    for trainer in (stock, fast):
+        trainer.model.train()
+        torch.manual_seed(0)
+        batches = [[trainer.train_dataset[index] for _ in range(8)] for index in (0, 3)]
+        completions.append([trainer._generate_and_score_completions(rows)["completion_ids"].tolist() for rows in batches])
+    assert completions[0] == completions[1]
+    assert len(graphs) == 1

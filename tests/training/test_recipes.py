@@ -34,7 +34,10 @@ RECIPES = {
 
 def test_every_shipped_recipe_is_tested():
     """The guided one runs through `trl` in the tests of the whole chain."""
-    assert {path.parent.name for path in bundled("trl_recipes").glob("*/sft.yaml")} == {*RECIPES, "smolvlm-256m"}
+    assert {path.parent.name for path in bundled("trl_recipes").glob("*/sft.yaml")} == {*RECIPES, "smolvlm-256m", "smolvlm-256m-long"}
+    for name in ("prepare", "sft", "grpo"):
+        short, long = (read_yaml(bundled(f"trl_recipes/smolvlm-256m{end}/{name}.yaml")) for end in ("", "-long"))
+        assert short.keys() == long.keys()
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -141,8 +144,7 @@ def test_an_augmented_view_keeps_its_targets_true_and_is_never_served_stale(prep
     assert set(rewards.agreement_reward(completions=view["completion"], **view)) == {1}
 
 
-def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch, caplog):
-    caplog.set_level("INFO", "sofake")
+def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch):
     (tmp_path / "grpo.yaml").write_text(
         yaml.safe_dump(prepared("smolvlm", max_steps=3, save_steps=1, log_completions=True))
     )
@@ -163,7 +165,8 @@ def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch, 
     assert {"predicted/real", "predicted/unparsed", "rewards/format_reward/mean", "kl"} <= set(
         run["history"]["grpo"][0]
     )
-    assert "Sample: '<think>" in caplog.text
+    assert run["history"]["grpo"][-1]["skipped_groups"] >= run["history"]["grpo"][-2]["skipped_groups"]
+    assert len(list(tmp_path.glob("runs/grpo/completions/*.parquet"))) == 3
     assert any("cut off" in warning for warning in run["warnings"])
     values = read_yaml(tmp_path / "grpo.yaml")
     del values["model_init_kwargs"]  # which only spells out a default
@@ -192,7 +195,9 @@ def test_training_shows_a_bar_and_lets_go_of_its_model(prepared, tmp_path, monke
     finally:
         gc.enable()
         logging.set_verbosity(verbosity)
-    assert "| 1/1 [" in capsys.readouterr().err.split("train split")[-1]
+    out, err = capsys.readouterr()
+    assert "| 1/1 [" in err.split("train split")[-1]
+    assert ("reward=" in err, "{'loss'" in out + err) == (stage == "grpo", False)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,8 @@ reward_funcs:
   - sofake.training.rewards.box_iou_reward
   - sofake.training.rewards.box_l1_reward
   - sofake.training.rewards.agreement_reward
-reward_weights: [1.0, 2.0, 0.5, 1.0, 0.5, 0.5]
+  - sofake.training.rewards.faithfulness_reward
+reward_weights: [1.0, 2.0, 0.5, 1.0, 0.5, 0.5, 2.0]
 
 loss_type: grpo
 beta: 0.04
@@ -33,6 +34,11 @@ max_completion_length: 256
 temperature: 1.0
 max_steps: 2000
 learning_rate: 1.0e-5
+
+# No vLLM here: its own copy of the weights would not fit beside the trainer's on one consumer GPU.
+# `sofake train` compiles decoding over a static cache. Padded prompts keep its shapes few.
+cache_implementation: static
+pad_to_multiple_of: 32
 
 logging_steps: 1
 save_steps: 100

@@ -20,7 +20,8 @@ reward_funcs:
   - sofake.training.rewards.box_iou_reward
   - sofake.training.rewards.box_l1_reward
   - sofake.training.rewards.agreement_reward
-reward_weights: [1.0, 2.0, 0.5, 1.0, 0.5, 0.5]
+  - sofake.training.rewards.faithfulness_reward
+reward_weights: [1.0, 2.0, 0.5, 1.0, 0.5, 0.5, 2.0]
 
 loss_type: grpo
 beta: 0.04
@@ -32,10 +33,14 @@ temperature: 1.0
 max_steps: 2000
 learning_rate: 1.0e-5
 
-# With vLLM installed, set use_vllm to true. For a server of its own, use `vllm_mode: server` and `trl vllm-serve`.
-use_vllm: false
+# Where vLLM is installed, `sofake train` generates with it; give `trl grpo` the flag `--use_vllm true`.
 vllm_mode: colocate
 vllm_gpu_memory_utilization: 0.3
+vllm_max_model_length: 640  # the prompt, its image and the completion; unset, vLLM reserves the model's whole context
+
+# Otherwise it compiles decoding over a static cache. Padded prompts keep its shapes few.
+cache_implementation: static
+pad_to_multiple_of: 32
 
 logging_steps: 1
 save_steps: 100

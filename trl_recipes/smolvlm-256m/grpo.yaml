@@ -20,16 +20,17 @@ reward_funcs:
   - sofake.training.rewards.box_iou_reward
   - sofake.training.rewards.box_l1_reward
   - sofake.training.rewards.agreement_reward
-reward_weights: [1.0, 2.0, 0.5, 1.0, 0.5, 0.5]
+  - sofake.training.rewards.faithfulness_reward
+reward_weights: [1.0, 2.0, 0.5, 1.0, 0.5, 0.5, 2.0]
 
 loss_type: grpo
 beta: 0.04
 num_generations: 8
 per_device_train_batch_size: 8
-max_completion_length: 96
+max_completion_length: 112
 temperature: 0.7
-max_steps: 4
-learning_rate: 2.0e-5
+max_steps: 2
+learning_rate: 1.0e-4
 
 logging_steps: 1
 save_steps: 1

@@ -1,4 +1,5 @@
-# Evidence-guided R1, sized for a CPU: what `sofake run` trains. It needs the head of ../evidence.yaml.
+# Evidence-guided R1, in a few minutes on a CPU: what `sofake run` trains. It needs the head of ../evidence.yaml.
+# It shows that every step works. For a model to use, train smolvlm-256m-long.
 format_version: 1
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 output: runs/smolvlm-256m
@@ -6,6 +7,8 @@ data: {dataset: sofake, config: set, split: train}
 image_size: 256
 evidence: sofake-evidence
 mask_from: heat_map
+notes: true
+focus: true
 balance: true
-limit: 130
-max_tokens: 96
+limit: 48
+max_tokens: 112

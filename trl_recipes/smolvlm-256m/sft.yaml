@@ -15,9 +15,9 @@ lora_target_modules: ['.*text_model\..*\.(q|k|v|o|gate|up|down)_proj']
 
 max_length: null  # cutting a sequence would cut its image tokens
 per_device_train_batch_size: 2
-max_steps: 60
+max_steps: 30
 learning_rate: 1.0e-3
-warmup_steps: 5
+warmup_steps: 2
 
 logging_steps: 5
 save_steps: 10

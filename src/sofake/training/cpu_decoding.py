@@ -6,6 +6,7 @@ of the weights, and projections of the same input become one. Sampling and stopp
 """
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +17,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.modeling_outputs import BaseModelOutputWithPast
 
+_BLOCK = 16
 _MOST_PARAMETERS = 2_000_000_000  # the copy of the weights is then 8 GB
 
 
 @dataclass(frozen=True)
 class _Layer:
-    """A decoder layer's weights, each laid out as inputs by outputs."""
+    """A decoder layer's weights, with each projection as `_fold` lays it out."""
 
     attention_norm: Tensor
     query_key_value: Tensor
@@ -98,17 +100,17 @@ class CpuDecoder:
         state = embeds[:, 0]
         for number, layer in enumerate(self._layers):
             normed = functional.rms_norm(state, state.shape[1:], layer.attention_norm, config.rms_norm_eps)
-            projected = (normed @ layer.query_key_value).view(rows, heads + 2 * key_heads, -1)
+            projected = _project(normed, layer.query_key_value).view(rows, heads + 2 * key_heads, -1)
             turning, value = projected.split([heads + key_heads, key_heads], 1)
             query, key = torch.addcmul(turning * cos, turning.roll(half, -1), signed_sin).split([heads, key_heads], 1)
             keys, values = cache.update(key[:, :, None], value[:, :, None], number)
             # The query heads that share a key head stand as its positions, so keys need not be repeated.
             grouped = query.reshape(rows, key_heads, heads // key_heads, -1)
             attended = functional.scaled_dot_product_attention(grouped, keys, values, visible)
-            state = torch.addmm(state, attended.reshape(rows, -1), layer.attention_out)
+            state = state + _project(attended.reshape(rows, -1), layer.attention_out)
             normed = functional.rms_norm(state, state.shape[1:], layer.mlp_norm, config.rms_norm_eps)
-            gate, up = (normed @ layer.gate_up).chunk(2, -1)
-            state = torch.addmm(state, functional.silu(gate) * up, layer.down)
+            gate, up = _project(normed, layer.gate_up).chunk(2, -1)
+            state = state + _project(functional.silu(gate) * up, layer.down)
         final: Tensor = self._tower.norm(state[:, None])
         return final
 
@@ -125,10 +127,18 @@ def _is_plain(module: Any) -> bool:
 
 
 def _fold(modules: list[Any], reused: Tensor | None) -> Tensor:
-    """The modules' weights side by side, with their adapters added."""
-    folded = torch.cat([module.weight for module in modules], out=None if reused is None else reused.T)
+    """The modules' weights side by side with their adapters added, as blocks of inputs by a few outputs.
+
+    A block fits the fastest cache, so the library need not repack it for a product with only a few rows.
+    """
+    folded = torch.cat([module.weight for module in modules])
     for module, part in zip(modules, folded.split([module.out_features for module in modules]), strict=True):
         for name in getattr(module, "active_adapters", ()):
             if name in module.lora_A:
                 part.addmm_(module.lora_B[name].weight, module.lora_A[name].weight, alpha=module.scaling[name])
-    return folded.T
+    blocks = folded.unflatten(0, (-1, math.gcd(len(folded), _BLOCK))).transpose(1, 2)
+    return blocks.contiguous() if reused is None else reused.copy_(blocks)
+
+
+def _project(rows: Tensor, blocks: Tensor) -> Tensor:
+    return torch.bmm(rows.expand(len(blocks), -1, -1), blocks).transpose(0, 1).reshape(len(rows), -1)

@@ -9,6 +9,7 @@ from trl import SFTTrainer
 from sofake.models.families import FAMILIES
 from sofake.training.completion_head import skip_prompts_in_head
 from sofake.training.cpu_decoding import CpuDecoder, can_decode
+from sofake.training.cpu_scoring import adapters_in_place, plain_head
 from sofake.training.prompt_sharing import shared_prompts
 from sofake.training.resampling import ResamplingGRPOTrainer
 from sofake.training.vision_cache import VisionCache
@@ -39,6 +40,9 @@ class FastGRPOTrainer(ResamplingGRPOTrainer):
                 self.generation_config.disable_compile = False  # transformers then compiles where the device suits it
             elif can_decode(tower := self._tower(self.model)):
                 self.cpu_decoder = CpuDecoder(tower)
+        # Mixed precision would round the logits, and checkpointing would run the layers again outside the shortcut.
+        in_float32 = self.accelerator.mixed_precision == "no"
+        self._scores_plainly = self.cpu_decoder is not None and self.shares_prompts and in_float32
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
         with contextlib.ExitStack() as shortcuts:
@@ -51,7 +55,12 @@ class FastGRPOTrainer(ResamplingGRPOTrainer):
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, *args: Any, **kwargs: Any
     ) -> Any:
-        with self._sharing(model, own_tokens=logits_to_keep + 1):  # the prompt's last token predicts the first
+        with contextlib.ExitStack() as shortcuts:
+            shortcuts.enter_context(self._sharing(model, own_tokens=logits_to_keep + 1))
+            if self._scores_plainly and kwargs.get("sampling_mask") is None and model is not self.ref_model:
+                inner, with_entropy = self.accelerator.unwrap_model(model), bool(kwargs.get("compute_entropy"))
+                shortcuts.enter_context(plain_head(inner, logits_to_keep, self.temperature, with_entropy))
+                shortcuts.enter_context(adapters_in_place(self._tower(model)))
             return super()._get_per_token_logps_and_entropies(
                 model, input_ids, attention_mask, logits_to_keep, *args, **kwargs
             )
