@@ -207,7 +207,7 @@ def test_blank_and_repeated_outputs_are_dropped(coco, services, tmp_path, image,
 
 def test_a_teacher_is_told_the_truth_and_checked_against_it(coco, services, tmp_path):
     prompts = []
-    services.reply = lambda prompt: prompts.append(prompt) or "A genuine photograph, with even grain."
+    services.reply = lambda prompt: prompts.append(prompt) or "Even grain, and no sign of tampering."
     rows = build(
         coco, tmp_path, rows={}, editors=["removal"], teacher={"model": "wise", "base_url": f"{services.url}/v1"}
     )
@@ -215,7 +215,7 @@ def test_a_teacher_is_told_the_truth_and_checked_against_it(coco, services, tmp_
         ("real", "model: wise"),
         ("tampered", "template"),
     }
-    assert sum("was edited: dog in the" in prompt for prompt in prompts) == 3
+    assert sum("looks edited" in prompt for prompt in prompts) == 3
 
 
 def test_what_a_model_computed_is_not_computed_again(tiny, tmp_path, monkeypatch):

@@ -49,6 +49,15 @@ def test_completions_loss_and_gradients_match_stock_trl(prepared, family):
     assert lengths.count(2) == (0 if family == "qwen3" else 3)  # generating, the reference and the policy
 
 
+def test_the_shortcuts_also_run_in_mixed_precision(prepared):
+    from accelerate.state import AcceleratorState
+
+    try:
+        assert build_trainer(prepared("smolvlm", bf16=True, use_cpu=True)).train().global_step == 1
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+
+
 def test_sft_encodes_each_image_once_over_epochs_and_learns_the_same(prepared):
     values = prepared("smolvlm", "sft", max_steps=4, logging_steps=1, warmup_steps=0)
     losses = []
@@ -137,6 +146,8 @@ def test_a_static_cache_decodes_through_one_compiled_graph_and_gives_the_same_to
         trainer.model.train()
         torch.manual_seed(0)
         batches = [[trainer.train_dataset[index] for _ in range(8)] for index in (0, 3)]
-        completions.append([trainer._generate_and_score_completions(rows)["completion_ids"].tolist() for rows in batches])
+        completions.append(
+            [trainer._generate_and_score_completions(rows)["completion_ids"].tolist() for rows in batches]
+        )
     assert completions[0] == completions[1]
     assert len(graphs) == 1

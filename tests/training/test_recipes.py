@@ -34,7 +34,11 @@ RECIPES = {
 
 def test_every_shipped_recipe_is_tested():
     """The guided one runs through `trl` in the tests of the whole chain."""
-    assert {path.parent.name for path in bundled("trl_recipes").glob("*/sft.yaml")} == {*RECIPES, "smolvlm-256m", "smolvlm-256m-long"}
+    assert {path.parent.name for path in bundled("trl_recipes").glob("*/sft.yaml")} == {
+        *RECIPES,
+        "smolvlm-256m",
+        "smolvlm-256m-long",
+    }
     for name in ("prepare", "sft", "grpo"):
         short, long = (read_yaml(bundled(f"trl_recipes/smolvlm-256m{end}/{name}.yaml")) for end in ("", "-long"))
         assert short.keys() == long.keys()

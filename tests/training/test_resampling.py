@@ -19,7 +19,7 @@ def constant(completions, **columns):
 
 
 def with_reward(prepared, name, **changes):
-    return prepared("smolvlm", reward_funcs=[f"{__file__}:{name}"], reward_weights=[1.0], **changes)
+    return prepared("smolvlm", reward_funcs=[f"{__name__}:{name}"], reward_weights=[1.0], **changes)
 
 
 @pytest.mark.parametrize("accumulated", [1, 2])

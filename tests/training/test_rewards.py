@@ -6,8 +6,8 @@ from sofake.training import rewards
 
 WHY = "A region in the upper left was edited, and it is smoother."
 BOX = (10, 10, 30, 30)
-HONEST = {"tampered": write_answer("tampered", WHY, BOX), "real": write_answer("real", "This is a genuine photograph.")}
-SHIPPED = ("format", "class", "box_format", "box_iou", "box_l1", "agreement")
+HONEST = {"tampered": write_answer("tampered", WHY, BOX), "real": write_answer("real", "No sign of forgery stands out.")}
+SHIPPED = ("format", "class", "box_format", "box_iou", "box_l1", "agreement", "faithfulness")
 
 
 def earned(name, text, label="tampered", **more):
@@ -29,6 +29,7 @@ def earned(name, text, label="tampered", **more):
         ("tampered", f"<think>{WHY}</think><answer>REAL, TAMPERED,(10,10),(30,30)</answer>"),
         ("tampered", HONEST["tampered"] + HONEST["real"]),
         ("real", write_answer("real", "This is a genuine photograph.", BOX)),
+        ("real", write_answer("real", "This is a genuine photograph.")),
         ("real", write_answer("real", "")),
         ("real", write_answer("real", "It is real. " * 12)),
         ("real", write_answer("real", "This is a genuine photograph" + "." * 80)),

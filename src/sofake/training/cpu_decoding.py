@@ -40,6 +40,8 @@ def can_decode(tower: Any) -> bool:
         return False
     if (tower.device.type, tower.dtype) != ("cpu", torch.float32) or tower.num_parameters() > _MOST_PARAMETERS:
         return False
+    if any("forward" in vars(module) for module in tower.modules()):  # something else has hooked it
+        return False
     return all(_is_plain(module) for name, module in tower.named_modules() if name.endswith("_proj"))
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -19,7 +19,7 @@ from sofake.metrics.inputs import read_entry
 from sofake.models.chat import Chat, LocalChat
 from sofake.models.downloads import model_folder
 from sofake.models.stored import SEGMENTER_FOLDER
-from sofake.storage.models import Policy
+from sofake.storage.models import Policy, told_of
 
 if TYPE_CHECKING:
     from sofake.models.segmentation import Segmenter
@@ -118,13 +118,18 @@ class PolicySource(Source):
         return [self._evidence(reply, entry) for reply, entry in zip(replies, inputs, strict=True)]
 
     def _prompt(self, entry: Input) -> str:
+        return self._policy.prompt(self._finding(entry), entry.image.size, entry.image)
+
+    def _finding(self, entry: Input) -> Verdict | None:
         if self._guide is None:
-            return self._policy.prompt(None, entry.image.size)
+            return None
         finding = entry.evidence[self._guide]
-        return self._policy.prompt(Verdict(finding.label, finding.scores, finding.bbox), entry.image.size)
+        return Verdict(finding.label, finding.scores, finding.bbox)
 
     def _evidence(self, reply: str, entry: Input) -> Evidence:
         evidence = Evidence.from_verdict(Verdict.from_answer(reply, self._policy.box_frame, entry.size))
+        if told := told_of(self._finding(entry), entry.image):  # scoring checks the rationale's account against it
+            evidence = replace(evidence, details={"told": asdict(told)})
         if evidence.label == TAMPERED and self._guide and self._policy.mask_from == "heat_map":
             return replace(evidence, mask=entry.evidence[self._guide].mask)
         if evidence.bbox is None:
