@@ -1,0 +1,153 @@
+"""GRPO against the SFT model that it started from, on groups that neither was trained on.
+
+    python benchmarks/policy_gain.py WORKSPACE [--recipe NAME] [--dataset PATH] [--split NAME] [--samples N]
+
+Both models answer the same prompts, greedily as in `detect`, and sampled at the recipe's temperature with the same
+random numbers. The reward is the recipe's own weighted sum. Intervals are 95%, paired, and resampled by group.
+Answers are kept in runs/<recipe>/<split>/, so a stopped run goes on.
+"""
+
+import argparse
+import collections
+import contextlib
+import json
+from pathlib import Path
+
+import datasets
+import numpy as np
+import torch
+from tqdm import tqdm
+from transformers import AutoModelForImageTextToText, AutoProcessor
+from trl import prepare_multimodal_messages
+
+import sofake
+from sofake.core.answers import parse_answer
+from sofake.core.facts import Truth
+from sofake.core.files import write_file
+from sofake.core.imports import import_callable
+from sofake.core.settings import read_yaml
+from sofake.metrics.bootstrap import percentiles, replicates
+from sofake.metrics.faithfulness import check_claims, count_claims, faithfulness_scores
+from sofake.models.families import FAMILIES
+from sofake.models.loading import pick_device, weights
+from sofake.storage.models import PolicyRecord
+from sofake.training.cpu_decoding import CpuDecoder, can_decode
+from sofake.training.prompt_sharing import shared_prompts
+from sofake.training.vision_cache import VisionCache
+
+STAGES = ("sft", "grpo")
+BATCH = 12
+
+
+def held_out_view(workspace, recipe, dataset, folder):
+    """The rows of the split that `folder` is named for, with their prompts and facts, made as the training view's."""
+    data = {"dataset": dataset, "config": None} if dataset else {}
+    every_row = {"balance": False, "limit": None, "augment": 0}
+    located = {"data": data | {"split": folder.name}, "output": str(folder.relative_to(workspace))}
+    sofake.prepare(recipe, out=workspace, overrides=every_row | located)
+    return datasets.load_dataset(str(folder / "view"), split="train")
+
+
+def answers_of(model_folder, view, kept, samples, grpo, encoders):
+    """For each row, its greedy answer and then its sampled ones."""
+    model = weights(AutoModelForImageTextToText, model_folder, pick_device())
+    processor = AutoProcessor.from_pretrained(model_folder, padding_side="left")
+    core = model.base_model
+    if not encoders:
+        VisionCache(core)
+        encoders.append(core.get_image_features)
+    core.get_image_features = encoders[0]  # the vision tower is frozen, so both models have the same
+    tower = getattr(core, FAMILIES[core.config.model_type].text_tower)
+    decoding = CpuDecoder(tower).decoding() if can_decode(tower) else contextlib.nullcontext()
+
+    def generate(rows, copies, **options):
+        turns = [
+            prepare_multimodal_messages(row["prompt"], images=[row["image"]]) for row in rows for _ in range(copies)
+        ]
+        inputs = processor.apply_chat_template(
+            turns, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt", padding=True
+        ).to(model.device)
+        tokens = model.generate(**inputs, max_new_tokens=grpo["max_completion_length"], **options)
+        texts = processor.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        return [texts[start : start + copies] for start in range(0, len(texts), copies)]
+
+    answers = json.loads(kept.read_text()) if kept.exists() else []
+    with decoding, shared_prompts(tower, own_tokens=1):
+        for start in tqdm(range(len(answers), len(view), BATCH), desc=model_folder.name):
+            rows = list(view.select(range(start, min(start + BATCH, len(view)))))
+            greedy = generate(rows, 1, do_sample=False)
+            torch.manual_seed(start)
+            sampled = generate(rows, samples, do_sample=True, temperature=grpo["temperature"], top_k=0)
+            answers += [first + rest for first, rest in zip(greedy, sampled, strict=True)]
+            write_file(kept, json.dumps(answers))
+    return answers
+
+
+def rewards_of(answers, columns, grpo):
+    """By name, an array of rows by answers. `total` is the weighted sum."""
+    found = {}
+    for name in grpo["reward_funcs"]:
+        reward = import_callable(name)
+        each = [reward(completions=list(texts), **columns) for texts in zip(*answers, strict=True)]
+        found[reward.__name__] = np.nan_to_num(np.array(each, dtype=float).T)
+    return found | {
+        "total": sum(weight * each for weight, each in zip(grpo["reward_weights"], found.values(), strict=True))
+    }
+
+
+def with_intervals(statistic, groups):
+    bounds = percentiles(replicates(statistic, groups))
+    figures = statistic(np.arange(len(groups)))
+    shown = (name for name, value in figures.items() if value is not None)
+    return "; ".join(f"{name} {figures[name]:.3f} ({bounds[name][0]:.3f} to {bounds[name][1]:.3f})" for name in shown)
+
+
+def print_gain(title, before, after, groups):
+    def statistic(rows):
+        return {"SFT": before[rows].mean(), "GRPO": after[rows].mean(), "gain": (after - before)[rows].mean()}
+
+    print(f"{title}: {with_intervals(statistic, groups)}")
+
+
+def print_faithfulness(stage, answers, truths, groups):
+    texts = [parse_answer(each[0]).reasoning or "" for each in answers]
+    counts = count_claims(texts, truths)
+    print(f"{stage}, greedy: {with_intervals(lambda rows: faithfulness_scores(counts[rows]), groups)}")
+    kinds = collections.defaultdict(list)
+    for text, truth in zip(texts, truths, strict=True):
+        for claim in check_claims(text, truth):
+            kinds[claim.kind].append(claim.true)
+    print("  true claims: " + ", ".join(f"{kind} {sum(each)} of {len(each)}" for kind, each in kinds.items()))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("workspace", type=Path)
+    parser.add_argument("--recipe", default="smolvlm-256m-long")
+    parser.add_argument("--dataset", help="in place of the workspace's `set`")
+    parser.add_argument("--split", default="validation")
+    parser.add_argument("--samples", type=int, default=2)
+    arguments = parser.parse_args()
+    workspace, recipe = arguments.workspace, arguments.recipe
+    folder = workspace / "runs" / recipe / arguments.split
+    view = held_out_view(workspace, recipe, arguments.dataset, folder)
+    grpo = PolicyRecord.read(folder.with_name("grpo-merged")).recipes["grpo"]
+    columns, encoders = view.remove_columns("image")[:], []
+    answers = {
+        stage: answers_of(
+            folder.with_name(f"{stage}-merged"), view, folder / f"{stage}.json", arguments.samples, grpo, encoders
+        )
+        for stage in STAGES
+    }
+    groups, truths = np.array(columns["group"]), [Truth.from_dict(json.loads(facts)) for facts in columns["facts"]]
+    print(f"{len(view)} rows in {len(set(groups))} groups")
+    before, after = (rewards_of(answers[stage], columns, grpo) for stage in STAGES)
+    for name in before:
+        print_gain(f"{name}, sampled", before[name][:, 1:], after[name][:, 1:], groups)
+        print_gain(f"{name}, greedy", before[name][:, 0], after[name][:, 0], groups)
+    for stage in STAGES:
+        print_faithfulness(stage, answers[stage], truths, groups)
+
+
+if __name__ == "__main__":
+    main()
