@@ -74,7 +74,7 @@ def test_a_box_turns_with_its_pixels(orientation):
 
 @pytest.fixture
 def score(tmp_path):
-    """Scores one prediction of `t.png`, whose truth is `mask.png`. Returns the scores and the notes."""
+    """Scores one prediction of `t.png`, whose truth is `mask.png`. Returns the scores and any advice."""
     photo(0).save(tmp_path / "t.png")
     mask_image(MASK).save(tmp_path / "mask.png")
     mask_image(MASK).save(tmp_path / "found.png")
@@ -83,7 +83,7 @@ def score(tmp_path):
         for name, fields in (("list", truth or {"mask": "mask.png"}), ("found", predicted or {"mask": "found.png"})):
             (tmp_path / f"{name}.json").write_text(json.dumps({"path": "t.png", "label": "tampered"} | fields))
         result = sofake.score(tmp_path / "found.json", tmp_path / "list.json", out=tmp_path, **options)
-        return result["scores"], " ".join(result["notes"])
+        return result["scores"], " ".join(said for said in result["notes"] + result["warnings"] if " --" in said)
 
     return run
 
@@ -120,6 +120,17 @@ def test_a_map_at_the_models_own_size(score, tmp_path):
     for name in ("square.png", "square.npy"):
         assert score({"mask": name}, stretch_masks=True)[0]["iou"] > 0.97
         assert score({"heat_map": name})[0]["iou"] > 0.97
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(12.0, 12), ("12", "12.0"), ("\u00e9", "e\u0301")])
+def test_an_id_is_found_after_a_spreadsheet_or_macos_respelt_it(score, theirs, ours):
+    assert score({"id": theirs}, {"id": ours})[0]["accuracy"] == 1
+
+
+def test_a_box_in_an_answer_is_not_dropped_in_silence(score):
+    answer = {"label": None, "answer": "<answer>TAMPERED (16,8),(64,48)</answer>"}
+    assert "--box-frame" in score(answer)[1]
+    assert score(answer, box_frame=(160, 128))[0]["box_iou"] == 1
 
 
 def read(tmp_path, text, **options):

@@ -1,6 +1,7 @@
 """Benchmarks as they are distributed: read from the root, with nothing rearranged."""
 
 import json
+import os
 import re
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 import sofake
 from sofake.cli.arguments import parser
 from sofake.core.folders import image_files
+from sofake.core.images import encode
 from sofake.data.layout import Mappings
 from sofake.data.overview import show_overview
 from sofake.data.reader import open_source
@@ -173,3 +175,21 @@ def test_a_link_in_the_image_column_is_not_followed(tmp_path, services):
     for name in ("list.csv", "test.parquet"):
         assert "no link is followed" in next(read_samples(next(open_source(tmp_path / name).parts()))).detail
     assert not services.requests
+
+
+def test_masks_inside_parquet_are_counted_and_doubted(tmp_path):
+    masks = [encode(Image.fromarray(~block(SIZE, BOX))), None]
+    table = pd.DataFrame({"image": [encode(photo(0, SIZE))] * 2, "label": "tampered", "mask": masks})
+    table.to_parquet(tmp_path / "test.parquet")
+    missing, inverted = show_overview(open_source(tmp_path))
+    assert missing.startswith("1 tampered rows have no mask")
+    assert "--mask-color black" in inverted
+
+
+def test_ids_and_versions_of_class_folders_are_as_released(tmp_path):
+    for name in ("real/a.jpg", "real/a.npy", "tampered/sd/b.jpg", "masks/b_mask.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+        os.utime(tmp_path / name, (1, 1))
+    assert open_source(tmp_path).version == "9b1d030aabbf3201362c"
+    assert [row.id for _, row in read(tmp_path).values()] == ["559b2d27c0911c573992", "77e27d37c2bfeb8e0baf"]

@@ -95,6 +95,7 @@ def test_a_comma_with_two_readings_is_asked_about():
     with pytest.raises(SofakeError, match=r"could be 1234 or 1\.234"):
         read_number("1,234")
     assert [read_number(text) for text in ("0,234", "1,23", "1234,567", "1.234")] == [0.234, 1.23, 1234.567, 1.234]
+    assert read_number("1,234.5") == read_number("1.234,5") == 1234.5
     assert read_number("1,000", probability=True) == 1
 
 
@@ -108,6 +109,7 @@ def test_what_is_escaped_for_a_spreadsheet_is_read_back(text):
     ("text", "message"),
     [
         ("", "empty"),
+        ("```csv\nid,label\na,real\n```", "code fence"),
         ("PK\3\4 and no more", "not an Excel workbook"),
         ("name,kind\na,b\n", "no header that names any of: id"),
         ("id,score\na,0,5\n", "line 2 has more cells"),

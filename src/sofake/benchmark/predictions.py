@@ -1,5 +1,7 @@
 """Predictions that were made elsewhere, matched to a dataset's rows."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -32,10 +34,16 @@ from sofake.data.source import read_summaries, sample_name
 from sofake.data.tables import COMMAS
 from sofake.metrics.inputs import cut_heat
 
+_NO_FRAME = "boxes stand in answers that do not say their frame, and are not scored. Name it with --box-frame"
 _OTHER_SHAPE = (
     "masks have another shape than their image, and count as empty. "
     "If they are at the model's own size, pass --stretch-masks"
 )
+
+
+def _plain(name: str) -> str:
+    """A name without what spreadsheets and macOS change in it: 12 becomes 12.0, and accents are split off."""
+    return unicodedata.normalize("NFC", re.sub(r"^(\d+)\.0$", r"\1", name))
 
 
 class _Matcher:
@@ -50,12 +58,12 @@ class _Matcher:
         for name in entries:
             folders = name.replace("\\", "/").split("/")
             for start in range(len(folders)):
-                self.by_tail.setdefault("/".join(folders[start:]), []).append(name)
+                self.by_tail.setdefault(_plain("/".join(folders[start:])), []).append(name)
 
     def find(self, sample: Sample) -> Predicted | None:
         names = (sample.id, sample.provenance.get("upstream_id", ""), sample.provenance.get("file") or "")
         exact = [name for name in names if name in self._entries][:1]
-        found = exact or next((self.by_tail[name] for name in names if name in self.by_tail), [])
+        found = exact or next((self.by_tail[name] for name in map(_plain, names) if name in self.by_tail), [])
         if len(found) != 1:
             self.missing.append(sample_name(sample))
             return None
@@ -100,7 +108,7 @@ class Predictions:
         self, row: Sample | Drop, matcher: _Matcher, outcomes: Outcomes, doubts: Counter[str]
     ) -> Outcome | Skipped:
         if isinstance(row, Drop):
-            matcher.uses.update(matcher.by_tail.get(row.name, ()))
+            matcher.uses.update(matcher.by_tail.get(_plain(row.name), ()))
             return skipped(row.name, row.detail)
         predicted = matcher.find(row)
         try:
@@ -113,6 +121,8 @@ class Predictions:
     def _verdict(self, predicted: Predicted, row: Sample, size: Size, doubts: Counter[str]) -> Verdict:
         """The prediction in the upright image's pixels. Its label and score count whatever becomes of its mask."""
         verdict = predicted.entry.verdict(self.box_frame, size)
+        if predicted.entry.framed_box and self.box_frame is None and not verdict.warnings:
+            doubts[_NO_FRAME] += 1
         if predicted.mask is None and predicted.heat_map is None and verdict.bbox is None:
             return verdict
         turn = orientation_of(row.image)

@@ -54,7 +54,7 @@ def marking_doubt(values: NDArray[Any], *, lossy: bool = False) -> str | None:
             "look black on white, and the white is taken as the edit. "
             "Pass --mask-color black if the black is the edit, or else --mask-color white"
         )
-    if not lossy and levels.min() == 0 and _is_flat(levels) and _has_solid_part((levels > 0) & ~region):
+    if not lossy and levels.min() == 0 and _has_solid_part((levels > 0) & ~region) and _is_flat(levels):
         return (
             "have regions in several greys, and the darker ones are left out. "
             "Pass --mask-color nonzero if all are edits, or else --mask-color white"
@@ -77,6 +77,8 @@ def one_channel(values: NDArray[Any]) -> NDArray[Any]:
 
 def _is_coloured(values: NDArray[Any]) -> bool:
     if values.ndim == 2 or values.shape[2] < 3:
+        return False
+    if np.array_equal(values[..., 0], values[..., 1]) and np.array_equal(values[..., 1], values[..., 2]):
         return False
     red, green, blue = (values[..., channel].astype(np.int32) for channel in range(3))
     return bool(max(np.abs(red - green).max(), np.abs(green - blue).max()) >= _LEAST_COLOURFUL)

@@ -38,7 +38,12 @@ def doubts(sample: Sample, mask_color: str | None, exif_frame: str | None) -> It
     with contextlib.suppress(BadInput):
         if exif_frame is None and may_be_in_stored_frame(sample.image, sample.mask, sample.bbox):
             yield frame_doubt("--exif-frame")
-        if mask_color is None and sample.mask and (doubt := mask_doubt(sample.mask)):
+    yield from marking_doubts(sample.mask, mask_color)
+
+
+def marking_doubts(mask: ImageSource | None, mask_color: str | None) -> Iterator[str]:
+    with contextlib.suppress(BadInput):  # it is reported with the other faulty masks
+        if mask_color is None and mask and (doubt := mask_doubt(mask)):
             yield f"masks {doubt}"
 
 

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 
 from tqdm import tqdm
 
-from sofake.core.errors import BadInput
 from sofake.core.labels import TAMPERED
 from sofake.core.records import Sample
 from sofake.core.text import some, terminal_text
-from sofake.data.annotations import doubts
+from sofake.data.annotations import doubts, marking_doubts
 from sofake.data.parquet import RowGroup
 from sofake.data.remote import HubFile
 from sofake.data.source import ListedPart, Part, Source, read_samples, read_summaries, sample_name
@@ -21,7 +20,7 @@ from sofake.storage.configs import ConfigRecord
 logger = logging.getLogger(__name__)
 
 _MOST_GENERATORS = 20
-_MOST_REMOTE_PARTS = 8
+_MOST_REMOTE_PARTS = 4
 _MOST_CHECKED_ROWS = 200
 _NO_MASK = "tampered rows have no mask, and are left out of the mask scores"
 
@@ -41,7 +40,7 @@ def show_overview(source: Source, split: str | None = None) -> list[str]:
     """Log the rows by split, label and generator, the masks paired and unpaired, and the files passed over.
 
     Args:
-        source: The dataset. Of one on the Hub, only the labels of a few parts are fetched.
+        source: The dataset. Of one on the Hub, only the labels and masks of a few parts are fetched.
         split: The split that will be used, or None for all. Only its masks are looked at.
 
     Returns:
@@ -88,8 +87,8 @@ def _survey(source: Source, split: str, *, check_masks: bool) -> tuple[_Tally, s
             tally.generators.update([summary.generator] if summary and summary.generator else [])
         if check_masks and isinstance(part, ListedPart):
             _check_listed(part, tally)
-    if check_masks and not is_remote and not isinstance(first, ListedPart):
-        _check_stored(parts, tally)
+        elif check_masks:
+            _check_stored(part, tally, with_images=not is_remote)
     return tally, " (its first rows)" if next(remaining, None) else ""
 
 
@@ -107,24 +106,26 @@ def _check_listed(part: ListedPart, tally: _Tally) -> None:
     _note_doubts(part, read_samples(part, annotated), tally)
 
 
-def _check_stored(parts: list[Part], tally: _Tally) -> None:
-    """Masks inside a table are all counted. Looking at one costs its image too, so only the first are looked at."""
-    for part in parts:
-        layout, tampered = part.layout, set()
-        for row, record in enumerate(part.read(layout.columns_for("label", "mask"))):
-            try:
-                if layout.label(record) != TAMPERED:
-                    continue
-            except BadInput:
-                continue
-            if layout.value(record, "mask") is None:
-                tally.doubtful[_NO_MASK].append(f"{part.name}:{row}")
-                continue
-            tally.paired += 1
-            if tally.paired <= _MOST_CHECKED_ROWS:
-                tampered.add(row)
-        if tampered:
-            _note_doubts(part, read_samples(part, tampered), tally)
+def _check_stored(part: Part, tally: _Tally, *, with_images: bool) -> None:
+    """Masks inside a table are all counted, and the first are looked at. An EXIF tag costs the whole image column."""
+    layout, masks = part.layout, {}
+    records = part.read(layout.columns_for("label", "mask"))
+    for row, (record, summary) in enumerate(zip(records, read_summaries(part), strict=True)):
+        if summary is None or summary.label != TAMPERED:
+            continue
+        mask = layout.value(record, "mask")
+        if mask is None:
+            tally.doubtful[_NO_MASK].append(f"{part.name}:{row}")
+            continue
+        tally.paired += 1
+        if tally.paired <= _MOST_CHECKED_ROWS:
+            masks[row] = mask
+    if masks and with_images:
+        _note_doubts(part, read_samples(part, masks), tally)
+        return
+    for row, mask in masks.items():
+        for doubt in marking_doubts(mask, layout.mappings.mask_color):
+            tally.doubtful[doubt].append(f"{part.name}:{row}")
 
 
 def _note_doubts(part: Part, rows: Iterable[object], tally: _Tally) -> None:

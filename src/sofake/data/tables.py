@@ -65,13 +65,14 @@ def read_number(value: object, *, probability: bool = False, comma: str | None =
     `1,234` has two readings, and is refused unless it is a `probability`, or `comma` says which of `COMMAS` holds.
     """
     text = "".join(str(value).split())
-    if comma == "thousands" and re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
-        text = text.replace(",", "")
-    elif comma == "decimal" and re.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+,\d*", text):
-        text = text.replace(".", "")
-    elif comma is None and not probability and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+    if comma is None and not probability and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
         readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
         raise SofakeError(f"{value!r} could be {readings}. Say which with --comma thousands or --comma decimal.")
+    grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text)
+    if grouped and (grouped[2] or comma == "thousands"):
+        text = text.replace(",", "")
+    elif re.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+,\d+", text):
+        text = text.replace(".", "")
     try:
         number = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
@@ -120,6 +121,8 @@ def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
     lines = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8", newline="")
     start = lines.read(4096).lstrip()
     lines.seek(0)
+    if start.startswith("```"):
+        raise SofakeError(f"{path} is wrapped in a Markdown code fence. Remove the lines that start with ```.")
     if not start:
         raise SofakeError(f"{path} is empty.")
     if encoding and not encoding.lower().startswith("utf"):

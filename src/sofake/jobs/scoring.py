@@ -133,7 +133,7 @@ def score(
     """Score a file of predictions, matched to the split's rows by id or by file name.
 
     Args:
-        predictions: the file; docs/metrics.md lists its columns.
+        predictions: the file; docs/published-data.md lists its columns.
         dataset, out, config, split, columns, dataset_label_map, mask_color, exif_frame, box_frame: as for `evaluate`.
         name: what to call the detector; by default the file's name.
         label_map: what the file's labels mean.
@@ -288,7 +288,13 @@ class _Target:
         """Score the outcomes, and write the result, the predictions and the report beside them."""
         lines = (line for piece in outcomes.pieces for line in outcomes.lines(piece, CLEAN))
         result, table = compile_result(
-            lines, model, self.split, self.protocol, robustness=score_conditions(outcomes), notes=[*notes, *self.doubts]
+            lines,
+            model,
+            self.split,
+            self.protocol,
+            robustness=score_conditions(outcomes),
+            notes=notes,
+            warnings=self.doubts,
         )
         predictions = (outcome.prediction.model_dump() for outcome in outcomes.read(CleanOutcome))
         write_lines(outcomes.folder / "predictions.jsonl", predictions)
