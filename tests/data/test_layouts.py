@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,6 +106,15 @@ def test_an_image_folder_with_metadata(tmp_path, save):
         (f"{split}/{name}.jpg", split, name == "b") for split in ("test", "train") for name in "ab"
     ]
     assert open_source(tmp_path).passed_over == ["test/unlisted.jpg", "train/unlisted.jpg"]
+
+
+def test_a_class_label_in_a_manifest_or_in_predictions_is_read_by_name(tmp_path):
+    tree(tmp_path, "a.jpg", "b.jpg")
+    for file, names in (("list", ["tampered", "real"]), ("found", ["real", "tampered"])):
+        table = datasets.Dataset.from_dict({"path": ["a.jpg", "b.jpg"], "label": ["real", "tampered"]})
+        table.cast_column("label", datasets.ClassLabel(names=names)).to_parquet(tmp_path / f"{file}.parquet")
+    assert labels_and_masks(tmp_path / "list.parquet") == {"a.jpg": ("real", False), "b.jpg": ("tampered", False)}
+    assert sofake.score(tmp_path / "found.parquet", tmp_path / "list.parquet", out=tmp_path)["scores"]["accuracy"] == 1
 
 
 def test_other_tools_outputs_are_passed_over(tmp_path):

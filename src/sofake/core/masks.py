@@ -49,7 +49,9 @@ def read_heat(source: Any, *, heat_map: bool = True) -> NDArray[np.float32] | No
     values = one_channel(_read_values(source)[0])
     if values.dtype.kind == "b" or not (heat_map or values.dtype.kind == "f"):
         return None
-    heat = values.astype(np.float32) / (1 if values.dtype.kind == "f" else _full_scale(values))
+    heat: NDArray[np.float32] = np.divide(values, 1 if values.dtype.kind == "f" else _full_scale(values)).astype(
+        np.float32
+    )
     return heat if heat.min() >= 0 and heat.max() <= 1 else None
 
 

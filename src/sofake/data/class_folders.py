@@ -182,7 +182,8 @@ def _separate_masks(files: list[_File]) -> tuple[list[_File], list[_File]]:
     }
     # Where masks lie among the images, one whose image is gone is still no photograph.
     mixed = {file.path.parent for file in files if file.name in named and file.place.label != REAL}
-    masks, others = [], []
+    masks: list[_File] = []
+    others: list[_File] = []
     for file in files:
         is_stray = file.name in subjects and (file.place.label is None or file.path.parent in mixed)
         (masks if file.place.is_masks or file.name in named or is_stray else others).append(file)

@@ -13,7 +13,7 @@ from sofake.core.labels import REAL, TAMPERED
 from sofake.data.class_folders import has_class_folders, read_class_folders
 from sofake.data.layout import NAME, PLACE, SUBSET, Layout, Mappings
 from sofake.data.source import PART_ROWS, ListedPart, Source, known_split
-from sofake.data.tables import Record, beside, read_table, refuse_repeats
+from sofake.data.tables import Record, beside, class_names, read_table, refuse_repeats
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 # IMDLBenCo lists each image with its mask, or with this word if it is real.
@@ -102,6 +102,7 @@ def _listed(path: Path, records: list[Record], mappings: Mappings) -> Source:
     columns = dict.fromkeys(name for record in records for name in record if name not in (NAME, PLACE))
     layout = Layout(tuple(columns), mappings)
     layout.check(path)
+    layout = replace(layout, class_names=class_names(path).get(layout.columns_for("label")[0], ()))
     refuse_repeats(path, ((layout.text(row, "split"), name) for row in records if (name := layout.text(row, "id"))))
     return Source(printable(path.resolve().name), _parts(path, layout, records), _version(records, mappings))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from sofake.core.boxes import CORNERS
 from sofake.core.errors import SofakeError
 from sofake.core.labels import FAKE, REAL, is_mapped, known_label, read_label
-from sofake.data.tables import Record, beside, read_number, read_table, refuse_repeats
+from sofake.data.tables import Record, beside, class_names, read_number, read_table, refuse_repeats
 from sofake.metrics.inputs import Entry, read_entry
 
 _IDS = ("id", "path", "file", "filename", "file_name", "image", "image_path", "img_id")
@@ -46,6 +46,7 @@ class PredictionFile:
         records = list(read_table(self.path, _IDS, unnamed=("path", "prediction")))
         if not records:
             raise SofakeError(f"{self.path} holds no predictions.")
+        self._name_classes(records)
         self._find_chances_among_labels(records)
         notes = self._settle_chances(records)
         predictions = []
@@ -56,6 +57,12 @@ class PredictionFile:
                 raise SofakeError(f"{self.path}, row {number}: {error}") from error
         refuse_repeats(self.path, ((None, name) for name, _ in predictions))
         return dict(predictions), notes
+
+    def _name_classes(self, records: list[Record]) -> None:
+        for column, names in class_names(self.path).items():
+            unmapped = {number: name for number, name in enumerate(names) if not is_mapped(number, self.label_map)}
+            for record in records if column in _LABELS else ():
+                record[column] = unmapped.get(record[column], record[column])
 
     def _find_chances_among_labels(self, records: list[Record]) -> None:
         """A column of predictions that holds fractions is one of chances, in which 0 and 1 are chances too."""

@@ -59,6 +59,19 @@ def read_table(path: Path, keys: Collection[str], unnamed: Sequence[str] = ()) -
         raise SofakeError(f"{path} is damaged: {first_line(error)}. Export it again.") from error
 
 
+def class_names(path: Path) -> dict[str, tuple[str, ...]]:
+    """The names of the integers in each `ClassLabel` column, if this is Parquet that `datasets` wrote."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as file:
+            features = json.loads(pq.read_schema(file).metadata[b"huggingface"])["info"]["features"]
+        return {column_name(name): tuple(each["names"]) for name, each in features.items() if "names" in each}
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return {}
+
+
 def read_number(value: object, *, probability: bool = False, comma: str | None = None) -> float:
     """A number as a spreadsheet may have written it: with a decimal comma, or as a percentage.
 
