@@ -147,7 +147,8 @@ def _scored(workspace: Path, model: str, config: str) -> Summary:
             row = next(row for row in rows if row.id == prediction["id"])
             mask = prediction["mask"] and folder / prediction["mask"]
             metric.add(prediction=prediction | {"mask": mask}, reference=vars(row))
-    return result.model_copy(update={"scores": metric.compute(), "folder": folder.relative_to(workspace).as_posix()})
+    scores = metric.compute() | {"pixel_auroc": result.scores.get("pixel_auroc")}  # heat maps are not kept on disk
+    return result.model_copy(update={"scores": scores, "folder": folder.relative_to(workspace).as_posix()})
 
 
 def _report(workspace: Path, models: Sequence[str], results: list[Summary]) -> RunSummary:
