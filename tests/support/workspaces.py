@@ -19,7 +19,7 @@ def tiny_workspace(folder, tiny):
         recipe = yaml.safe_load(path.read_text())
         quick = {key: [maker | {"fit_steps": 20} for maker in recipe[key]] for key in ("generators", "editors")}
         describer = recipe["describer"] | {"model": tiny("smolvlm"), "image_size": 64}
-        rows = {"real": 0.5, "full_synthetic": 0.5, "tampered": 0.7}
+        rows = {"real": 1.5, "full_synthetic": 1.5, "tampered": 2.1}
         edit(
             path, encoding={"sizes": [[96, 96]]}, describer=describer, masker=masker, rows=rows, train_copies=1, **quick
         )

@@ -107,7 +107,9 @@ def _audit(audit: Record) -> Iterator[str]:
 
 def _trained(run: Record) -> Iterator[str]:
     if held := run.get("held_out"):
-        yield f"On held-out groups: balanced_accuracy {figure(held['balanced_accuracy'])}, iou {figure(held['iou'])}."
+        keys = [key for key in ("balanced_accuracy", "auroc", "iou", "iou_ungated") if held.get(key) is not None]
+        scores = ", ".join(f"{key} {figure(held[key])}" for key in keys)
+        yield f"On held-out {'collections' if 'by_collection' in held else 'groups'}: {scores}."
     yield from run.get("warnings", ())
     yield f"{run['output']} is ready."
 

@@ -8,7 +8,9 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
 from sofake.core.folders import check_has_images
 from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED, known_label
+from sofake.core.names import DATASET
 from sofake.core.settings import read_yaml
+from sofake.storage.configs import read_configs
 
 # Only photographs that their packages document as CC0 or in the public domain.
 _SHIPPED = {
@@ -23,7 +25,7 @@ _SHIPPED = {
         "no known copyright restrictions": ("ihc.png",),
     },
 }
-_ROWS_FROM_FEW = 3
+_DEMONSTRATION_FIT_STEPS = 300
 
 
 def starter_recipes(
@@ -45,13 +47,28 @@ def _filled(
         recipe["sources"] = [recipe["sources"][0] | {"kind": "folder", "path": str(photos)}]
     else:
         recipe["sources"] = [{"kind": "manifest", "path": str(_shipped(recipe["config"], out)), "name": "scikit-image"}]
-        recipe["rows"] = {label: rows * _ROWS_FROM_FEW for label, rows in recipe["rows"].items()}
+        recipe |= _demonstration(recipe, out)
     if generated:
         stated: dict[str, Any] = next((maker for maker in recipe["generators"] if maker.get("backend") == "folder"), {})
         recipe["generators"] = [
             {"name": name, "backend": "folder", "copies": copies} | stated | {"path": str(generated)}
         ]
     return recipe
+
+
+def _demonstration(recipe: dict[str, Any], out: Path) -> dict[str, Any]:
+    """What changes for the shipped photographs, which only show the chain at work, and should do so quickly."""
+    built = read_configs(out / DATASET, skip_damaged=True).get(recipe["config"])
+    tripled = {label: rows * 3 for label, rows in recipe["rows"].items()}
+    if built and built.recipe.get("rows") == tripled:
+        return {"rows": tripled}  # as release 0.1.0 built it, so that its workspaces stay finished
+
+    def hurried(maker: object) -> object:
+        if isinstance(maker, dict) and "fit" in maker:
+            return {"fit_steps": _DEMONSTRATION_FIT_STEPS} | maker
+        return maker
+
+    return {key: [hurried(maker) for maker in recipe[key]] for key in ("generators", "editors") if key in recipe}
 
 
 def _ood_folders(root: Path) -> tuple[Path, Path | None]:
