@@ -8,10 +8,11 @@ Au, Tp, Gt                                        CASIA and IMDLBenCo
 
 import difflib
 import functools
+import itertools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,6 +54,7 @@ class _Place:
     is_masks: bool = False
     is_output: bool = False
     class_folder: str | None = None
+    stated_label: str | None = None
     label: str | None = None
     split: str | None = None
     generator: str | None = None
@@ -63,6 +65,8 @@ class _Place:
 @dataclass(frozen=True)
 class _File:
     path: Path
+    folder: Path
+    absolute: Path
     name: str
     place: _Place
 
@@ -78,10 +82,9 @@ def read_class_folders(root: Path, paths: Sequence[Path], mappings: Mappings) ->
     Raises:
         SofakeError: A folder holds images, and nothing says what they are.
     """
-    place_of = functools.cache(lambda folder: _place(folder.relative_to(root).parts, mappings))
     listing, files = FolderListing(), []
-    for path in paths:
-        file = _File(path, printable(path.relative_to(root)), place_of(path.parent))
+    for file in _placed(root, paths, mappings):
+        path = file.path
         if file.place.is_output:
             listing.passed_over.append(file.name)
             continue
@@ -91,17 +94,26 @@ def read_class_folders(root: Path, paths: Sequence[Path], mappings: Mappings) ->
     masks, others = _separate_masks(files)
     stems: dict[Path, set[str]] = defaultdict(set)
     for file in others:
-        stems[file.path.parent].add(file.path.stem)
-    by_products = {file.name for file in others if is_by_product(file.path, stems[file.path.parent])}
+        stems[file.folder].add(file.path.stem)
+    by_products = {file.name for file in others if is_by_product(file.path, stems[file.folder])}
     _refuse_unexplained(root, [file for file in others if file.name not in by_products], mappings)
     images = [file for file in others if file.place.label]
     paired = _pair([file for file in images if file.name not in by_products], masks)
     used = {mask.name for mask in paired.values()}
-    listing.records = [_record(file, paired.get(file.name), mappings) for file in images]
+    listing.records = [_record(file, paired.get(file.name)) for file in images]
     listing.by_products = by_products
     listing.passed_over += [file.name for file in others if file.name in by_products or not file.place.label]
     listing.unpaired_masks = [mask.name for mask in masks if mask.name not in used]
     return listing
+
+
+def _placed(root: Path, paths: Sequence[Path], mappings: Mappings) -> Iterator[_File]:
+    """A benchmark has millions of files in few folders, so whatever can be is worked out once for a folder."""
+    for folder, beside in itertools.groupby(paths, key=lambda path: path.parent):
+        inner, real_folder = folder.relative_to(root), real_path(folder)
+        place, prefix = _place(inner.parts, mappings), f"{printable(inner)}/" if inner.parts else ""
+        for path in beside:
+            yield _File(path, folder, real_folder / path.name, prefix + printable(path.name), place)
 
 
 def _is_class(name: str, mappings: Mappings) -> bool:
@@ -161,6 +173,7 @@ def _class_place(above: Folders, name: str, below: Folders, mappings: Mappings) 
     return _Place(
         (*above, name, *below),
         class_folder=name,
+        stated_label=stated,
         label=label,
         split=split,
         generator=None if label == REAL else generator,
@@ -172,20 +185,19 @@ def _class_place(above: Folders, name: str, below: Folders, mappings: Mappings) 
 def _separate_masks(files: list[_File]) -> tuple[list[_File], list[_File]]:
     """The masks, by their folder or their name, and the other files."""
     editable = {file.path.stem for file in files if file.place.label in (TAMPERED, FAKE)}
-    present = {(file.path.parent, file.path.stem) for file in files}
+    present = {(file.folder, file.path.stem) for file in files}
     subjects = {file.name: subject for file in files if (subject := mask_subject(file.path.stem))}
     named = {
         file.name
         for file in files
-        if file.name in subjects
-        and (subjects[file.name] in editable or (file.path.parent, subjects[file.name]) in present)
+        if file.name in subjects and (subjects[file.name] in editable or (file.folder, subjects[file.name]) in present)
     }
     # Where masks lie among the images, one whose image is gone is still no photograph.
-    mixed = {file.path.parent for file in files if file.name in named and file.place.label != REAL}
+    mixed = {file.folder for file in files if file.name in named and file.place.label != REAL}
     masks: list[_File] = []
     others: list[_File] = []
     for file in files:
-        is_stray = file.name in subjects and (file.place.label is None or file.path.parent in mixed)
+        is_stray = file.name in subjects and (file.place.label is None or file.folder in mixed)
         (masks if file.place.is_masks or file.name in named or is_stray else others).append(file)
     return masks, others
 
@@ -193,7 +205,7 @@ def _separate_masks(files: list[_File]) -> tuple[list[_File], list[_File]]:
 def _refuse_unexplained(root: Path, files: list[_File], mappings: Mappings) -> None:
     """Pictures beside the class folders, such as a teaser, are passed over. A whole folder of them may be a class."""
     has_splits = any(file.place.split for file in files)
-    for file in files:
+    for file in {file.folder: file for file in files}.values():
         folders = [name for name in file.place.scope if not known_split(name)]
         if has_splits and folders and not any(map(known_split, file.place.scope)):
             name = printable(folders[0])
@@ -231,6 +243,8 @@ def _pair(images: list[_File], masks: list[_File]) -> dict[str, _File]:
     counts = Counter(image.path.stem.lower() for image in images if image.place.label in (TAMPERED, FAKE))
     paired = {}
     for image in images:
+        if image.place.label not in (TAMPERED, FAKE):
+            continue
         names = (image.path.stem, image.path.name)
         # Generators' folders may share file names, so a mask in a subfolder serves that subfolder alone.
         found = [
@@ -239,7 +253,7 @@ def _pair(images: list[_File], masks: list[_File]) -> dict[str, _File]:
         stem = image.path.stem.lower()
         if not found and counts[stem] == 1 and len(by_stem.get(stem, ())) == 1:
             found = by_stem[stem]
-        if found and image.place.label in (TAMPERED, FAKE):
+        if found:
             paired[image.name] = found[0]
     return paired
 
@@ -251,12 +265,12 @@ def _scopes(place: _Place) -> list[Folders]:
     return [classless, place.scope, *(classless[:depth] for depth in reversed(range(len(classless))))]
 
 
-def _record(file: _File, mask: _File | None, mappings: Mappings) -> Record:
+def _record(file: _File, mask: _File | None) -> Record:
     place = file.place
     record = {
-        "image": real_path(file.path),
-        "label": _stated_label(place.class_folder or "", mappings),
-        "mask": real_path(mask.path) if mask else None,
+        "image": file.absolute,
+        "label": place.stated_label,
+        "mask": mask.absolute if mask else None,
         NAME: file.name,
         "generator": place.generator,
         "split": place.split or "test",
