@@ -25,7 +25,6 @@ from sofake.core.answers import parse_answer
 from sofake.core.facts import Truth
 from sofake.core.files import write_file
 from sofake.core.imports import import_callable
-from sofake.core.settings import read_yaml
 from sofake.metrics.bootstrap import percentiles, replicates
 from sofake.metrics.faithfulness import check_claims, count_claims, faithfulness_scores
 from sofake.models.families import FAMILIES

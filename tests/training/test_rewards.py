@@ -6,7 +6,10 @@ from sofake.training import rewards
 
 WHY = "A region in the upper left was edited, and it is smoother."
 BOX = (10, 10, 30, 30)
-HONEST = {"tampered": write_answer("tampered", WHY, BOX), "real": write_answer("real", "No sign of forgery stands out.")}
+HONEST = {
+    "tampered": write_answer("tampered", WHY, BOX),
+    "real": write_answer("real", "No sign of forgery stands out."),
+}
 SHIPPED = ("format", "class", "box_format", "box_iou", "box_l1", "agreement", "faithfulness")
 
 
