@@ -124,20 +124,20 @@ def main():
     parser.add_argument("workspace", type=Path)
     parser.add_argument("--recipe", default="smolvlm-256m-long")
     parser.add_argument("--dataset", help="in place of the workspace's `set`")
+    parser.add_argument("--grpo", help="the merged GRPO model, if it is not runs/<recipe>/grpo-merged")
     parser.add_argument("--split", default="validation")
     parser.add_argument("--samples", type=int, default=2)
     arguments = parser.parse_args()
     workspace, recipe = arguments.workspace, arguments.recipe
     folder = workspace / "runs" / recipe / arguments.split
     view = held_out_view(workspace, recipe, arguments.dataset, folder)
-    grpo = PolicyRecord.read(folder.with_name("grpo-merged")).recipes["grpo"]
-    columns, encoders = view.remove_columns("image")[:], []
-    answers = {
-        stage: answers_of(
-            folder.with_name(f"{stage}-merged"), view, folder / f"{stage}.json", arguments.samples, grpo, encoders
-        )
-        for stage in STAGES
-    }
+    tuned = workspace / arguments.grpo if arguments.grpo else folder.with_name("grpo-merged")
+    models = {"sft": folder.with_name("sft-merged"), "grpo": tuned}
+    grpo = PolicyRecord.read(tuned).recipes["grpo"]
+    columns, encoders, answers = view.remove_columns("image")[:], [], {}
+    for stage, model in models.items():
+        kept = folder / f"{stage}-{PolicyRecord.read(model).fingerprint}-{arguments.samples}.json"
+        answers[stage] = answers_of(model, view, kept, arguments.samples, grpo, encoders)
     groups, truths = np.array(columns["group"]), [Truth.from_dict(json.loads(facts)) for facts in columns["facts"]]
     print(f"{len(view)} rows in {len(set(groups))} groups")
     before, after = (rewards_of(answers[stage], columns, grpo) for stage in STAGES)

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Everything that should run on a GPU: the head, SFT and GRPO, then a GRPO step against stock TRL at two shapes.
+#   benchmarks/on_gpu.sh [WORKSPACE]
+set -euo pipefail
+workspace=${1:-on-gpu}
+here=$(dirname "$0")
+python -c 'import sys, torch; torch.accelerator.is_available() or sys.exit("torch finds no GPU here.")'
+
+sofake run --out "$workspace" --recipe smolvlm-256m-long
+python "$here/policy_gain.py" "$workspace" --grpo sofake-r1 | tee "$workspace/policy-gain.txt"
+for shape in 3b 7b; do
+    python "$here/grpo_step.py" --shape "$shape" | tee "$workspace/grpo-step-$shape.txt"
+done
