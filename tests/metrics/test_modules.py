@@ -6,11 +6,14 @@ from pathlib import Path
 
 import evaluate
 import pytest
+from PIL import Image
 
 import sofake
 from sofake.hub.metric_bundle import MODULES
+from sofake.metrics.scores import KEYS
+from support import detectors
 from support.commands import call
-from support.pictures import block, photo
+from support.pictures import block, class_folders, photo
 
 DESIGN_KEYS = {
     *("accuracy", "balanced_accuracy", "f1_macro", "auroc", "average_precision", "tpr_at_1pct_fpr", "ece", "unparsed"),
@@ -47,6 +50,34 @@ def test_compute_add_and_add_batch_agree_on_mixed_rows(metric):
     metric.add(predictions=PREDICTIONS[1], references=REFERENCES[1])
     metric.add_batch(predictions=iter(PREDICTIONS[2:]), references=iter(REFERENCES[2:]))
     assert metric.compute(box_frame=100) == whole
+
+
+def test_faithfulness_is_the_same_here_as_in_eval(metric, tmp_path, monkeypatch):
+    text = "Much of the picture is red. A small region in the upper left was edited."
+    data = class_folders(tmp_path / "data", 1)
+    Image.new("RGB", (160, 128), "red").save(data / "tampered/200.png")
+    answer = {"label": "tampered", "explanation": text}
+    monkeypatch.setattr(detectors, "always_real", lambda image: answer)
+    by_eval = sofake.evaluate("support.detectors:always_real", data, out=tmp_path)["scores"]
+    references = [{"label": file.parent.name, "image": file, "mask": block()} for file in data.glob("[!m]*/*")]
+    here = metric.compute(predictions=[answer] * 3, references=references)
+    # The class, the colour, the size and the place: all true of the tampered image, and none of the other two.
+    assert (here["explanation_faithfulness"], here["explanation_claims"]) == (pytest.approx(1 / 3), 4)
+    assert here["explanation_faithfulness_shuffled"] == here["explanation_faithfulness"]
+    assert {key: by_eval[key] for key in KEYS["explanation"]} == {key: here[key] for key in KEYS["explanation"]}
+
+
+def test_what_a_policy_was_told_settles_its_report_of_the_finding(metric):
+    evidence = [{"details": {}}, {"details": {"told": {"label": "tampered", "confidence": 0.87}}}]
+    said = {"label": "real", "explanation": "The detector found it edited, and is 50% sure.", "evidence": evidence}
+    scores = metric.compute(predictions=[said], references=["real"])
+    assert (scores["explanation_faithfulness"], scores["explanation_claims"]) == (0.5, 2)
+
+
+def test_an_eight_bit_heat_map_is_ranked_and_not_only_cut(metric):
+    faint = {"label": "tampered", "mask": block().astype("uint8") * 40}
+    scores = metric.compute(predictions=[faint], references=[REFERENCES[2]], heat_maps=True)
+    assert (scores["iou"], scores["pixel_auroc"]) == (0, 1)
 
 
 def test_fake_needs_the_two_class_option(metric):

@@ -12,7 +12,7 @@ from sofake.benchmark.wording import FEWEST_GROUPS, MEANINGS, groups_of_rarest_c
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
 from sofake.core.text import figure, p_value_text, spreadsheet_text
-from sofake.metrics.scores import ALL_KEYS, LOWER_IS_BETTER
+from sofake.metrics.scores import ALL_KEYS, BESIDE_FAITHFULNESS, LOWER_IS_BETTER
 from sofake.metrics.significance import swap_test, swap_test_bound
 from sofake.metrics.tallies import Tallies
 from sofake.storage.records import OrAbsent, Record
@@ -90,6 +90,8 @@ def rank(results: Sequence[Result], by: str | None = None) -> Board:
     by = by or ("balanced_accuracy" if three else "binary_balanced_accuracy")
     if by not in ALL_KEYS:
         raise SofakeError(f"There is no score '{by}'. {suggest(by, ALL_KEYS)}")
+    if by in BESIDE_FAITHFULNESS:
+        raise SofakeError(f"'{by}' only puts faithfulness in context. Rank with --by explanation_faithfulness.")
     ranked = in_order(results, by)
     leader, values = ranked[0], [result.scores.get(by) for result in ranked]
     if values[0] is None:
@@ -107,12 +109,13 @@ def rank(results: Sequence[Result], by: str | None = None) -> Board:
     ]
     baselines = _baselines(results)
     dataset = next((result.dataset for result in results if result.dataset.groups_by_label), results[0].dataset)
+    shown = (by, *BESIDE_FAITHFULNESS, *_SHOWN) if by == "explanation_faithfulness" else (by, *_SHOWN)
     unbeaten_by = (unbeaten(row.model, row.scores, row.intervals, baselines) for row in rows)
     return Board(
         by=by,
         dataset=dataset,
         baselines=baselines,
-        columns=[key for key in dict.fromkeys((by, *_SHOWN)) if any(row.scores[key] is not None for row in rows)],
+        columns=[key for key in dict.fromkeys(shown) if any(row.scores[key] is not None for row in rows)],
         rows=rows,
         verdict=_verdict(rows, by, dataset.groups),
         warnings=[*too_few_groups(dataset), *(warning for warnings in unbeaten_by for warning in warnings)],

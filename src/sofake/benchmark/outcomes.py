@@ -163,7 +163,10 @@ class Outcomes:
         return lines
 
     def scored(self, sample: Sample, reference: Reference, verdict: Verdict, condition: str) -> Outcome:
-        comparison = compare(verdict, reference)
+        # Colours are checked on the clean image alone, and it is opened only where there is a claim to check.
+        image = sample.image if verdict.explanation and condition == CLEAN else None
+        known = {"caption": sample.caption, "generator": sample.generator, "provenance": sample.provenance}
+        comparison = compare(verdict, {**reference, **known, "image": image})
         outcome = Outcome(id=sample.id, group=sample.group, comparison=comparison, failure=_failure(verdict.error))
         if condition != CLEAN:
             return outcome

@@ -12,7 +12,7 @@ from sofake.benchmark.slices import SLICE_KEYS
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
 from sofake.core.text import figure, latex_text, spreadsheet_text
-from sofake.metrics.scores import LOWER_IS_BETTER
+from sofake.metrics.scores import BESIDE_FAITHFULNESS, LOWER_IS_BETTER
 from sofake.storage.results import Result, Scores
 
 GENERATOR, SOURCE, ROBUSTNESS = TABLES = ("generator", "source", "robustness")
@@ -167,6 +167,8 @@ def _grid(
 
 def _best(column: Sequence[float | None], key: str) -> list[bool]:
     """Scores that print alike are marked alike."""
+    if key in BESIDE_FAITHFULNESS:
+        return [False] * len(column)
     choose = min if key in LOWER_IS_BETTER else max
     best = choose((value for value in column if value is not None), default=None)
     return [value is not None and figure(value) == figure(best) for value in column]

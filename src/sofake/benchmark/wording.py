@@ -40,6 +40,10 @@ MEANINGS = {
     "css": "how close the explanation is to the reference in meaning",
     "explanation_consistency": "the share of explanations that argue for their own verdict",
     "explanation_grounding": "how well the places that an explanation names fit the true region",
+    "explanation_faithfulness": "the share of the explanations' checkable claims that are true",
+    "explanation_claims": "how many checkable claims an explanation makes, on average",
+    "explanation_faithfulness_shuffled": "a baseline: the faithfulness of the same texts, shuffled between the images",
+    "explanation_faithfulness_constant": "a baseline: the faithfulness of one text that is given for every image",
 }
 """Each score in a line."""
 

@@ -11,6 +11,10 @@ Record = dict[str, Any]
 
 _HANDFUL = 50
 _RUN_KEYS = ("balanced_accuracy", "f1_macro", "auroc", "iou", "box_iou", "rouge_l", "unparsed")
+_FAITHFULNESS_KEYS = (
+    *("explanation_faithfulness", "explanation_claims"),
+    *("explanation_faithfulness_shuffled", "explanation_faithfulness_constant"),
+)
 
 
 def describe(command: str, result: Record, options: Record) -> Iterator[str]:
@@ -43,7 +47,9 @@ def _run(summary: Record, options: Record) -> Iterator[str]:
         results = [result for result in summary["results"] if result["dataset"]["config"] == config]
         data, chance = results[0]["dataset"], results[0]["baselines"]["commonest_class"]
         yield f"{config} / {data['split']}: {data['rows']} rows from {data['groups']} source images"
-        rows = [[key, *(_score(result, key) for result in results), figure(chance[key])] for key in _RUN_KEYS]
+        explains = any(result["scores"]["explanation_faithfulness"] is not None for result in results)
+        keys = _RUN_KEYS + _FAITHFULNESS_KEYS if explains else _RUN_KEYS
+        rows = [[key, *(_score(result, key) for result in results), figure(chance[key])] for key in keys]
         yield from _table([["", *(result["model"]["name"] for result in results), "chance"], *rows])
         yield from (f"{result['model']['name']}: {warning}" for result in results for warning in result["warnings"])
         yield from (f"Audit: {fault}" for fault in summary["audit"][config])

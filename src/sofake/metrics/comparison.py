@@ -1,13 +1,19 @@
 """One prediction against its reference, boiled down to a few numbers, so that no mask need be kept."""
 
+import contextlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from sofake.core.boxes import Box, Size
 from sofake.core.errors import BadInput, SofakeError
+from sofake.core.facts import Truth, measure_truth
+from sofake.core.images import open_image
 from sofake.core.labels import FAKE, REAL, TAMPERED
-from sofake.core.masks import Mask, fit_mask, mask_box, mask_size, overlap, read_mask
+from sofake.core.masks import Mask, fit_mask, mask_box, mask_size, overlap, read_heat, read_mask
 from sofake.metrics.inputs import Entry, cut_heat, read_entry
 from sofake.metrics.pixels import pixel_auroc
 
@@ -37,6 +43,8 @@ class Comparison:
     has_heat: bool = False
     pixel_auroc: float | None = None
     """None unless the true mask has both edited and untouched pixels."""
+    truth: Truth | None = None
+    """What the predicted explanation is checked against; None where there is no explanation."""
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
@@ -44,7 +52,8 @@ class Comparison:
     @classmethod
     def from_json(cls, text: str) -> "Comparison":
         values = json.loads(text)
-        return cls(**values | {name: Side(**values[name]) for name in ("predicted", "true")})
+        sides = {name: Side(**values[name]) for name in ("predicted", "true")}
+        return cls(**values | sides | {"truth": values["truth"] and Truth.from_dict(values["truth"])})
 
 
 def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comparison:
@@ -59,6 +68,8 @@ def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comp
         notes.append("tampered references have an empty mask, and are left out of the mask scores")
         true_mask = None
     mask = _mask(predicted, "predicted", size, notes, heat_maps)
+    if heat_maps and predicted.heat is None and mask is not None:
+        predicted = replace(predicted, heat=read_heat(predicted.mask))
     if predicted.mask is None and predicted.heat is not None:
         mask = cut_heat(predicted.heat, size or predicted.heat.shape[::-1])
     pixels = ranking = None
@@ -66,9 +77,10 @@ def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comp
         pixels = (0, 0, int(true_mask.sum())) if mask is None else overlap(mask, true_mask)
         ranking = _pixel_ranking(predicted, true_mask, pixels)
     scores = predicted.scores or {}
+    true_side = _side(true, true_mask)
     return Comparison(
         predicted=_side(predicted, mask),
-        true=_side(true, true_mask),
+        true=true_side,
         size=size,
         forged=min(max(1 - scores[REAL] if REAL in scores else sum(scores.values()), 0), 1) if scores else None,
         two_class=FAKE in (predicted.label, true.label, *scores),
@@ -78,7 +90,19 @@ def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comp
         notes=notes,
         has_heat=predicted.heat is not None,
         pixel_auroc=ranking,
+        truth=_truth(predicted, true, true_side.box, size) if predicted.explanation else None,
     )
+
+
+def _truth(predicted: Entry, true: Entry, box: Box | None, size: Size | None) -> Truth:
+    known, image = true.background, None
+    if known.image is not None:
+        # Without pixels that can be read, claims about colour go uncounted.
+        with contextlib.suppress(BadInput, TypeError):
+            is_array = hasattr(known.image, "shape")
+            image = open_image(Image.fromarray(np.asarray(known.image)) if is_array else known.image)
+    texts = {"caption": known.caption, "subject": known.subject, "generator": known.generator}
+    return measure_truth(str(true.label), image, box, size, told=predicted.told, **texts)
 
 
 def _pixel_ranking(predicted: Entry, true_mask: Mask, pixels: tuple[int, int, int]) -> float | None:

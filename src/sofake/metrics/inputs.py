@@ -1,6 +1,7 @@
 """Reading a prediction or a reference: a label, a raw answer, a dict, a dataset row or a `Verdict`."""
 
 import contextlib
+import json
 import math
 import numbers
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from PIL import Image
 from sofake.core.answers import parse_answer, parse_chance
 from sofake.core.boxes import Box, Size, box_in_image, read_box, tidy_box
 from sofake.core.errors import BadInput, SofakeError
+from sofake.core.facts import Told
 from sofake.core.images import image_size
 from sofake.core.labels import FAKE, LABELS, REAL, known_label, schema_label
 from sofake.core.masks import Mask, fit_mask, read_mask
@@ -25,6 +27,18 @@ _NOTES = {
     MISSHAPEN_MASK: "predicted masks are unreadable or have another shape than their image, and count as empty. "
     "Return a heat map at the model's own size under `heat_map`",
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """What else a reference says of its image. An explanation's claims are checked against it."""
+
+    image: Any = None
+    """As it was given: a file, an image or an array."""
+    caption: str | None = None
+    generator: str | None = None
+    subject: str | None = None
+    """The object that was edited."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +58,9 @@ class Entry:
     heat: HeatMap | None = None
     notes: tuple[str, ...] = ()
     """What a result should say of this entry, after the number of entries that it holds for."""
+    background: Background = Background()
+    told: Told | None = None
+    """What a guided policy was told before it wrote its explanation."""
 
     def verdict(self, frame: Size | None, size: Size) -> Verdict:
         """The entry as a verdict on an image of `size`. `frame` is that of a box in a raw answer."""
@@ -128,7 +145,29 @@ def _from_fields(fields: Mapping[str, Any]) -> Entry:
         size=_image_size(fields),
         error=fields.get("error"),
         uncertain=bool(fields.get("uncertain")),
+        background=_background(fields),
+        told=_told(fields.get("evidence")),
     )
+
+
+def _background(fields: Mapping[str, Any]) -> Background:
+    provenance = fields.get("provenance")
+    if isinstance(provenance, str):  # as a stored row holds it
+        with contextlib.suppress(ValueError, RecursionError):
+            provenance = json.loads(provenance)
+    subject = provenance.get("object") if isinstance(provenance, Mapping) else None
+    texts = (fields.get("caption"), fields.get("generator"), subject)
+    return Background(fields.get("image"), *(text if isinstance(text, str) else None for text in texts))
+
+
+def _told(evidence: object) -> Told | None:
+    """From a verdict's evidence, as objects or as JSON holds them."""
+    for each in evidence if isinstance(evidence, list) else ():
+        details = each.get("details") if isinstance(each, Mapping) else getattr(each, "details", None)
+        if isinstance(details, Mapping) and "told" in details:
+            with contextlib.suppress(TypeError):  # another source may use that key for something else
+                return Told(**details["told"])
+    return None
 
 
 def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> Entry:

@@ -25,7 +25,7 @@ Args:
     two_class: accept the label `fake`, and return only the scores that do not need three classes.
     css_model: the text embedder, or None to leave `css` out.
 Returns:
-    A flat dict of scores from 0 to 1, with None where one is undefined.
+    A flat dict of scores from 0 to 1, with None where one is undefined. `explanation_claims` is a count.
 """
 
 

@@ -14,6 +14,10 @@ METRIC_VERSION = 1
 
 Scores = dict[str, float | None]
 
+_TEXT_MEANS = ("rouge_l", "css", "explanation_consistency", "explanation_grounding")
+BESIDE_FAITHFULNESS = ("explanation_claims", "explanation_faithfulness_shuffled", "explanation_faithfulness_constant")
+"""They put `explanation_faithfulness` in context, and rank nothing."""
+
 KEYS = {
     "detection": (
         *("accuracy", "balanced_accuracy", "f1_macro"),
@@ -22,7 +26,7 @@ KEYS = {
         *(*RANKING_KEYS, "ece", "unparsed"),
     ),
     "localization": ("iou", "pixel_f1", "ciou", "iou_ungated", "pixel_auroc", "box_iou", "false_mask_area"),
-    "explanation": ("rouge_l", "css", "explanation_consistency", "explanation_grounding"),
+    "explanation": (*_TEXT_MEANS, "explanation_faithfulness", *BESIDE_FAITHFULNESS),
 }
 ALL_KEYS = tuple(key for keys in KEYS.values() for key in keys)
 LOWER_IS_BETTER = ("ece", "unparsed", "false_mask_area")
@@ -86,7 +90,13 @@ def _localization(sums: Tallies) -> dict[str, Array]:
 
 
 def _explanation(sums: Tallies) -> dict[str, Array]:
-    scores = {key: _mean(sums, key) for key in KEYS["explanation"]}
+    scores = {key: _mean(sums, key) for key in _TEXT_MEANS}
+    scores |= {
+        "explanation_faithfulness": sums["claims_agreed"] / sums["claims_made"],
+        "explanation_claims": sums["claims_made"] / sums["rows"],
+        "explanation_faithfulness_shuffled": sums["claims_shuffled_agreed"] / sums["claims_shuffled_made"],
+        "explanation_faithfulness_constant": sums["claims_constant_agreed"] / sums["claims_constant_made"],
+    }
     scores["css"] = _only_if(sums["not_embedded"] == 0, scores["css"])
     return {key: _only_if(sums["has_text"] > 0, values) for key, values in scores.items()}
 

@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 from sofake.core.boxes import Box, Size, box_area, box_in_image, box_iou
 from sofake.core.claims import agrees, points_at
 from sofake.core.errors import SofakeError
+from sofake.core.facts import Truth, measure_truth
 from sofake.core.labels import FAKE, LABELS, TAMPERED
 from sofake.metrics.comparison import Comparison, Side
 from sofake.metrics.embedding import MODEL, load_similarity
+from sofake.metrics.faithfulness import COLUMNS as CLAIM_COLUMNS
+from sofake.metrics.faithfulness import count_claims
 from sofake.metrics.text import rouge_l
 
 Table = NDArray[Any]
@@ -25,7 +28,15 @@ _NUMBERS = (
     *("forged", "shared", "found", "wanted", "area", "marked", "pixel_auroc", "box_iou", "true_box_area"),
     *("rouge_l", "css", "consistency", "grounding"),
 )
-_ROW = np.dtype([("true", "i1"), ("predicted", "i1"), *((f, "?") for f in _FLAGS), *((n, "f8") for n in _NUMBERS)])
+_ROW = np.dtype(
+    [
+        *((name, "i1") for name in ("true", "predicted")),
+        *((name, "?") for name in _FLAGS),
+        *((name, "f8") for name in _NUMBERS),
+        *((name, "u2") for name in CLAIM_COLUMNS),
+    ]
+)
+_LABEL_ALONE: dict[str | None, Truth] = {label: Truth(label) for label in (*LABELS, FAKE)}
 
 
 def tabulate(
@@ -33,15 +44,36 @@ def tabulate(
 ) -> Table:
     """`css_model` is loaded only if some row has an explanation on both sides."""
     chunks, stream = [np.empty(0, _ROW)], iter(comparisons)
+    explanations: list[str] = []
+    truths: list[Truth] = []
     while batch := list(itertools.islice(stream, 64)):
         chunk = np.array([_row(comparison, box_frame) for comparison in batch], _ROW)
-        texts = {i: (c.predicted.explanation, c.true.explanation) for i, c in enumerate(batch)}
-        pairs = {index: (ours, theirs) for index, (ours, theirs) in texts.items() if ours and theirs}
-        if pairs:
-            similarity = load_similarity(css_model) if css_model else None
-            chunk["css"][list(pairs)] = similarity(*zip(*pairs.values(), strict=True)) if similarity else -math.inf
+        _fill_css(chunk, batch, css_model)
         chunks.append(chunk)
-    return np.concatenate(chunks)
+        explanations += [comparison.predicted.explanation or "" for comparison in batch]
+        truths += map(_truth, batch)
+    table = np.concatenate(chunks)
+    if any(explanations):  # all at once, because one baseline shuffles the texts among all the images
+        for column, counts in zip(CLAIM_COLUMNS, count_claims(explanations, truths).T, strict=True):
+            table[column] = counts
+    return table
+
+
+def _fill_css(chunk: Table, batch: list[Comparison], css_model: str | None) -> None:
+    """Minus infinity marks a pair of texts that there is no model to compare."""
+    texts = {row: (each.predicted.explanation, each.true.explanation) for row, each in enumerate(batch)}
+    pairs = {row: (ours, theirs) for row, (ours, theirs) in texts.items() if ours and theirs}
+    if pairs:
+        similarity = load_similarity(css_model) if css_model else None
+        chunk["css"][list(pairs)] = similarity(*zip(*pairs.values(), strict=True)) if similarity else -math.inf
+
+
+def _truth(comparison: Comparison) -> Truth:
+    """For a row without an explanation, only the label and the box are known."""
+    true = comparison.true
+    if comparison.truth is None and true.box is None:
+        return _LABEL_ALONE[true.label]
+    return comparison.truth or measure_truth(str(true.label), None, true.box, comparison.size)
 
 
 def _row(comparison: Comparison, frame: Size | None) -> tuple[Any, ...]:
@@ -77,6 +109,7 @@ def _row(comparison: Comparison, frame: Size | None) -> tuple[Any, ...]:
         0 if true.explanation else math.nan,
         agrees(text, predicted.label) if text else 0,
         grounding,
+        *(0,) * len(CLAIM_COLUMNS),
     )
 
 

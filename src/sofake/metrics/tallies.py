@@ -10,6 +10,7 @@ import numpy as np
 
 from sofake.core.boxes import iou
 from sofake.core.labels import FAKE, LABELS, REAL, TAMPERED
+from sofake.metrics.faithfulness import COLUMNS as CLAIM_COLUMNS
 from sofake.metrics.ranking import Array, calibration_bins
 from sofake.metrics.table import CODES, Table
 
@@ -93,6 +94,7 @@ def _texts(table: Table) -> Terms:
     yield from _mean("css", np.where(not_embedded, 0, table["css"]))
     yield from _mean("explanation_consistency", table["consistency"])
     yield from _mean("explanation_grounding", table["grounding"])
+    yield from ((f"claims_{column}", table[column]) for column in CLAIM_COLUMNS)
 
 
 def _mean(key: str, values: Array) -> Terms:
