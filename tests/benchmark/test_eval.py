@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sofake
@@ -147,6 +148,26 @@ def test_markup_in_an_explanation_stays_text_in_a_browser(data, page, tmp_path):
     assert (page.title(), page.locator("#x").count()) == ("sofake report", 0)
     assert [url for url in requested if not url.startswith("data:")] == [address]
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
+def test_the_report_leads_with_findings_and_mistakes_and_fits_a_phone(data, page, tmp_path, monkeypatch):
+    everywhere = np.ones((128, 160), bool)
+    answer = {"label": "real", "scores": {"real": 0.9}, "mask": everywhere}
+    monkeypatch.setattr(detectors, "always_real", lambda image: answer)
+    folder = Path(sofake.evaluate(LAZY, data, out=tmp_path)["folder"])
+    sofake.leaderboard([folder], out=tmp_path)
+    page.set_viewport_size({"width": 360, "height": 700})
+    for file in (tmp_path / "runs/leaderboard.html", folder / "report.html"):
+        page.goto(file.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator(".finding").first.inner_text().startswith("No better than chance")
+    predictions = map(json.loads, (folder / "predictions.jsonl").read_text().splitlines())
+    mistakes = page.locator(".examples").first
+    assert len({line["id"] for line in predictions} & set(mistakes.locator("code").all_inner_texts())) == 6
+    assert "Truth: real" not in mistakes.inner_text()
+    drawn = page.locator(".example", has=page.get_by_alt_text("most suspect region")).all_inner_texts()
+    assert {"did not call the image tampered" in text for text in drawn} == {True}
+    assert page.get_by_alt_text("predicted mask").count() == 0
 
 
 def test_a_lone_score_decides_the_label(cli, data, tmp_path):

@@ -8,8 +8,9 @@ from sofake.core.labels import REAL, TAMPERED
 from sofake.data.headers import guess_labels
 from sofake.metrics.ranking import Array
 from sofake.metrics.scores import KEYS, summarise
+from sofake.metrics.significance import ROUNDING
 from sofake.metrics.table import CODES, Table
-from sofake.storage.results import Intervals, Scores
+from sofake.storage.results import Intervals, Scores, Summary
 
 Baselines = Mapping[str, Scores | None]
 
@@ -18,6 +19,8 @@ _IN_WORDS = {
     COMMONEST_CLASS: "always giving the commonest class",
     FILE_HEADERS: "guessing from each file's format and size",
     WHOLE_IMAGE: "marking all of every image",
+    "shuffled_text": "its own explanations, shuffled between the images",
+    "constant_text": "one explanation for every image",
 }
 
 
@@ -42,18 +45,33 @@ def score_baselines(table: Table, headers: Array, groups: Array) -> dict[str, Sc
     return found
 
 
+def comparable_baselines(result: Summary) -> dict[str, Scores]:
+    """Those that have some score that the detector has too."""
+    keys = [key for key, value in result.scores.items() if value is not None]
+    known = {name: scores for name, scores in result.baselines.items() if scores}
+    return {name: scores for name, scores in known.items() if any(scores.get(key) is not None for key in keys)}
+
+
 def unbeaten(name: str, scores: Scores, intervals: Intervals, baselines: Baselines) -> Iterator[str]:
     """A warning for each baseline that the detector called `name` is not clearly above."""
-    for baseline, its_scores in baselines.items():
-        key = _region_key(scores) if baseline == WHOLE_IMAGE else headline(scores)
-        ours, theirs = scores.get(key), (its_scores or {}).get(key)
+    for baseline, key, theirs in _hurdles(scores, baselines):
+        ours = scores.get(key)
         if ours is None or theirs is None:
             continue
         lowest = intervals[key][0] if key in intervals else ours
-        if min(ours, lowest) <= theirs + 1e-9:
-            how = "does not beat" if ours <= theirs + 1e-9 else "does not clearly beat"
+        if min(ours, lowest) <= theirs + ROUNDING:
+            how = "does not beat" if ours <= theirs + ROUNDING else "does not clearly beat"
             meaning = f" ({_IN_WORDS[baseline]})" if baseline in _IN_WORDS else ""
             yield f"{name} {how} the baseline '{baseline}'{meaning}: {key} {ours:.3f} against {theirs:.3f}."
+
+
+def _hurdles(scores: Scores, baselines: Baselines) -> Iterator[tuple[str, str, float | None]]:
+    """Each baseline's name, the score that it is compared on, and its value."""
+    for baseline, its_scores in baselines.items():
+        key = _region_key(scores) if baseline == WHOLE_IMAGE else headline(scores)
+        yield baseline, key, (its_scores or {}).get(key)
+    for kind in ("shuffled", "constant"):
+        yield f"{kind}_text", "explanation_faithfulness", scores.get(f"explanation_faithfulness_{kind}")
 
 
 def _region_key(scores: Scores) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sofake.benchmark.baselines import headline
+from sofake.benchmark.baselines import comparable_baselines, headline
 from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Prediction
 from sofake.benchmark.plots import result_plots, training_plots
 from sofake.benchmark.wording import ENOUGH_GROUPS, MEANINGS, key_findings
@@ -85,6 +85,7 @@ def render_report(sections: Sequence[Section], history: History | None = None) -
         keys=ALL_KEYS,
         meanings=MEANINGS,
         key_findings=key_findings,
+        comparable_baselines=comparable_baselines,
         enough_groups=ENOUGH_GROUPS,
         training=training_plots(history or {}),
     )

@@ -109,7 +109,7 @@ def compile_result(
     drawn = {key: values for key, values in score_replicates(table, groups).items() if scores[key] is not None}
     intervals = percentiles(drawn)
     baselines = score_baselines(table, np.reshape(rows.headers, (len(table), -1)), groups)
-    slices = {kind: score_slices(table, groups, column) for kind, column in rows.slices.items()}
+    slices = {kind: score_slices(table, groups, column, scores) for kind, column in rows.slices.items()}
     generators = rows.slices["generator"]
     by_generator = score_generators(table, groups, generators.numbers, rows.subsets.numbers)
     slices["generator"] = against_real(slices["generator"], generators.names, by_generator)

@@ -1,7 +1,7 @@
 """Scores on some of the rows: by generator, by source and by category."""
 
 import array
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from sofake.metrics.generators import GENERATOR_KEYS, NONE, GeneratorScores, row
 from sofake.metrics.ranking import Array
 from sofake.metrics.scores import summarise
 from sofake.metrics.table import Table
-from sofake.storage.results import GeneratorMean, Slice
+from sofake.storage.results import GeneratorMean, Scores, Slice
 
 SLICE_KEYS = (
     *("accuracy", "binary_accuracy", "balanced_accuracy", "binary_balanced_accuracy", "auroc", "average_precision"),
@@ -39,9 +39,9 @@ class NameColumn:
         return np.array(self._numbers)
 
 
-def score_slice(table: Table, groups: Array) -> Slice:
-    """The main scores of these rows, with intervals."""
-    scores = summarise(table)
+def score_slice(table: Table, groups: Array, undefined: Iterable[str] = ()) -> Slice:
+    """The main scores of these rows, with intervals. Those that are `undefined` are None."""
+    scores = summarise(table) | dict.fromkeys(undefined)
     drawn = score_replicates(table, groups, SLICE_RESAMPLES)
     return Slice(
         rows=len(table),
@@ -51,12 +51,16 @@ def score_slice(table: Table, groups: Array) -> Slice:
     )
 
 
-def score_slices(table: Table, groups: Array, column: NameColumn) -> dict[str, Slice]:
-    """A slice for each of the column's `MOST_SLICES` commonest names, in alphabetical order."""
+def score_slices(table: Table, groups: Array, column: NameColumn, overall: Scores) -> dict[str, Slice]:
+    """A slice for each of the column's `MOST_SLICES` commonest names, in alphabetical order.
+
+    A score that is None `overall` is None in each: a detector without masks has no `iou` where it flags nothing.
+    """
+    undefined = [key for key, value in overall.items() if value is None]
     names = column.names
     rows = {names[number]: its_rows for number, its_rows in rows_by_number(column.numbers).items()}
     commonest = sorted(rows, key=lambda name: -len(rows[name]))[:MOST_SLICES]
-    return {name: score_slice(table[rows[name]], groups[rows[name]]) for name in sorted(commonest)}
+    return {name: score_slice(table[rows[name]], groups[rows[name]], undefined) for name in sorted(commonest)}
 
 
 def against_real(slices: Mapping[str, Slice], names: list[str], scored: GeneratorScores | None) -> dict[str, Slice]:

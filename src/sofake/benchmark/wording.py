@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sofake.benchmark.baselines import COMMONEST_CLASS, headline
 from sofake.core.text import figure
+from sofake.metrics.significance import ROUNDING
 from sofake.storage.results import ScoredData, Summary
 
 ENOUGH_GROUPS = 20
@@ -56,7 +57,7 @@ def too_few_groups(dataset: ScoredData) -> Iterator[str]:
         return
     rare = [f"{count} for {label}" for label, count in (dataset.groups_by_label or {}).items() if count < ENOUGH_GROUPS]
     if rare:
-        yield f"Too few groups: the intervals rest on only {' and '.join(rare)}, and are too narrow. {advice}"
+        yield f"Too few groups: the intervals rest on only {', '.join(rare)}, and are too narrow. {advice}"
 
 
 def groups_of_rarest_class(result: Summary) -> int:
@@ -79,11 +80,11 @@ def _against_chance(result: Summary) -> str:
     stated = f"{key} is {figure(score, interval)}"
     if len(result.confusion) < 2:
         return f"Every image is of one class, so there is no telling this from chance: {stated}."
-    if score <= chance + 1e-9:
+    if score <= chance + ROUNDING:
         verdict = "No better than chance"
     elif groups_of_rarest_class(result) < FEWEST_GROUPS:
         verdict = "Too few images to tell from chance"
-    elif interval is None or interval[0] <= chance + 1e-9:
+    elif interval is None or interval[0] <= chance + ROUNDING:
         verdict = "Not clearly better than chance"
     else:
         verdict = "Better than chance"

@@ -121,21 +121,23 @@ def _trained(run: Record) -> Iterator[str]:
 
 
 def _result(result: Record) -> Iterator[str]:
-    from sofake.benchmark.wording import key_findings  # here, so that `sofake --help` imports nothing heavy
+    from sofake.benchmark.baselines import comparable_baselines  # here, so that `sofake --help` imports nothing heavy
+    from sofake.benchmark.wording import key_findings
     from sofake.storage.results import Summary
 
-    data, baselines = result["dataset"], result["baselines"].values()
+    summary = Summary(**result)
+    data, baselines = result["dataset"], comparable_baselines(summary)
     yield f"{result['model']['name']} on {data['config'] or data['name']} / {data['split']}, {data['rows']} rows"
     keys = [key for key, value in result["scores"].items() if value is not None]
-    rows = [[key, _score(result, key), *(figure(baseline and baseline[key]) for baseline in baselines)] for key in keys]
-    yield from _table([["", "score (95% interval)", *(name.replace("_", " ") for name in result["baselines"])], *rows])
+    rows = [[key, _score(result, key), *(figure(scores[key]) for scores in baselines.values())] for key in keys]
+    yield from _table([["", "score (95% interval)", *(name.replace("_", " ") for name in baselines)], *rows])
     if "generator_mean" in result:
         yield from ("", *_by_generator(result))
     if result["robustness"]:
         shown = ["balanced_accuracy" if "balanced_accuracy" in keys else "binary_balanced_accuracy", "iou"]
         rows = [[name, *(_score(entry, key) for key in shown)] for name, entry in result["robustness"].items()]
         yield from ("", *_table([["", *shown], *rows]))
-    yield from ("", *key_findings(Summary(**result)))
+    yield from ("", *key_findings(summary))
     yield from (*result["warnings"], *result["notes"], *filter(None, [result["model"]["note"]]))
     yield f"The report is {Path(result['folder'], 'report.html')}."
 

@@ -15,10 +15,12 @@ from sofake.metrics.scores import tallied_scores
 from sofake.metrics.table import Table
 from sofake.metrics.tallies import Tallies, forgery_scores, tally
 
+ROUNDING = 1e-9
+"""Scores that are closer than this are equal."""
+
 _MOST_BLOCKS = 256
 _MOST_SWAPS = 2**14
 _AUROC_SHARES = ("auroc_by_fakes", "auroc_by_reals")
-_ROUNDING = 1e-9
 
 
 def block_tallies(table: Table, groups: Array) -> Tallies:
@@ -72,7 +74,7 @@ def swap_test_bound(gap: float, resampled_gaps: Sequence[float], groups: int) ->
         resampled_gaps: the same on each resample.
         groups: how many groups the score rests on.
     """
-    if abs(gap) < _ROUNDING:
+    if abs(gap) < ROUNDING:
         return 1.0
     squares = float(np.var(resampled_gaps)) + gap**2 / groups
     return max(min(2 * math.exp(-(gap**2) / (2 * squares)), 1.0), 1 / _MOST_SWAPS)
@@ -101,4 +103,4 @@ def _swaps(blocks: int) -> Array:
 
 def _share_as_wide(gaps: Array, observed: float) -> float:
     """A swap that leaves the score undefined counts as wide, which errs toward chance."""
-    return float(1 - np.mean(np.abs(gaps) < abs(observed) - _ROUNDING))
+    return float(1 - np.mean(np.abs(gaps) < abs(observed) - ROUNDING))
