@@ -5,6 +5,7 @@
 #            openai      called through the OpenAI Images API
 #            folder      made elsewhere and imported: give `path` in the recipe
 #
+# An entry is part of the fingerprint of every build that names it, so its keys never change. Only aliases may.
 # The model ids are our reading of the paper's names. None of them has been run with its real weights or service.
 
 # So-Fake-Set: diffusion
@@ -31,6 +32,7 @@ SiT-XL: {backend: folder}
 FLUX.1-Kontext-dev: {backend: diffusers, model: black-forest-labs/FLUX.1-Kontext-dev}
 Midjourney: {backend: folder}
 Qwen-Image: {backend: diffusers, model: Qwen/Qwen-Image}
+Imagic: {backend: folder}  # an editor: bring its edits in with `sofake pull`
 
 # So-Fake-Set: GANs
 StyleGAN-2: {backend: folder}
@@ -48,9 +50,9 @@ SNGAN: {backend: folder}
 STGAN: {backend: folder}
 VQGAN: {backend: folder}
 
-# So-Fake-OOD
-GPT-4o: {backend: openai, model: gpt-image-1}
-Ideogram 3.0: {backend: folder, aliases: [Ideogram3]}
+# So-Fake-OOD. Its `editor` column says `openai` and `ideogram` for the two generators that the paper also edits with.
+GPT-4o: {backend: openai, model: gpt-image-1, aliases: [openai]}  # shut down: only with a `path`
+Ideogram 3.0: {backend: folder, aliases: [Ideogram3, ideogram]}
 Ideogram 2.0: {backend: folder, aliases: [Ideogram2]}
 Recraft v3: {backend: folder}
 Seedream 3.0: {backend: folder}
@@ -61,8 +63,12 @@ HiDream: {backend: inference, model: HiDream-ai/HiDream-I1-Full}
 Nano Banana: {backend: folder}
 
 # So-Fake-OOD: added in 2026
-GPT-image-1.5: {backend: openai, model: gpt-image-1.5}
-GPT-image-2: {backend: openai, model: gpt-image-2}
+GPT-image-1.5: {backend: openai, model: gpt-image-1.5}  # shut down: only with a `path`
+GPT-image-2: {backend: openai, model: gpt-image-2}  # until 10 February 2027
 Nano Banana 2: {backend: folder}
 Seedream 4.5: {backend: folder}
 FLUX.2: {backend: diffusers, model: black-forest-labs/FLUX.2-dev}
+
+# Not in the paper: OpenAI's current models
+GPT-image-2.6-flare: {backend: openai, model: gpt-image-2.6-flare}
+GPT-image-2.6-sunburst: {backend: openai, model: gpt-image-2.6-sunburst}

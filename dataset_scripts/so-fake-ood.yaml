@@ -3,6 +3,7 @@
 #
 # The manifest has a `path` column, and may have platform, community, url, license and post_id.
 # The paper also edits with Ideogram 3.0, which has no backend here: bring such edits in with `sofake pull`.
+# Its GPT-4o has been shut down, so OpenAI's current models take that weight, under their own names.
 format_version: 1
 config: ood
 seed: 0
@@ -16,9 +17,9 @@ describer: {model: Qwen/Qwen2.5-VL-7B-Instruct}
 masker: {kind: language_sam, segmenter: facebook/sam2.1-hiera-large}
 teacher: {model: Qwen/Qwen2.5-VL-7B-Instruct}
 editors:
-  - {name: GPT-4o, weight: 8}
+  - {name: GPT-image-2.6-sunburst, weight: 8}
 generators:
-  - {name: GPT-4o, weight: 8}
+  - {name: GPT-image-2.6-flare, weight: 8}
   - {name: HiDream, weight: 3}
   - {name: Ideogram 3.0, weight: 5, path: data/generated/ideogram-3}
   - {name: Ideogram 2.0, weight: 5, path: data/generated/ideogram-2}

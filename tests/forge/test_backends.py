@@ -1,10 +1,10 @@
-import json
 import sys
-import time
 import types
 
 import datasets
+import diffusers
 import numpy as np
+import pyarrow.parquet
 import pytest
 import torch
 import webdataset
@@ -12,51 +12,18 @@ import yaml
 from PIL import Image
 
 import sofake
-from sofake.core.images import encode, open_image, opened
-from sofake.core.masks import read_mask
+from sofake.core.images import encode, open_image
 from sofake.data.photos import PhotoDetails
+from sofake.forge.backends.base import Request
+from sofake.forge.backends.diffusion import default_options
 from sofake.forge.describe import Description
 from sofake.forge.masking import open_masker
 from sofake.forge.recipe import Masker
+from support.builds import build
 from support.commands import call
 from support.hub import Repo
 from support.pictures import block, cheap_recipe, photo, photo_folder
 from support.workspaces import rows_of
-
-KEY = "sk-a-secret-that-must-not-be-written"
-
-
-@pytest.fixture
-def coco(tmp_path):
-    photo_folder(tmp_path / "photos", 3)
-    images = [{"id": n, "file_name": f"{n}.jpg", "width": 160, "height": 128, "license": 4} for n in range(3)]
-    outline = {"category_id": 1, "segmentation": [[60, 40, 100, 40, 100, 90, 60, 90]]}
-    instances = {
-        "images": images,
-        "annotations": [outline | {"image_id": n} for n in range(3)],
-        "categories": [{"id": 1, "name": "dog"}],
-        "licenses": [{"id": 4, "name": "Attribution License"}],
-    }
-    (tmp_path / "instances.json").write_text(json.dumps(instances))
-    (tmp_path / "captions.json").write_text(
-        json.dumps({"annotations": [{"image_id": n, "caption": "A dog."} for n in range(3)]})
-    )
-    source = {
-        "kind": "coco",
-        "path": str(tmp_path / "photos"),
-        **{
-            name: str(tmp_path / f"{file}.json")
-            for name, file in (("annotations", "instances"), ("captions", "captions"))
-        },
-    }
-    return cheap_recipe(
-        None, sources=[source], splits={"test": 1}, masker={"kind": "annotations"}, editors=[], rows={"real": 0}
-    )
-
-
-def build(recipe, out, **changes):
-    sofake.build(recipe | changes, out=out, audit=False)
-    return rows_of(out)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +43,40 @@ def test_diffusers_pipelines_generate_and_inpaint(coco, tiny, tmp_path, model, e
     made = sorted((row.label, row.provenance["model"], row.provenance["prompt"]) for row in rows)
     assert made == [("full_synthetic", model, "A dog.")] * 3 + [("tampered", edit_model, "dog")] * 3
     assert {(row.category, row.license) for row in rows} == {("animal", "Attribution License")}
+
+
+@pytest.mark.parametrize("model", ["sd", "sd3"])
+def test_an_inpainter_runs_at_its_own_size_and_replaces_the_region(coco, tiny, tmp_path, model):
+    """Both were made for 64 px. SD 3's own strength is 0.6."""
+    maker = {"name": model, "backend": "diffusers", "model": tiny(model), "options": {"num_inference_steps": 2}}
+    row, *_ = build(coco, tmp_path, editors=[maker], encoding={"sizes": [[256, 144]]})
+    options = row.provenance["options"]
+    assert (options["width"], options["height"], options.get("strength", 1)) == (80, 48, 1)
+    assert ("strength" in options, open_image(row.image).size) == (model == "sd3", (256, 144))
+
+
+def test_a_misspelt_option_of_a_pipeline_is_refused_before_any_work(coco, tiny, tmp_path):
+    maker = {"name": "sd", "backend": "diffusers", "model": tiny("sd"), "options": {"strenght": 1}}
+    with pytest.raises(sofake.SofakeError, match=r"no option 'strenght'\. Did you mean 'strength'"):
+        build(coco, tmp_path / "out", editors=[maker])
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_model_with_safetensors_only_as_fp16_loads(coco, tiny, tmp_path):
+    diffusers.DiffusionPipeline.from_pretrained(tiny("sd-inpaint")).save_pretrained(tmp_path / "half", variant="fp16")
+    maker = {
+        "name": "sd",
+        "backend": "diffusers",
+        "model": str(tmp_path / "half"),
+        "options": {"num_inference_steps": 2},
+    }
+    assert len(build(coco, tmp_path, editors=[maker])) == 3
+
+
+@pytest.mark.parametrize(("kind", "guided"), [("QwenImagePipeline", True), ("FluxPipeline", False)])
+def test_qwen_image_is_given_the_negative_prompt_that_turns_its_guidance_on(kind, guided):
+    pipeline = types.SimpleNamespace(__call__=getattr(diffusers, kind).__call__)
+    assert ("negative_prompt" in default_options(pipeline, Request(photo(0), (64, 64), 0))) == guided
 
 
 @pytest.mark.skipif(not torch.accelerator.is_available(), reason="offloading needs an accelerator")
@@ -122,100 +123,18 @@ def test_lang_sam_is_called_as_its_documentation_says(monkeypatch):
     """The package is on no index, so this stand-in is all that it has run against."""
 
     class LangSAM:
+        def __init__(self, sam_type="sam2.1_hiera_small", device=None):
+            assert device == torch.device("meta")
+
         def predict(self, images, prompts, box_threshold=0.3, text_threshold=0.25):
             assert prompts == ["dog"]
             return [{"scores": np.array([0.4, 0.9]), "masks": np.stack([~block(), block()]).astype(np.float32)}]
 
     monkeypatch.setitem(sys.modules, "lang_sam", types.SimpleNamespace(LangSAM=LangSAM))
     assert np.array_equal(
-        open_masker(Masker(kind="lang_sam"))(photo(0), Description(object="dog"), PhotoDetails()).mask, block()
+        open_masker(Masker(kind="lang_sam", device="meta"))(photo(0), Description(object="dog"), PhotoDetails()).mask,
+        block(),
     )
-
-
-def hosted(services, backend="openai"):
-    return {
-        "name": backend,
-        "backend": backend,
-        "model": "painter",
-        "base_url": f"{services.url}/v1",
-        "key_env": "PAINTER_KEY",
-    }
-
-
-def test_services_generate_and_edit_and_the_key_is_written_nowhere(coco, services, tmp_path, monkeypatch):
-    monkeypatch.setenv("PAINTER_KEY", KEY)
-    services.reply = lambda prompt: '```json\n{"category": "Event", "object": "dog", "replacement": "a red fox"}\n```'
-    describer = {"model": "seer", "base_url": f"{services.url}/v1", "key_env": "PAINTER_KEY"}
-    rows = build(
-        coco,
-        tmp_path,
-        describer=describer,
-        generators=[hosted(services), hosted(services, "inference")],
-        editors=[hosted(services)],
-    )
-    assert {(row.label, row.generator, row.category) for row in rows} == {
-        ("full_synthetic", "openai", "event"),
-        ("full_synthetic", "inference", "event"),
-        ("tampered", "openai", "event"),
-    }
-    transparent = []
-    for form in services.edits:
-        with opened(form["mask"]) as mask:
-            transparent.append((np.asarray(mask.getchannel("A")) == 0).tobytes())
-        assert form["prompt"] == b"a red fox"
-    assert sorted(transparent) == sorted(read_mask(row.mask).tobytes() for row in rows if row.mask)
-    assert services.keys == {f"Bearer {KEY}"}
-    assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-
-
-@pytest.mark.parametrize("backend", ["openai", "inference"])
-def test_retry_after_is_honoured_and_a_refusal_is_a_drop(coco, services, tmp_path, monkeypatch, backend):
-    waits, troubles = (
-        [],
-        iter([(429, {}, {"Retry-After": "7"}), "drop", None, (400, {"error": {"message": "moderated"}})]),
-    )
-    monkeypatch.setattr("sofake.models.services.time", types.SimpleNamespace(sleep=waits.append, time=time.time))
-    services.trouble = lambda request: next(troubles, None)
-    result = sofake.build(coco | {"generators": [hosted(services, backend)]}, out=tmp_path, audit=False)
-    assert (waits[0], len(waits), result["drops"], result["splits"]["test"]["rows"]) == (7, 2, {"filtered": 1}, 2)
-
-
-def test_the_cap_stops_a_build_and_a_resume_pays_only_for_the_rest(coco, services, tmp_path):
-    recipe = coco | {"generators": [hosted(services)], "editors": [hosted(services)]}
-    with pytest.raises(sofake.SofakeError, match="cap of 4 requests"):
-        build(recipe, tmp_path, max_requests=4)
-    assert services.answered == 4
-    assert len(build(recipe, tmp_path, max_requests=6)) == services.answered == 6
-
-
-def test_a_wrong_key_stops_the_build_without_showing_it(coco, services, tmp_path, monkeypatch):
-    monkeypatch.setenv("PAINTER_KEY", KEY)
-    services.trouble = lambda request: (401, {"error": {"message": f"Wrong key {KEY}"}})
-    with pytest.raises(sofake.SofakeError, match="Check the key in PAINTER_KEY") as error:
-        build(coco, tmp_path, generators=[hosted(services)])
-    assert KEY not in str(error.value)
-
-
-@pytest.mark.parametrize(
-    ("image", "drops"), [(Image.new("RGB", (64, 64)), {"blank": 3}), (photo(7), {"near_duplicate": 2})]
-)
-def test_blank_and_repeated_outputs_are_dropped(coco, services, tmp_path, image, drops):
-    services.trouble = lambda request: (200, encode(image), {"Content-Type": "image/png"})
-    recipe = coco | {"generators": [hosted(services, "inference")], "rows": {}}
-    assert sofake.build(recipe, out=tmp_path, audit=False)["drops"] == drops
-
-
-def test_a_teacher_is_told_the_truth_and_checked_against_it(coco, services, tmp_path):
-    prompts = []
-    services.reply = lambda prompt: prompts.append(prompt) or "Even grain, and no sign of tampering."
-    rows = build(
-        coco, tmp_path, rows={}, editors=["removal"], teacher={"model": "wise", "base_url": f"{services.url}/v1"}
-    )
-    assert {(row.label, row.provenance["explained_by"]) for row in rows} == {
-        ("real", "model: wise"),
-        ("tampered", "template"),
-    }
-    assert sum("looks edited" in prompt for prompt in prompts) == 3
 
 
 def test_what_a_model_computed_is_not_computed_again(tiny, tmp_path, monkeypatch):
@@ -268,3 +187,13 @@ def test_photographs_stream_from_a_hub_dataset(hub, tmp_path):
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
     call("sofake", "build", "recipe.yaml", cwd=tmp_path, env=hub.environment(tmp_path / "home"))
     assert [(row.source, row.caption) for row in rows_of(tmp_path)] == [("a/photos", "A cat.")] * 3
+
+
+def test_an_image_that_a_dataset_only_points_at_is_not_fetched(services, tmp_path):
+    photo(1).save(tmp_path / "private.jpg")
+    images = [{"bytes": None, "path": path} for path in (f"{services.url}/a.png", str(tmp_path / "private.jpg"))]
+    (tmp_path / "theirs").mkdir()
+    table = pyarrow.table({"image": [*images, {"bytes": encode(photo(0)), "path": None}]})
+    pyarrow.parquet.write_table(table, tmp_path / "theirs/train.parquet")
+    recipe = cheap_recipe(None, sources=[{"kind": "hub", "path": str(tmp_path / "theirs")}], editors=[])
+    assert (sofake.build(recipe, out=tmp_path, audit=False)["failed"], services.requests) == ({"unreadable": 2}, [])

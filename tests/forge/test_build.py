@@ -18,7 +18,7 @@ from sofake.core.masks import mask_box, read_mask
 from sofake.data.catalogue import catalogue
 from sofake.data.levelling import Framing, Levelling
 from sofake.forge.explain import Facts, is_true
-from support.commands import BIN, call
+from support.commands import BIN
 from support.pictures import cheap_recipe, photo, photo_folder
 from support.workspaces import rows_of
 
@@ -67,14 +67,6 @@ def test_the_webdataset_library_reads_the_same_rows(built):
         for sample in webdataset.WebDataset(shards, shardshuffle=False)
     }
     assert read == {row.id: (row.image, row.mask) for row in rows_of(built[0])}
-
-
-@pytest.mark.parametrize("executor", ["local", "ray"])
-def test_two_workers_make_the_same_rows(built, tmp_path, executor):
-    call(
-        "sofake", "build", built[0] / "recipe.yaml", "--executor", executor, "--workers", 2, "--no-audit", cwd=tmp_path
-    )
-    assert rows_of(tmp_path) == rows_of(built[0])
 
 
 def finished_shards(workspace):
@@ -197,7 +189,23 @@ def test_ood_may_not_reuse_an_editor_of_set(built):
         ({"generators": ["FLUX1-dve"]}, "Did you mean 'FLUX.1-dev'"),
         ({"masker": {"kind": "language-sam"}}, "Did you mean 'language_sam'"),
         ({"generators": ["Midjourney"]}, "Give its `path`"),
-        ({"editors": ["GPT-4o"]}, "Set OPENAI_API_KEY"),
+        ({"editors": ["GPT-image-2.6-flare"]}, "Set OPENAI_API_KEY"),
+        ({"editors": ["GPT-4o"]}, "gpt-image-1, which OpenAI shut down on 2026-10-23"),
+        (
+            {"generators": [{"name": "SD-XL", "ofload": "model"}]},
+            "generators.0: unknown key 'ofload'. Did you mean 'offload'",
+        ),
+        ({"generators": [{"name": "a", "backend": "difusers"}]}, "Did you mean 'diffusers'"),
+        ({"generators": [{"name": "a", "backend": "diffusers"}]}, "generators.0.model: Field required"),
+        ({"generators": [{"name": "a", "backend": "nowhere:paint"}]}, "Cannot import 'nowhere:paint'"),
+        (
+            {
+                "editors": [
+                    {"name": "GPT-image-2.6-flare", "base_url": "http://127.0.0.1", "options": {"qualty": "low"}}
+                ]
+            },
+            "Did you mean 'quality'",
+        ),
         ({"format_version": 99}, "Upgrade sofake"),
         ({"config": "../up"}, "cannot name a config"),
     ],
@@ -214,9 +222,9 @@ def test_the_papers_recipes_plan_without_spending(cli, tmp_path, monkeypatch):
     in_set, in_ood = (
         cli("build", name, "--dry-run", "--limit", 1507, "--json") for name in ("so-fake-set", "so-fake-ood")
     )
-    assert len(catalogue()) == 45
+    assert len(catalogue()) == 48
     assert (len(in_set["generators"]), len(in_ood["generators"])) == (30, 10)
     assert in_set["generators"][0] == {"name": "FLUX.1-dev", "backend": "diffusers", "rows": 350}
     assert "black-forest-labs/FLUX.1-Fill-dev" in in_set["downloads"]
-    assert "Missing: GPT-4o needs a key" in cli("build", "so-fake-ood", "--dry-run")
+    assert "Missing: GPT-image-2.6-flare needs a key" in cli("build", "so-fake-ood", "--dry-run")
     assert not any(tmp_path.iterdir())

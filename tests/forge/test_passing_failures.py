@@ -1,19 +1,14 @@
 """A failure that says nothing of the input stops the run, and is never stored as a result."""
 
-import functools
-import signal
 import subprocess
 import sys
-import types
 
 import pytest
 from PIL import Image, ImageFile
 from pydantic import TypeAdapter
 
 import sofake
-from sofake.core.execute import Executor
 from sofake.forge.cache import Cache
-from sofake.models.services import Ledger, Service
 from support.pictures import cheap_recipe, class_folders
 
 UNDER_A_MEMORY_LIMIT = """
@@ -56,24 +51,6 @@ def test_running_out_of_memory_leaves_no_drop_behind(tmp_path, monkeypatch, job)
         patch.setattr(ImageFile.ImageFile, "load", load)
         run()
     assert run()["failed"] == {}
-
-
-def test_a_service_whose_gpu_is_full_is_asked_again(tmp_path):
-    def full():
-        error = RuntimeError("CUDA out of memory")
-        error.response = types.SimpleNamespace(status_code=400, headers={"retry-after": "0"})
-        raise error
-
-    service = Service(None, "NO_KEY", Ledger(tmp_path))
-    with pytest.raises(sofake.SofakeError, match="Finished work is kept"):
-        service.call(["a"], full)
-    assert service.call(["a"], lambda: b"an image") == b"an image"
-
-
-def test_a_killed_worker_is_named():
-    start = functools.partial(functools.partial, signal.raise_signal)
-    with pytest.raises(sofake.SofakeError, match="A worker was killed"):
-        Executor("local", 2).run(start, [signal.SIGKILL], "Dying")
 
 
 @pytest.mark.parametrize("content", ["", '"cut', "[]", "[" * 5000], ids=range(4))

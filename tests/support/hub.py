@@ -41,10 +41,18 @@ def _missing(code):
     return 404, {"error": code}, {"X-Error-Code": code}
 
 
+def _validate(card):
+    data = yaml.safe_load(card.split("---\n")[1]) or {}
+    if data.get("license") == "other" and not re.fullmatch(r"[a-z0-9.-]+", data.get("license_name", "")):
+        return 400, {"errors": [{"message": '"license_name" is required'}], "warnings": []}
+    return 200, {"errors": [], "warnings": []}
+
+
 class Hub(Server):
     def __init__(self):
         super().__init__()
         self.repos, self.blobs = {}, {}
+        self.paid_plan, self.private_storage = True, float("inf")
 
     def environment(self, home, token=None):
         """For a process that should know no other Hub, and starts with an empty cache."""
@@ -61,13 +69,15 @@ class Hub(Server):
         if path == "/api/whoami-v2":
             return (200, {"name": "ns", "orgs": [], "auth": {"accessToken": {"role": role}}}) if role else (401, {})
         if path == "/api/validate-yaml":
-            return 200, {"errors": [], "warnings": []}
+            return _validate(json.loads(request.body)["content"])
         if path.startswith("/blobs/"):
             self.blobs[path.removeprefix("/blobs/")] = request.body
             return 200, {}
         if path == "/api/repos/create":
             body = json.loads(request.body)
             kind, name = body.get("type") or "model", f"{body['organization']}/{body['name']}"
+            if body.get("sdk") == "gradio" and not self.paid_plan:
+                return 402, {"error": "Gradio Spaces need a paid plan"}
             self.repos.setdefault(
                 (kind, name), Repo(private=body.get("private") or body.get("visibility") == "private")
             )
@@ -101,6 +111,7 @@ class Hub(Server):
         folders = {file.rsplit("/", depth)[0] for file in repo.files for depth in range(1, file.count("/") + 1)}
         files = [
             {"type": "file", "path": file, "size": len(data), "oid": _oid(file, data)}
+            | ({"lfs": {"oid": _oid(file, data), "size": len(data), "pointerSize": 130}} if file.endswith(_LFS) else {})
             for file, data in repo.files.items()
         ]
         return files + [{"type": "directory", "path": folder, "oid": "0"} for folder in folders]
@@ -150,10 +161,18 @@ class Hub(Server):
                 else {"actions": {"upload": {"href": f"{self.url}/blobs/{blob['oid']}"}}}
             )
 
-        return 200, {"objects": [entry(blob) for blob in json.loads(request.body)["objects"]]}
+        blobs = json.loads(request.body)["objects"]
+        if repo.private and sum(blob["size"] for blob in blobs) > self.private_storage:
+            return 403, {"error": "Private repository storage limit reached"}
+        return 200, {"objects": [entry(blob) for blob in blobs]}
 
     def _commit(self, repo, request, name, rest):
-        for line in map(json.loads, request.body.splitlines()):
+        lines = list(map(json.loads, request.body.splitlines()))
+        if len(lines) > 101:
+            return 504, {"error": "a commit of so many files times out"}
+        if any(line["key"] == "deletedFile" and line["value"]["path"] not in repo.files for line in lines):
+            return _missing("EntryNotFound")
+        for line in lines:
             kind, value = line["key"], line["value"]
             if kind == "deletedFile":
                 del repo.files[value["path"]]

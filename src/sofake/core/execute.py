@@ -1,22 +1,31 @@
 """Running the same tasks in this process, in local processes or on a Ray cluster."""
 
+import functools
 import importlib.util
+import logging
+import math
 import multiprocessing
 import os
 import threading
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import wrapt
 from tqdm import tqdm
 
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.imports import require
 
+logger = logging.getLogger(__name__)
+
 Task = TypeVar("Task")
+Start = Callable[[], Callable[[Task], None]]
 EXECUTORS = ("local", "ray")
+_MOST_DEATHS = 3
 _KILLED = (
     "A worker was killed, most often for lack of memory. Run the command again, perhaps with fewer --workers: "
     "finished work is kept."
@@ -25,6 +34,8 @@ _KILLED = (
 
 @dataclass(frozen=True)
 class Executor:
+    """Where tasks run. In each worker, torch's current accelerator is the one that this worker should use."""
+
     kind: str = "local"
     workers: int = 1
 
@@ -36,13 +47,16 @@ class Executor:
         if self.kind == "ray" and importlib.util.find_spec("ray") is None:
             require("ray", "ray")
 
-    def run(self, start: Callable[[], Callable[[Task], None]], tasks: Sequence[Task], title: str) -> None:
-        """Call `start` once in each worker, and what it returns on each task. Tasks store their own results."""
+    def run(self, start: Start[Task], tasks: Sequence[Task], title: str) -> None:
+        """Call `start` once in each worker, and what it returns on each task.
+
+        Tasks store their own results, atomically: on Ray, a task whose worker is lost is run again.
+        """
         if not tasks:
             return
         finished: Iterator[None]
         if self.kind == "ray":
-            finished = _on_ray(start, tasks, self.workers)
+            finished = _on_ray(start, tasks, min(self.workers, len(tasks)))
         elif self.workers > 1:
             finished = _in_processes(start, tasks, self.workers)
         else:
@@ -54,9 +68,12 @@ class Executor:
 class _Worker(Generic[Task]):
     """Starts on its first task, so that a refusal reaches the caller as that task's error."""
 
-    def __init__(self, start: Callable[[], Callable[[Task], None]]) -> None:
+    def __init__(self, start: Start[Task]) -> None:
         self._start = start
         self._work: Callable[[Task], None] | None = None
+
+    def ready(self) -> None:
+        """Returns once Ray has found room for this worker."""
 
     def work(self, task: Task) -> None:
         self._work = self._work or self._start()
@@ -66,10 +83,20 @@ class _Worker(Generic[Task]):
 _worker: _Worker[Any]
 
 
-def _start_process(start: Callable[[], Callable[[Task], None]]) -> None:
+def _start_process(start: Start[Task], started: Any) -> None:
     global _worker
     _worker = _Worker(start)
+    with started.get_lock():
+        number = started.value
+        started.value += 1
+    # Work that needs no torch should not pay for importing it.
+    wrapt.register_post_import_hook(functools.partial(_take_accelerator, number), "torch")
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _take_accelerator(worker: int, torch: Any) -> None:
+    if (count := torch.accelerator.device_count()) > 1:
+        torch.accelerator.set_device_index(worker % count)
 
 
 def _end_with_parent() -> None:
@@ -83,8 +110,9 @@ def _work_in_process(task: object) -> None:
     _worker.work(task)
 
 
-def _in_processes(start: Callable[[], Callable[[Task], None]], tasks: Sequence[Task], workers: int) -> Iterator[None]:
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_process, (start,))
+def _in_processes(start: Start[Task], tasks: Sequence[Task], workers: int) -> Iterator[None]:
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(workers, context, _start_process, (start, context.Value("i", 0)))
     try:
         for future in as_completed([pool.submit(_work_in_process, task) for task in tasks]):
             yield future.result()
@@ -94,7 +122,7 @@ def _in_processes(start: Callable[[], Callable[[Task], None]], tasks: Sequence[T
         pool.shutdown(cancel_futures=True)
 
 
-def _on_ray(start: Callable[[], Callable[[Task], None]], tasks: Sequence[Task], workers: int) -> Iterator[None]:
+def _on_ray(start: Start[Task], tasks: Sequence[Task], workers: int) -> Iterator[None]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     cluster = os.environ.get("RAY_ADDRESS")
     if not cluster:
@@ -103,16 +131,68 @@ def _on_ray(start: Callable[[], Callable[[Task], None]], tasks: Sequence[Task], 
     ray = require("ray", "ray")
     if ours := not ray.is_initialized():
         ray.init(**({"address": cluster} if cluster else {"address": "local", "include_dashboard": False}))
-    gpus = int(ray.cluster_resources().get("GPU", 0) >= workers)
-    actors = [ray.remote(num_gpus=gpus)(_Worker).remote(start) for _ in range(workers)]
+    worker_class = ray.remote(**_actor_options(ray.cluster_resources(), workers))(_Worker)
     try:
-        yield from ray.util.ActorPool(actors).map_unordered(lambda actor, task: actor.work.remote(task), tasks)
+        yield from _with_actors(ray, lambda: worker_class.remote(start), tasks, workers)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
-    except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
-        raise SofakeError(_KILLED) from error
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+def _actor_options(cluster: dict[str, float], workers: int) -> dict[str, Any]:
+    """Each worker's share of the cluster. It reserves one CPU only, so that it can start on a busy cluster too."""
+    threads = os.environ.get("OMP_NUM_THREADS") or max(int(cluster.get("CPU", 0)) // workers, 1)
+    gpus = cluster.get("GPU", 0)
+    return {
+        "num_cpus": 1,
+        # Ray counts in ten-thousandths, and a share that is rounded up would leave the last worker no room.
+        "num_gpus": 10_000 // math.ceil(workers / gpus) / 10_000 if gpus else 0,
+        "scheduling_strategy": "SPREAD",
+        "runtime_env": {"env_vars": {"OMP_NUM_THREADS": str(threads)}},
+    }
+
+
+def _with_actors(ray: Any, new_actor: Callable[[], Any], tasks: Sequence[Task], workers: int) -> Iterator[None]:
+    """Give tasks only to actors that have started, and replace those that die.
+
+    Ray's own ActorPool and restarts both wait for ever on an actor that the cluster has no room for.
+    """
+    waiting = deque(range(len(tasks)))
+    calls: dict[Any, tuple[Any, int | None]] = {}  # for each call, its actor and its task, if it has one
+    deaths: Counter[int | None] = Counter()
+    actors = []
+
+    def hire() -> None:
+        actors.append(new_actor())
+        calls[actors[-1].ready.remote()] = actors[-1], None
+
+    try:
+        for _ in range(workers):
+            hire()
+        while waiting or any(number is not None for _, number in calls.values()):
+            [call], _ = ray.wait(list(calls))
+            actor, number = calls.pop(call)
+            try:
+                ray.get(call)
+            except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+                ray.kill(actor)
+                deaths[number] += 1
+                if deaths[number] >= (_MOST_DEATHS * workers if number is None else _MOST_DEATHS):
+                    raise SofakeError(_KILLED) from error
+                logger.warning("A worker was lost. Another takes over its work.")
+                if number is not None:
+                    waiting.append(number)
+                hire()
+                continue
+            if number is not None:
+                yield None
+            if waiting:
+                number = waiting.popleft()
+                calls[actor.work.remote(tasks[number])] = actor, number
+            else:
+                ray.kill(actor)
     finally:
         for actor in actors:
             ray.kill(actor)
-        if ours:
-            ray.shutdown()

@@ -20,9 +20,13 @@ class Settings(pydantic.BaseModel):
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
+            if not cls.accepts(key):
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
         return values
+
+    @classmethod
+    def accepts(cls, key: str) -> bool:
+        return key in cls.model_fields
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], name: object = "The recipe") -> Self:

@@ -4,21 +4,28 @@ import contextlib
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from sofake.core.boxes import Size, box_iou
 from sofake.core.errors import BadInput
+from sofake.core.hashing import digest
 from sofake.core.images import open_image, opened
-from sofake.core.labels import TAMPERED
+from sofake.core.labels import FAKE, TAMPERED
 from sofake.core.masks import fit_mask, mask_box, mask_size, read_mask
 from sofake.core.records import Drop, Sample
+from sofake.core.version import __version__
 from sofake.data.catalogue import generator_key
 from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.headers import header_features
+from sofake.data.overview import show_overview
 from sofake.data.shortcuts import LIMIT, Shortcuts
 from sofake.data.source import Source, read_samples, sample_name
 from sofake.storage.configs import AuditReport
+from sofake.storage.memo import Memo, open_memo
 from sofake.storage.records import Counts
 
 _FAULTS = {
@@ -40,14 +47,33 @@ _REMARKS = {
 }
 
 
+class _Inspection(NamedTuple):
+    """What decoding a row shows, whatever the other rows are."""
+
+    perceptual_hash: int
+    headers: list[float]
+    mask_findings: list[str]
+
+
 def audit_sources(
-    sources: Mapping[str, Source], others: Mapping[str, Counts], split: str | None
+    sources: Mapping[str, Source], others: Mapping[str, Counts], split: str | None, cache: Path | None = None
 ) -> dict[str, AuditReport]:
-    """A report for each config. `others` gives the generators of configs that are not being read."""
-    with contextlib.closing(sqlite3.connect("")) as db, contextlib.closing(NearDuplicates()) as seen:
+    """A report for each config.
+
+    Args:
+        sources: The configs to read, by name.
+        others: The generators of configs that are not being read.
+        split: Read only this one.
+        cache: A file that spares decoding the rows that an earlier audit saw.
+    """
+    with (
+        contextlib.closing(sqlite3.connect("")) as db,
+        contextlib.closing(NearDuplicates()) as seen,
+        open_memo(cache) as memo,
+    ):
         db.execute("create table ids (id text primary key)")
         db.execute("create table groups (name text primary key, place text)")
-        reports = {config: _audit(config, source, split, db, seen) for config, source in sources.items()}
+        reports = {config: _audit(config, source, split, db, seen, memo) for config, source in sources.items()}
     generators = {**others, **{config: report.generators for config, report in reports.items()}}
     in_set = set(map(generator_key, generators.get("set", ())))
     shared = sorted(name for name in generators.get("ood", ()) if generator_key(name) in in_set)
@@ -57,24 +83,29 @@ def audit_sources(
     return reports
 
 
-def _audit(config: str, source: Source, split: str | None, db: sqlite3.Connection, seen: NearDuplicates) -> AuditReport:
+def _audit(
+    config: str, source: Source, split: str | None, db: sqlite3.Connection, seen: NearDuplicates, memo: Memo
+) -> AuditReport:
     counts: Counter[str] = Counter()
     examples: dict[str, list[str]] = defaultdict(list)
     labels: dict[str, Counter[str]] = defaultdict(Counter)
     generators: Counter[str] = Counter()
     categories: Counter[str] = Counter()
     shortcuts, ungrouped = Shortcuts(), 0
+    doubts = [] if source.description else show_overview(source, split)
     for part in tqdm(source.parts(split), desc=f"Auditing {config}", unit="part"):
         for sample in read_samples(part):
-            found = (
-                ["unreadable"] if isinstance(sample, Drop) else list(_check(sample, f"{config}/{part.split}", db, seen))
-            )
+            inspection = _inspect(sample, memo) if isinstance(sample, Sample) else None
+            found = ["unreadable"]
+            if isinstance(sample, Sample) and inspection:
+                leaks = _check_leaks(sample, inspection.perceptual_hash, f"{config}/{part.split}", db, seen)
+                found = [*leaks, *inspection.mask_findings]
             for kind in found:
                 counts[kind] += 1
                 if len(examples[kind]) < 5:
                     examples[kind].append(sample.name if isinstance(sample, Drop) else sample_name(sample))
-            if isinstance(sample, Sample) and "unreadable" not in found:
-                shortcuts.add(sample)
+            if isinstance(sample, Sample) and inspection:
+                shortcuts.add(sample, inspection.headers)
                 labels[part.split][sample.label] += 1
                 categories[sample.category or "unknown"] += 1
                 generators.update([sample.generator] if sample.generator else [])
@@ -83,7 +114,7 @@ def _audit(config: str, source: Source, split: str | None, db: sqlite3.Connectio
     def said(texts: dict[str, str]) -> list[str]:
         return [f"{counts[kind]} {text}, such as {examples[kind][0]}." for kind, text in texts.items() if counts[kind]]
 
-    report, faults, remarks = shortcuts.measure(), said(_FAULTS), said(_REMARKS)
+    report, faults, remarks = shortcuts.measure(), said(_FAULTS), [*said(_REMARKS), *doubts]
     if report.shortcut_interval is None:
         remarks.append("Shortcuts are unchecked: that needs two classes, each in two groups.")
     elif report.shortcut_interval[0] > LIMIT:
@@ -110,12 +141,21 @@ def _audit(config: str, source: Source, split: str | None, db: sqlite3.Connectio
     )
 
 
-def _check(sample: Sample, place: str, db: sqlite3.Connection, seen: NearDuplicates) -> Iterator[str]:
+def _inspect(sample: Sample, memo: Memo) -> _Inspection | None:
+    """None for a row that cannot be read."""
+    key = digest(__version__, sample.image, sample.mask, sample.label, sample.bbox)
+    if stored := memo.get(key):
+        return _Inspection(*stored)
     try:
         image = open_image(sample.image)
     except BadInput:
-        yield "unreadable"
-        return
+        return None
+    inspection = _Inspection(perceptual_hash(image), header_features(sample.image), [*_check_mask(sample, image.size)])
+    memo.add(key, inspection)
+    return inspection
+
+
+def _check_leaks(sample: Sample, value: int, place: str, db: sqlite3.Connection, seen: NearDuplicates) -> Iterator[str]:
     if not db.execute("insert or ignore into ids values (?)", (sample.id,)).rowcount:
         yield "repeated_ids"
     donor = sample.provenance.get("donor")
@@ -123,14 +163,13 @@ def _check(sample: Sample, place: str, db: sqlite3.Connection, seen: NearDuplica
     db.executemany("insert or ignore into groups values (?, ?)", [(group, place) for group in groups])
     if any(db.execute("select 1 from groups where name = ? and place != ?", (g, place)).fetchone() for g in groups):
         yield "groups_across_splits"
-    value, own = perceptual_hash(image), f"{place} {sample.group}"
+    own = f"{place} {sample.group}"
     twins = set(seen.matches(value))
     if any(not twin.startswith(f"{place} ") for twin in twins):
         yield "duplicates_across_splits"
     elif twins - {own}:
         yield "duplicates"
     seen.add(value, own, place)
-    yield from _check_mask(sample, image.size)
 
 
 def _check_mask(sample: Sample, size: Size) -> Iterator[str]:
@@ -140,7 +179,7 @@ def _check_mask(sample: Sample, size: Size) -> Iterator[str]:
     problem = "mask_unreadable"
     try:
         stored = read_mask(sample.mask)
-        if sample.label != TAMPERED:
+        if sample.label not in (TAMPERED, FAKE):
             yield from ["mask_unexpected"] if stored.any() else []
             return
         problem = "mask_other_shape"
@@ -148,10 +187,11 @@ def _check_mask(sample: Sample, size: Size) -> Iterator[str]:
     except BadInput:
         yield problem
         return
-    with opened(sample.mask) as image:
+    binary = True
+    with contextlib.suppress(BadInput), opened(sample.mask) as image:  # a mask may be an array, and no image
         binary = image.mode == "1" or bool(np.isin(np.asarray(image), (0, 255)).all())
     checks = {
-        "mask_empty": box is None,
+        "mask_empty": box is None and sample.label == TAMPERED,
         "mask_resized": mask_size(stored) != size,
         "mask_not_binary": not binary,
         "box_mismatch": box and sample.bbox and box_iou(box, sample.bbox) < 0.9,

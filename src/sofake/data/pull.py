@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,18 +14,22 @@ from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import MARKER, exclusive
 from sofake.core.hashing import digest, seeded
 from sofake.core.images import encode, open_image, opened, orientation
-from sofake.core.labels import TAMPERED
+from sofake.core.labels import LABELS, TAMPERED
 from sofake.core.masks import Mask, fit_mask, mask_box, mask_png, mask_size, read_mask
 from sofake.core.records import Drop, DropReason, Sample
+from sofake.data.holdings import levelling_of
 from sofake.data.layout import Mappings
 from sofake.data.levelling import Levelling
+from sofake.data.overview import show_overview
 from sofake.data.reader import open_source
 from sofake.data.sampling import select_rows
 from sofake.data.source import Selection, Source, read_samples, sample_name
-from sofake.data.splits import Shares, split_by_group
+from sofake.data.splits import Shares, SplitShares, split_by_group
 from sofake.data.staging import Staging
-from sofake.data.store import finished_config
+from sofake.data.store import config_to_grow, finished_config
+from sofake.data.unheld import Unheld
 from sofake.storage.configs import ConfigRecord, Upstream
+from sofake.storage.memo import open_memo
 from sofake.storage.records import RecipeValues
 
 logger = logging.getLogger(__name__)
@@ -50,36 +55,78 @@ class Pull:
     def upstream(self) -> Upstream:
         return self.source.upstream or Upstream(name=self.source.name)
 
-    def rows(self, selection: Selection) -> Iterator[Sample | Drop]:
+    def rows(self, selection: Selection, unheld: Unheld | None = None) -> Iterator[Sample | Drop]:
         """The selected rows in our schema: upright, with binary masks at their image's size."""
+
+        def conform(sample: Sample) -> Sample:
+            licensed = replace(sample, license=sample.license or self.license or self.upstream.license)
+            return _conformed(licensed, self.levelling)
+
         for sample in selection.samples():
             if isinstance(sample, Drop):
                 yield sample
                 continue
-            licensed = replace(sample, license=sample.license or self.license or self.upstream.license)
             try:
-                row = _conformed(licensed, self.levelling)
+                row = unheld.row(sample, conform) if unheld else conform(sample)
             except BadInput as error:
-                yield Drop(sample_name(sample), DropReason.UNREADABLE, str(error))
-            else:
-                yield self.explain(row) if self.explain else row
+                row = Drop(sample_name(sample), DropReason.UNREADABLE, str(error))
+            if row is not None:
+                yield self.explain(row) if self.explain and isinstance(row, Sample) else row
 
-    def install(self, dataset: Path, config: str, runs: Path, *, replace: bool) -> ConfigRecord:
-        """Write the rows as a config, going on after the last finished shard, and return its description."""
+    def install(self, dataset: Path, config: str, runs: Path, *, replace: bool, add: bool = False) -> ConfigRecord:
+        """Write the rows as a config or add them to it, going on after the last finished shard. Returns its record."""
         fingerprint = self._fingerprint(self.source.version)
         if not replace and self._was_pulled_without_variant(dataset, config):
             fingerprint = self._fingerprint(self.source.files_version)
-        if description := finished_config(dataset, config, fingerprint, replace=replace):
-            return description
-        staging, shards = Staging(runs / "data" / config), []
-        with exclusive(staging.folder), tqdm(desc=f"Pulling {config}", unit="row") as bar:
+        if record := finished_config(dataset, config, fingerprint, replace=replace, add=add):
+            return record
+        show_overview(self.source, self.split)
+        base = config_to_grow(dataset / config) if add else None
+        job = self._like(base) if base else self
+        staging = Staging(runs / "data" / config, base=base)
+        with exclusive(staging.folder), open_memo() as memo:
             staging.begin(fingerprint, restart=replace)
-            for shard, selections in self._shards():
-                shards.append(shard)
-                if not staging.is_done(shard):
-                    staging.write(shard, itertools.chain.from_iterable(map(self.rows, selections)))
-                bar.update(sum(map(len, selections)))
-            return staging.make_config(shards, dataset / config, self._settings(), self.upstream)
+            shards = job._stage(staging, Unheld(dataset / config, memo) if base else None)
+            return staging.make_config(shards, dataset / config, job._settings(), self.upstream)
+
+    def _like(self, config: ConfigRecord) -> "Pull":
+        """This pull, levelled and divided as the config's rows were."""
+        levelling = levelling_of(config)
+        if self.levelling and not levelling:
+            raise SofakeError(
+                f"The rows of '{config.config}' are not normalized, which would tell them from the new ones. "
+                "Leave --normalize out, or pull everything again with it."
+            )
+        splits = self.splits
+        if not (splits or self.split) and len(self.source.splits) == 1 and "splits" in config.recipe:
+            splits = SplitShares.parse({"splits": config.recipe["splits"]}).splits
+        return replace(self, levelling=levelling, splits=splits)
+
+    def _stage(self, staging: Staging, unheld: Unheld | None) -> list[str]:
+        """Write each shard that is not there yet, and return the names of all."""
+        shards = []
+        splits = self._splits(allow_empty=unheld is not None)
+        with tqdm(desc=f"Pulling {staging.folder.name}", unit="row") as bar:
+            for split, selections in (unheld.by_split(splits) if unheld else splits).items():
+                room = self._room(staging.base, split)
+                for number, batch in enumerate(_batches(selections), staging.first_shard(split)):
+                    shard = f"{split}-{number:05}"
+                    if not staging.is_done(shard):
+                        rows = (row for selection in batch for row in self.rows(selection, unheld))
+                        staging.write(shard, rows if room is None else _at_most(room.copy(), rows))
+                    if room is not None:
+                        room.subtract(staging.staged(shard).labels)
+                    shards.append(shard)
+                    bar.update(sum(map(len, batch)))
+        return shards
+
+    def _room(self, config: ConfigRecord | None, split: str) -> Counter[str] | None:
+        """For a larger sample of the config's only source, how many more rows of each class make `per_class`."""
+        if config is None or self.per_class is None or self.splits or split not in config.splits:
+            return None
+        if any(not step.upstream or step.upstream.name != self.upstream.name for step in config.steps):
+            return None
+        return Counter({label: self.per_class - config.splits[split].labels.get(label, 0) for label in LABELS})
 
     def _settings(self) -> RecipeValues:
         settings: RecipeValues = {
@@ -104,20 +151,11 @@ class Pull:
         if ConfigRecord.read(dataset / config).fingerprint != self._fingerprint(self.source.files_version):
             return False
         stored = next(read_samples(next(open_source(dataset, config).parts())))
-        _, selections = next(self._shards())
+        selections = next(_batches(next(iter(self._splits().values()))))
         ids = (row.id for selection in selections for row in selection.samples() if isinstance(row, Sample))
         return isinstance(stored, Sample) and stored.id in ids
 
-    def _shards(self) -> Iterator[tuple[str, list[Selection]]]:
-        """Each shard's name, and the rows that go into it."""
-        for split, selections in self._splits().items():
-            remaining = iter(selections)
-            for number in itertools.count():
-                if not (batch := list(itertools.islice(remaining, _PARTS_IN_SHARD))):
-                    break
-                yield f"{split}-{number:05}", batch
-
-    def _splits(self) -> dict[str, Iterable[Selection]]:
+    def _splits(self, *, allow_empty: bool = False) -> dict[str, Iterable[Selection]]:
         """The rows of each split to be written. `splits` divides the only split, or else `train`."""
         names = [self.source.pick_split(self.split)] if self.split else self.source.splits
         chosen: dict[str, Iterable[Selection]] = {
@@ -130,7 +168,22 @@ class Pull:
             raise SofakeError(
                 f"{self.source.name} already has the splits {', '.join(names)}. Name the one to divide with --split."
             )
-        return {**split_by_group(divided, self.splits, self.seed), **chosen}
+        return {**split_by_group(divided, self.splits, self.seed, allow_empty=allow_empty), **chosen}
+
+
+def _batches(selections: Iterable[Selection]) -> Iterator[list[Selection]]:
+    """The rows of each shard."""
+    remaining = iter(selections)
+    while batch := list(itertools.islice(remaining, _PARTS_IN_SHARD)):
+        yield batch
+
+
+def _at_most(room: Counter[str], rows: Iterable[Sample | Drop]) -> Iterator[Sample | Drop]:
+    for row in rows:
+        if isinstance(row, Sample):
+            room[row.label] -= 1
+        if isinstance(row, Drop) or room[row.label] >= 0:
+            yield row
 
 
 def _conformed(sample: Sample, levelling: Levelling | None) -> Sample:

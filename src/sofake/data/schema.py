@@ -45,3 +45,8 @@ def hash_with_row(earlier: str, row: Row) -> str:
     """The hash of a shard's rows so far, given that of the rows before this one."""
     mask = row["mask"]["bytes"] if row["mask"] else b""
     return digest(earlier, row["image"]["bytes"], mask, row | {"image": None, "mask": None})
+
+
+def hash_with_shards(earlier: str | None, shards: list[tuple[str, str]]) -> str:
+    """A config's content hash, given what it was before these shards were added, and each one's name and hash."""
+    return digest(earlier, shards) if earlier else digest(shards)

@@ -35,12 +35,12 @@ def write_parquet(path: Path, rows: Iterable[Row], schema: Any) -> None:
             writer.write_table(pa.Table.from_pylist(group, schema))
 
 
-def read_parquet(path: Path) -> Iterator[Row]:
+def read_parquet(path: Path, columns: list[str] | None = None) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     with path.open("rb") as file, pq.ParquetFile(file) as parquet:
         for index in range(parquet.num_row_groups):
-            yield from parquet.read_row_group(index, use_threads=False).to_pylist()
+            yield from parquet.read_row_group(index, columns, use_threads=False).to_pylist()
 
 
 def write_webdataset(path: Path, rows: Iterable[Row]) -> None:

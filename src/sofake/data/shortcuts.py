@@ -7,7 +7,7 @@ import numpy as np
 
 from sofake.core.hashing import digest
 from sofake.core.records import Sample
-from sofake.data.headers import FEATURES, guess_labels, header_features
+from sofake.data.headers import FEATURES, guess_labels
 from sofake.metrics.bootstrap import percentiles, replicates
 from sofake.metrics.ranking import Array, ranking_scores
 from sofake.storage.configs import ShortcutScores
@@ -22,8 +22,8 @@ class Shortcuts:
     def __init__(self) -> None:
         self._kept: list[tuple[str, list[float], str, str]] = []
 
-    def add(self, sample: Sample) -> None:
-        row = (digest(sample.id), header_features(sample.image), sample.label, sample.group)
+    def add(self, sample: Sample, headers: list[float]) -> None:
+        row = (digest(sample.id), headers, sample.label, sample.group)
         (heapq.heappush if len(self._kept) < _MOST_ROWS else heapq.heappushpop)(self._kept, row)
 
     def measure(self) -> ShortcutScores:

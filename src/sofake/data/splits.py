@@ -32,13 +32,16 @@ def split_sizes(groups: int, shares: Shares) -> dict[str, int]:
     return {largest: groups - sum(sizes.values()), **sizes}
 
 
-def split_by_group(rows: Iterable[Selection], shares: Shares, seed: int) -> dict[str, list[Selection]]:
+def split_by_group(
+    rows: Iterable[Selection], shares: Shares, seed: int, *, allow_empty: bool = False
+) -> dict[str, list[Selection]]:
     """Deal whole groups into splits, class by class, so that each split gets its share of every class.
 
     Args:
         rows: The rows to divide. Their images are not read.
         shares: Each split's share of the groups.
         seed: Decides which groups go where.
+        allow_empty: Whether a split may be left with no row.
 
     Returns:
         The rows of each split.
@@ -60,7 +63,8 @@ def split_by_group(rows: Iterable[Selection], shares: Shares, seed: int) -> dict
         for number in np.unique(split_of_row):
             only = part_keys["row"][split_of_row == number].tolist()
             splits[names[number]].append(Selection(selection.part, only))
-    if empty := [name for name in names if not splits[name]]:
+    empty = [name for name in names if not splits[name]]
+    if empty and not allow_empty:
         raise SofakeError(
             f"The rows are in {len(groups)} groups, which is too few to give '{empty[0]}' any. "
             "Ask for fewer --splits, or name a finer grouping with --columns group=NAME."

@@ -1,5 +1,7 @@
 """Shards on their way to becoming a config. Each is marked when finished, so that work resumes after any stop."""
 
+import contextlib
+import functools
 import json
 import logging
 import shutil
@@ -7,14 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from sofake.core.errors import Conflict, SofakeError
 from sofake.core.files import atomic_folder, link, write_file
-from sofake.core.hashing import digest
+from sofake.core.names import SHEET_FILE
 from sofake.core.records import Drop, Sample
-from sofake.data.schema import Row, features, hash_with_row, to_row
+from sofake.data.schema import Row, features, hash_with_row, hash_with_shards, to_row
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
-from sofake.storage.configs import ConfigRecord, Split, StagedJob, StagedShard, Tallies, Upstream
+from sofake.storage.configs import Addition, ConfigRecord, Split, StagedJob, StagedShard, Tallies, Upstream
 from sofake.storage.records import Counts, RecipeValues
 from sofake.storage.steps import Checksum, check_outputs, finish, is_whole
 
@@ -27,34 +30,52 @@ class Staging:
 
     folder: Path
     webdataset: bool = False
+    base: ConfigRecord | None = None
+    """For an addition, the config that it adds to."""
 
     @property
     def work(self) -> Path:
         """Holds what is needed only until the config is installed."""
         return self.folder / "unfinished"
 
+    @property
+    def drops(self) -> Path:
+        return self.folder / "drops" / (f"added-{len(self.base.steps)}" if self.base else "")
+
+    def first_shard(self, split: str) -> int:
+        """The number of the split's first new shard."""
+        files = self.base.splits[split].files if self.base and split in self.base.splits else []
+        return max((int(Path(file).stem.rsplit("-", 1)[1]) + 1 for file in files), default=0)
+
     def begin(self, fingerprint: str, *, restart: bool) -> None:
         """Start, or go on with the same job. Shards of two different jobs are never mixed."""
-        job = self.work / "job.json"
+        file = self.work / "job.json"
+        job = StagedJob(fingerprint=fingerprint, base=self.base.content_hash if self.base else None)
         try:
-            if job.exists() and StagedJob.read(job).fingerprint == fingerprint:
-                return
+            staged = StagedJob.read(file) if file.exists() else None
         except SofakeError:
             if not restart:
                 raise
-        if any(self.work.glob("*.done.json")) and not restart:
+            staged = None
+        if staged and (staged.fingerprint, staged.base) == (job.fingerprint, job.base):
+            return
+        installed = staged and self.base and staged.fingerprint in [step.fingerprint for step in self.base.steps]
+        if any(self.work.glob("*.done.json")) and not (restart or installed):
             raise Conflict(
-                f"{self.work} holds unfinished work from another recipe or other inputs. "
-                "Restore them to resume it, or pass --replace to start again."
+                f"{self.work} holds unfinished work from another recipe or other inputs. Restore them to resume it, "
+                f"or {'delete that folder' if self.base else 'pass --replace'} to start again."
             )
-        for folder in (self.work, self.folder / "drops"):
+        for folder in (self.work, self.drops):
             shutil.rmtree(folder, ignore_errors=True)
-        StagedJob(fingerprint=fingerprint).write(job)
+        job.write(file)
+
+    def staged(self, shard: str) -> StagedShard:
+        return StagedShard.read(self._marker(shard))
 
     def is_done(self, shard: str) -> bool:
         """Whether the shard is staged and whole. A damaged one is simply made again."""
         try:
-            check_outputs(StagedShard.read(self._marker(shard)), self.work, content=True)
+            check_outputs(self.staged(shard), self.work, content=True)
         except SofakeError:
             return False
         return all(map(is_whole, self._files(shard)))
@@ -67,6 +88,10 @@ class Staging:
         def rows() -> Iterator[Row]:
             nonlocal content
             for item in items:
+                if isinstance(item, Drop) and item.failed:
+                    logger.warning("Skipped %s: %s", item.name, item.detail)
+                if isinstance(item, Drop) and (item.name, item.reason) in self._earlier_drops:
+                    continue
                 _count(item, counts)
                 if isinstance(item, Drop):
                     drops.append(self._keep(item, f"{shard}-{len(drops)}"))
@@ -81,36 +106,84 @@ class Staging:
             write_webdataset(path.with_suffix(".tar"), read_parquet(path))
         if drops:
             lines = (json.dumps({"name": d.name, "reason": d.reason, "detail": d.detail}) + "\n" for d in drops)
-            write_file(self.folder / "drops" / f"{shard}.jsonl", "".join(lines))
+            write_file(self.drops / f"{shard}.jsonl", "".join(lines))
         checksums = {file.name: Checksum.of(file) for file in self._files(shard)}
         StagedShard(hash=content, checksums=checksums, **counts).write(self._marker(shard))
 
     def make_config(
         self, shards: Sequence[str], target: Path, recipe: RecipeValues, upstream: Upstream | None = None
     ) -> ConfigRecord:
-        """Make the finished shards the config at `target`. It counts as pulled if it has an `upstream`."""
-        markers = {shard: StagedShard.read(self._marker(shard)) for shard in shards}
+        """Make the finished shards the config at `target`, or add them to it. With an `upstream`, they were pulled."""
+        markers = {shard: self.staged(shard) for shard in shards}
         filled = {shard: marker for shard, marker in markers.items() if marker.hash}
-        if not filled:
-            raise SofakeError(f"No row was usable. {self.folder / 'drops'} gives the cause for each input.")
-        totals = {name: _total(getattr(marker, name) for marker in markers.values()) for name in Tallies.model_fields}
-        record = ConfigRecord(
-            fingerprint=StagedJob.read(self.work / "job.json").fingerprint,
-            config=target.name,
-            origin="pulled" if upstream else "built",
-            content_hash=digest([(shard, marker.hash) for shard, marker in filled.items()]),
-            splits=_splits(filled),
-            recipe=recipe,
-            upstream=upstream,
+        if not filled and not self.base:
+            raise SofakeError(f"No row was usable. {self.drops} gives the cause for each input.")
+        fingerprint = StagedJob.read(self.work / "job.json").fingerprint
+        tallied = [*markers.values(), *([self.base] if self.base else [])]
+        totals = {name: _total(getattr(each, name) for each in tallied) for name in Tallies.model_fields}
+        hashes = [(shard, marker.hash) for shard, marker in filled.items()]
+        content: dict[str, Any] = {
+            "content_hash": hash_with_shards(self.base.content_hash if self.base else None, hashes),
+            "splits": _splits(self.base.splits if self.base else {}, filled),
             **{name: dict(sorted(total.items())) for name, total in totals.items()},
-        )
-        with atomic_folder(target) as folder:
-            for shard in filled:
-                for file in self._files(shard):
-                    link(file, folder / ("webdataset" if file.suffix == ".tar" else "") / file.name)
-            record = finish(record, folder)
+        }
+        if self.base is None:
+            origin: Any = "pulled" if upstream else "built"
+            record = ConfigRecord(
+                fingerprint=fingerprint, config=target.name, origin=origin, recipe=recipe, upstream=upstream, **content
+            )
+            with atomic_folder(target) as folder:
+                self._link(filled, folder)
+                record = finish(record, folder)
+        elif filled or any(marker.drops or marker.failed for marker in markers.values()):
+            files, rows = [f"{shard}.parquet" for shard in filled], sum(sum(m.labels.values()) for m in filled.values())
+            addition = Addition(fingerprint=fingerprint, recipe=recipe, upstream=upstream, files=files, rows=rows)
+            content |= {"additions": [*(self.base.additions or []), addition], "audit": None}
+            record = self._grow(self.base, filled, target, content)
+        else:
+            logger.warning("There is nothing to add: '%s' has every row that was asked for.", target.name)
+            record = self.base
         shutil.rmtree(self.work)
         return record
+
+    def _grow(
+        self, base: ConfigRecord, filled: dict[str, StagedShard], folder: Path, content: dict[str, Any]
+    ) -> ConfigRecord:
+        """In place, so that the config is never absent. The new shards count once the record, written last, does."""
+        if ConfigRecord.read(folder).content_hash != base.content_hash:
+            raise SofakeError(f"{folder} was changed meanwhile. Run the command again.")
+        held = {Path(file).stem for split in base.splits.values() for file in split.files}
+        checksums = dict(base.checksums or {})
+        shard_name = "*-" + "[0-9]" * 5
+        for file in [*folder.glob(f"{shard_name}.parquet"), *folder.glob(f"webdataset/{shard_name}.tar")]:
+            if file.stem not in held:  # left by an addition that was stopped here
+                file.unlink()
+            elif not base.checksums:
+                checksums[file.relative_to(folder).as_posix()] = Checksum.of(file)
+        for marker in filled.values():
+            checksums |= {_place(name): checksum for name, checksum in (marker.checksums or {}).items()}
+        self._link(filled, folder)
+        (folder / SHEET_FILE).unlink(missing_ok=True)
+        record = base.model_copy(update=content | {"checksums": checksums})
+        record.write(folder)
+        return record
+
+    def _link(self, shards: Iterable[str], folder: Path) -> None:
+        for shard in shards:
+            for file in self._files(shard):
+                link(file, folder / _place(file.name))
+
+    @functools.cached_property
+    def _earlier_drops(self) -> set[tuple[str, str]]:
+        """The name and the reason of each drop that the config has counted. An addition meets them again."""
+        drops = set()
+        for file in (self.folder / "drops").rglob("*.jsonl") if self.base else ():
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                if file.parent != self.drops:
+                    drops |= {
+                        (drop["name"], drop["reason"]) for drop in map(json.loads, file.read_bytes().splitlines())
+                    }
+        return drops
 
     def _files(self, shard: str) -> list[Path]:
         suffixes = ("parquet", "tar") if self.webdataset else ("parquet",)
@@ -120,10 +193,8 @@ class Staging:
         return self.work / f"{shard}.done.json"
 
     def _keep(self, drop: Drop, name: str) -> Drop:
-        if drop.failed:
-            logger.warning("Skipped %s: %s", drop.name, drop.detail)
         if drop.image:
-            write_file(self.folder / "drops" / drop.reason / f"{name}.jpg", drop.image)
+            write_file(self.drops / drop.reason / f"{name}.jpg", drop.image)
         return replace(drop, image=None)
 
 
@@ -131,14 +202,21 @@ def _total(tallies: Iterable[Counts]) -> Counter[str]:
     return sum(map(Counter, tallies), Counter[str]())
 
 
-def _splits(markers: dict[str, StagedShard]) -> dict[str, Split]:
+def _place(file: str) -> str:
+    """Where in a config's folder a staged file goes."""
+    return f"webdataset/{file}" if file.endswith(".tar") else file
+
+
+def _splits(earlier: dict[str, Split], markers: dict[str, StagedShard]) -> dict[str, Split]:
     shards_by_split = defaultdict(list)
     for shard in markers:
         shards_by_split[shard.rsplit("-", 1)[0]].append(shard)
-    splits = {}
+    splits = dict(earlier)
     for name, shards in shards_by_split.items():
-        labels = _total(markers[shard].labels for shard in shards)
-        splits[name] = Split(labels=labels, files=[f"{shard}.parquet" for shard in shards], rows=labels.total())
+        held = earlier.get(name, Split(labels={}, files=[], rows=0))
+        labels = _total([held.labels, *(markers[shard].labels for shard in shards)])
+        files = [*held.files, *(f"{shard}.parquet" for shard in shards)]
+        splits[name] = Split(labels=labels, files=files, rows=labels.total())
     return splits
 
 

@@ -6,21 +6,22 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, constr
 from tqdm import trange
 
 from sofake.core.masks import mask_png, read_mask
 from sofake.forge.cache import Cache
 from sofake.forge.describe import Description, describe, open_chat, parse_description
-from sofake.forge.index import PHOTOGRAPH, IndexedImage
 from sofake.forge.masking import FindObject, Region, open_masker
+from sofake.forge.orders import PHOTOGRAPH, IndexedImage
 from sofake.forge.quality import mask_fault
 from sofake.forge.recipe import BuildRecipe
 from sofake.models.chat import Chat
 from sofake.models.services import Ledger
 
 _BATCH = 4
-_REPLY = TypeAdapter(str)
+# An empty reply may have come of a passing failure, so the cache never answers with one.
+_REPLY: TypeAdapter[str] = TypeAdapter(constr(min_length=1))
 _NAME_AND_MASK: TypeAdapter[tuple[str, str] | None] = TypeAdapter(tuple[str, str] | None)
 
 
@@ -45,7 +46,7 @@ class Annotator:
         self._recipe, self._cache, self._ledger = recipe, cache, ledger
         self._masked_share = 0.0
         if recipe.masker and recipe.editors:
-            self._masked_share = min((recipe.masker.limit or photographs) / photographs, 1)
+            self._masked_share = min((recipe.masker.limit or photographs) / max(photographs, 1), 1)
 
     def __call__(self, items: Sequence[IndexedImage]) -> list[Annotated]:
         photographs = sum(item.origin == PHOTOGRAPH for item in items)

@@ -1,87 +1,110 @@
 """From a recipe to an installed config."""
 
+import contextlib
 import functools
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+
+from PIL import Image
 
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
-from sofake.core.files import MARKER, exclusive
+from sofake.core.files import exclusive, write_lines
 from sofake.core.hashing import digest
-from sofake.data.catalogue import generator_key
+from sofake.data.duplicates import NearDuplicates
+from sofake.data.holdings import check_ood_apart
 from sofake.data.photos import folder_version, source_version
 from sofake.data.staging import Staging
-from sofake.data.store import finished_config
-from sofake.forge.backends import fitted_folder
-from sofake.forge.index import PHOTOGRAPH, Index
-from sofake.forge.plan import missing
+from sofake.data.store import config_to_grow, finished_config
+from sofake.forge.backends.base import Workplace
+from sofake.forge.growth import Growth, inputs_file
+from sofake.forge.index import Index
+from sofake.forge.orders import PHOTOGRAPH, Order
+from sofake.forge.plan import Plan, missing, missing_inputs, plan
 from sofake.forge.recipe import BuildRecipe
 from sofake.forge.worker import ShardMaker
+from sofake.models.services import Ledger
 from sofake.storage.configs import ConfigRecord
-from sofake.storage.steps import is_whole
+from sofake.storage.memo import open_memo
 
 _INPUT_DROPS = "inputs-00000"
-_FITTED_FILES = ("config.json", "diffusion_pytorch_model.safetensors")
 
 
-def build_config(recipe: BuildRecipe, dataset: Path, runs: Path, executor: Executor, *, replace: bool) -> ConfigRecord:
-    """Build the recipe's config in `dataset`, or finish building it, and return its description."""
-    if lacking := missing(recipe):
-        more = f" And {len(lacking) - 1} more: --dry-run lists them." if len(lacking) > 1 else ""
-        raise SofakeError(lacking[0] + more)
-    imported = [Path(maker.path) for maker in recipe.generators if maker.path]
-    fingerprint = digest(recipe.portable(), [*map(source_version, recipe.sources), *map(folder_version, imported)])
-    if description := finished_config(dataset, recipe.config, fingerprint, replace=replace):
-        return description
-    _keep_ood_apart(recipe, imported, dataset)
-    staging = Staging((runs / "data" / recipe.config).absolute(), recipe.webdataset)
+def build_config(
+    recipe: BuildRecipe, dataset: Path, runs: Path, executor: Executor, *, replace: bool, add: bool
+) -> ConfigRecord:
+    """Build the recipe's config in `dataset`, finish building it, or add to it, and return its record."""
+    folder = dataset / recipe.config
+    _refuse(missing_inputs(recipe))
+    versions = [*map(source_version, recipe.sources), *map(folder_version, recipe.imported)]
+    fingerprint = digest(recipe.portable(), versions)
+    if record := finished_config(dataset, recipe.config, fingerprint, replace=replace, add=add):
+        return record
+    _refuse(missing(recipe))
+    subfolders = [path.name for imported in recipe.imported for path in imported.iterdir() if path.is_dir()]
+    check_ood_apart(folder, [*(maker.generator for maker, _ in recipe.makers), *subfolders])
+
+    base = config_to_grow(folder) if add else None
+    staging = Staging((runs / "data" / recipe.config).absolute(), recipe.webdataset, base)
     with exclusive(staging.folder):
         staging.begin(fingerprint, restart=replace)
-        index = Index(staging.work)
-        index.fill(recipe)
+        index = _indexed(recipe, staging, folder, runs)
         if not staging.is_done(_INPUT_DROPS):
             staging.write(_INPUT_DROPS, index.drops())
         shards = index.shards()
-        _fit_toys(recipe, index, shards)
-        start = functools.partial(ShardMaker, _anchored(recipe), staging, (runs / "cache").absolute())
+        workplace = Workplace(Path.cwd(), staging.work, Ledger(staging.folder / "requests", recipe.max_requests))
+        busy = {id(order.maker) for order in _orders(recipe, index)}
+        for maker, _ in recipe.makers:
+            if id(maker) in busy:
+                maker.prepare(workplace, _sample_photographs(recipe, index), recipe.seed)
+        start = functools.partial(ShardMaker, recipe.anchored(), staging, workplace, (runs / "cache").absolute())
         executor.run(start, [shard for shard in shards if not staging.is_done(shard)], f"Building {recipe.config}")
-        return staging.make_config([_INPUT_DROPS, *shards], dataset / recipe.config, recipe.portable())
+        write_lines(inputs_file(runs, recipe.config, fingerprint), index.listed())
+        return staging.make_config([_INPUT_DROPS, *shards], folder, recipe.portable())
 
 
-def _keep_ood_apart(recipe: BuildRecipe, imported: list[Path], dataset: Path) -> None:
-    other = {"set": "ood", "ood": "set"}.get(recipe.config)
-    if other is None or not (dataset / other / MARKER).exists():
-        return
-    names = [maker.name for maker in (*recipe.generators, *recipe.editors)]
-    names += [path.name for folder in imported for path in folder.iterdir() if path.is_dir()]
-    theirs = set(map(generator_key, ConfigRecord.read(dataset / other).generators))
-    if shared := [name for name in names if generator_key(name) in theirs]:
-        raise SofakeError(
-            f"'{shared[0]}' already made rows of the config '{other}', and `ood` must test generators and editors "
-            "that `set` never shows. Take it out of one recipe."
-        )
+def plan_build(recipe: BuildRecipe, dataset: Path, runs: Path, *, add: bool) -> Plan:
+    """What a build would make. For an addition that is counted exactly, which takes reading the inputs."""
+    folder = dataset / recipe.config
+    base = config_to_grow(folder) if add and not any(missing_inputs(recipe)) else None
+    if base is None:
+        return plan(recipe)
+    with tempfile.TemporaryDirectory(dir=dataset.parent) as scratch:
+        staging = Staging(Path(scratch), base=base)
+        staging.work.mkdir()
+        index = _indexed(recipe, staging, folder, runs)
+        rows = Counter(id(order.maker) for order in _orders(recipe, index))
+        return plan(recipe, index.photographs(), lambda maker: rows[id(maker)])
 
 
-def _fit_toys(recipe: BuildRecipe, index: Index, shards: list[str]) -> None:
-    for maker in (*recipe.generators, *recipe.editors):
-        folder = fitted_folder(maker, index.folder)
-        if maker.fit and not maker.model and not all(is_whole(folder / name) for name in _FITTED_FILES):
-            from sofake.forge.autoencoders import fit_autoencoder
-
-            shard = next((name for name in shards if name.startswith("train")), shards[0])
-            photographs = [item for item in index.items(shard) if item.origin == PHOTOGRAPH][:96]
-            fit_autoencoder(maker.fit, maker.fit_steps, (item.open() for item in photographs), recipe.seed, folder)
+def _refuse(lacking: Iterable[str]) -> None:
+    if messages := list(lacking):
+        more = f" And {len(messages) - 1} more: --dry-run lists them." if len(messages) > 1 else ""
+        raise SofakeError(messages[0] + more)
 
 
-def _anchored(recipe: BuildRecipe) -> BuildRecipe:
-    """With local models named by absolute path, since a cluster's workers start in other folders."""
+def _indexed(recipe: BuildRecipe, staging: Staging, folder: Path, runs: Path) -> Index:
+    index = Index(staging.work)
+    with open_memo() as memo, contextlib.closing(NearDuplicates()) as seen:
+        growth = Growth(recipe, memo, seen)
+        if staging.base:
+            growth.load(folder, runs)
+        index.fill(recipe, growth, staging.first_shard)
+    return index
 
-    def anchor(value: Any, key: str = "") -> Any:
-        if isinstance(value, dict):
-            return {name: anchor(inner, name) for name, inner in value.items()}
-        if isinstance(value, list):
-            return [anchor(inner) for inner in value]
-        local = key in ("model", "edit_model", "detector", "segmenter") and value and Path(value).exists()
-        return str(Path(value).absolute()) if local else value
 
-    return BuildRecipe.parse(anchor(recipe.model_dump()))
+def _orders(recipe: BuildRecipe, index: Index) -> Iterator[Order]:
+    for shard in index.shards():
+        _, orders = index.read_shard(recipe, shard)
+        yield from orders
+
+
+def _sample_photographs(recipe: BuildRecipe, index: Index) -> Iterator[Image.Image]:
+    """Those of one shard, of `train` if it has any."""
+    for shard in sorted(index.shards(), key=lambda name: not name.startswith("train")):
+        items, _ = index.read_shard(recipe, shard)
+        if photographs := [item for item in items if item.origin == PHOTOGRAPH]:
+            yield from (item.open() for item in photographs)
+            return

@@ -1,6 +1,7 @@
 """Captions, categories, the object to change and what to put in its place."""
 
 import json
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from sofake.data.photos import PhotoDetails
 from sofake.forge.recipe import ChatModel
 from sofake.models.chat import Chat, EndpointChat, LocalChat
 from sofake.models.services import Ledger, Service
+
+logger = logging.getLogger(__name__)
 
 _KEYWORDS = {
     "face": "face portrait selfie headshot",
@@ -60,8 +63,9 @@ def ask(chat: Chat, images: Sequence[Image.Image], prompts: Sequence[str], max_t
     """The replies, with an empty one where a service turns an image down."""
     try:
         return chat([shrink(image, 1024) for image in images], prompts, max_tokens)
-    except BadInput:
+    except BadInput as error:
         if len(images) == 1:
+            logger.warning("An image got no text: %s", error)
             return [""]
         return [ask(chat, [image], [prompt], max_tokens)[0] for image, prompt in zip(images, prompts, strict=True)]
 

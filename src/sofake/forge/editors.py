@@ -1,115 +1,12 @@
-"""The editors that need no weights, and the blend that keeps every edit inside its mask."""
+"""The earlier way to call the built-in editors, which training/head/pairs.py still uses."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
-
-import cv2
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from sofake.core.masks import Mask
-from sofake.forge.regions import grow
-
-Pixels = NDArray[Any]
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """What a generator or an editor is given. `layer` holds the pixels to paste, already in place."""
-
-    image: Image.Image
-    seed: int
-    prompt: str = ""
-    mask: Mask | None = None
-    layer: Image.Image | None = None
+from sofake.core.masks import Mask, mask_image
+from sofake.forge.backends import base
+from sofake.forge.backends.built_in import edit as edit
+from sofake.forge.blending import paste_back as paste_back
 
 
-def paste_back(original: Image.Image, edited: Image.Image, mask: Mask) -> Image.Image:
-    """The edit inside the mask, feathered inwards, so that every pixel outside it is the original's."""
-    depth = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 3)
-    alpha = np.clip(depth / max(min(mask.shape) / 128, 2), 0, 1)
-    return Image.composite(edited, original, Image.fromarray(np.rint(alpha * 255).astype(np.uint8)))
-
-
-def match_colours(original: Image.Image, redrawn: Image.Image) -> Image.Image:
-    """The redrawn detail on the original's broad colours, which hides the seam."""
-    pixels = _floats(redrawn)
-    return _image(pixels + cv2.GaussianBlur(_floats(original) - pixels, (0, 0), 6))
-
-
-def _splice(request: Request, mask: Mask) -> Pixels:
-    """Draws the pasted object's brightness, colour and contrast part of the way towards the scene's."""
-    assert request.layer
-    scene, layer = _floats(request.image), _floats(request.layer)
-    around, inside = scene[grow(mask, 12)], layer[mask]
-    gain = np.clip((around.std() + 1) / (inside.std() + 1), 0.6, 1.4) ** 0.5
-    return np.asarray((layer - inside.mean(0)) * gain + 0.6 * inside.mean(0) + 0.4 * around.mean(0))
-
-
-def _copy_move(request: Request, mask: Mask) -> Pixels:
-    assert request.layer
-    return _floats(request.layer)
-
-
-def _removal(request: Request, mask: Mask) -> Pixels:
-    """A smooth fill, with grain as strong as the surroundings'."""
-    scene, ring = _floats(request.image), grow(mask, 12) & ~mask
-    grain = np.median(np.abs(scene - cv2.GaussianBlur(scene, (0, 0), 1.5))[ring]) if ring.any() else 0
-    noise = cv2.GaussianBlur(np.random.default_rng(request.seed).standard_normal(mask.shape), (0, 0), 0.7)
-    return np.asarray(_smooth_fill(request.image, mask) + (1.5 * grain * noise / noise.std())[..., None])
-
-
-def _patch_fill(request: Request, mask: Mask) -> Pixels:
-    """Fills from the edge inwards with the patches outside the mask that best continue what is there."""
-    scene, rng = _floats(request.image), np.random.default_rng(request.seed)
-    side, step = max(min(mask.shape) // 48, 2) * 4, 4
-    filled = np.where(mask[..., None], _smooth_fill(request.image, mask), scene).astype(np.float32)
-    small = cv2.resize(scene, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
-    covered = cv2.boxFilter(mask.astype(np.float32), -1, (side, side), anchor=(0, 0), normalize=False) > 0.5
-    depth = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 3)
-    window = np.clip(2 * np.outer(*[np.hanning(side + 2)[1:-1]] * 2), 0, 1)[..., None]
-    starts = [[*range(0, length - side, side // 2), length - side] for length in mask.shape]
-    blocks = [(y, x) for y in starts[0] for x in starts[1] if covered[y, x]]
-    for y, x in sorted(blocks, key=lambda block: depth[block[0] + side // 2, block[1] + side // 2]):
-        target = filled[y : y + side, x : x + side]
-        wanted = cv2.resize(target, (side // step, side // step), interpolation=cv2.INTER_AREA)
-        cost = cv2.matchTemplate(small, wanted, cv2.TM_SQDIFF)[:-1, :-1]
-        cost = (cost + 200) * rng.uniform(1, 2, cost.shape)  # or one patch would repeat over the whole region
-        cost[covered[::step, ::step][: cost.shape[0], : cost.shape[1]]] = np.inf
-        row, column = (int(index) * step for index in np.unravel_index(cost.argmin(), cost.shape))
-        alpha = window * mask[y : y + side, x : x + side, None]
-        target += alpha * (scene[row : row + side, column : column + side] - target)
-    return filled
-
-
-def _smooth_fill(image: Image.Image, mask: Mask) -> Pixels:
-    """Telea's inpainting at a third of the size, where it is quick and leaves no streaks."""
-    size = image.width // 3, image.height // 3
-    hole = cv2.resize(grow(mask, 2).astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0
-    small = cv2.inpaint(
-        np.asarray(image.resize(size, Image.Resampling.BOX)), hole.astype(np.uint8), 4, cv2.INPAINT_TELEA
-    )
-    return np.asarray(cv2.resize(small.astype(np.float32), image.size, interpolation=cv2.INTER_CUBIC))
-
-
-def _floats(image: Image.Image) -> Pixels:
-    return np.asarray(image, dtype=np.float32)
-
-
-def _image(pixels: Pixels) -> Image.Image:
-    return Image.fromarray(np.clip(np.rint(pixels), 0, 255).astype(np.uint8))
-
-
-_EDITORS: dict[str, Callable[[Request, Mask], Pixels]] = {
-    "splice": _splice,
-    "copy-move": _copy_move,
-    "removal": _removal,
-    "patch-fill": _patch_fill,
-}
-
-
-def edit(name: str, request: Request) -> Image.Image:
-    assert request.mask is not None
-    return _image(_EDITORS[name](request, request.mask))
+def Request(image: Image.Image, seed: int, mask: Mask | None = None, layer: Image.Image | None = None) -> base.Request:
+    return base.Request(image, image.size, seed, mask=None if mask is None else mask_image(mask), layer=layer)

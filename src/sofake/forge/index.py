@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,82 +17,93 @@ from sofake.core.files import write_file
 from sofake.core.hashing import digest
 from sofake.core.images import encode, open_image, read_bytes, shrink
 from sofake.core.records import Drop, DropReason
-from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.duplicates import perceptual_hash
 from sofake.data.photos import Photo, PhotoDetails, folder_photos, read_photos
 from sofake.data.splits import split_sizes
+from sofake.forge.backends.folder import Folder
+from sofake.forge.growth import Growth, ListedInput
+from sofake.forge.orders import PHOTOGRAPH, IndexedImage, Order, plan_orders
 from sofake.forge.quality import is_blank
 from sofake.forge.recipe import BuildRecipe
 
-PHOTOGRAPH = -1
 _TABLES = """
 create table if not exists items (
     position integer primary key, origin integer, key text, name text, path text, facts text, hash integer,
     "group" text, rank text, stratum text, split text, shard text
 );
 create table if not exists drops (position integer primary key, name, reason, detail, image);
+-- The items that the config was already built from, and the further rows that they are owed.
+create table if not exists known (position integer primary key);
+create table if not exists owed (id text primary key, position integer, label text, maker integer);
 create index if not exists by_rank on items (stratum, rank);
 create index if not exists by_split on items (split, origin, rank);
 create index if not exists by_shard on items (shard);
+create index if not exists by_item on owed (position);
 """
-
-
-@dataclass(frozen=True, eq=False)
-class IndexedImage:
-    """A usable input: a photograph, or an image imported for the generator numbered `origin`."""
-
-    origin: int
-    key: str
-    name: str
-    path: Path
-    group: str
-    details: PhotoDetails
-
-    def open(self) -> Image.Image:
-        return shrink(open_image(self.path), 4096)
+_IS_NEW = "position not in (select position from known)"
+_HAS_ORDERS = f"({_IS_NEW} or position in (select position from owed))"
 
 
 @dataclass(frozen=True)
 class Index:
     folder: Path
 
-    def fill(self, recipe: BuildRecipe) -> None:
-        """Read every input, going on after the last one stored, then deal them into shards."""
-        with self._connect() as db, contextlib.closing(NearDuplicates()) as seen:
+    def fill(self, recipe: BuildRecipe, growth: Growth, first_shard: Callable[[str], int]) -> None:
+        """Read every input, going on after the last one stored, then deal those that need rows into shards.
+
+        Args:
+            recipe: Names the inputs.
+            growth: What the config already holds.
+            first_shard: For a split, the number that its first new shard gets.
+        """
+        with self._connect() as db:
             db.executescript(_TABLES)
             if db.execute("pragma user_version").fetchone()[0]:
                 return
-            for value, name in db.execute("select hash, name from items"):
-                seen.add(value, name)
             stored = sum(db.execute(f"select count(*) from {table}").fetchone()[0] for table in ("items", "drops"))
-            inputs = itertools.islice(enumerate(_inputs(recipe)), stored, None)
+            inputs = itertools.islice(enumerate(_inputs(recipe, growth.imported_scale)), stored, None)
             for position, (origin, photo) in tqdm(inputs, desc="Reading inputs", unit="image", initial=stored):
-                if drop := self._add(db, seen, recipe, position, origin, photo):
-                    row = (position, drop.name, drop.reason, drop.detail, drop.image)
-                    db.execute("insert into drops (position, name, reason, detail, image) values (?, ?, ?, ?, ?)", row)
+                if drop := self._add(db, recipe, growth, position, origin, photo):
+                    _store_drop(db, position, drop)
                 if position % 256 == 255:
                     db.commit()
+            db.commit()
             if not db.execute("select 1 from items where origin = ?", (PHOTOGRAPH,)).fetchone():
                 cause = db.execute("select name, detail from drops").fetchone()
                 why = " The first, {}: {}.".format(*cause) if cause else ""
                 raise SofakeError(f"The sources hold no usable photograph.{why} Check their paths.")
-            _assign_shards(db, recipe)
+            _mark_known(db, recipe, growth)
+            _drop_duplicates(db, growth)
+            _assign_splits(db, recipe)
+            _assign_shards(db, recipe.shard_size, first_shard)
             db.execute("pragma user_version = 1")
 
     def shards(self) -> list[str]:
         with self._connect() as db:
-            return [name for (name,) in db.execute("select distinct shard from items order by shard")]
+            return [name for (name,) in db.execute("select distinct shard from items where shard not null order by 1")]
 
     def photographs(self) -> int:
+        """How many are in a shard."""
         with self._connect() as db:
-            return int(db.execute("select count(*) from items where origin = ?", (PHOTOGRAPH,)).fetchone()[0])
+            query = "select count(*) from items where origin = ? and shard not null"
+            return int(db.execute(query, (PHOTOGRAPH,)).fetchone()[0])
 
-    def items(self, shard: str) -> list[IndexedImage]:
-        query = 'select origin, key, name, path, "group", facts from items where shard = ? order by rank, key'
+    def read_shard(self, recipe: BuildRecipe, shard: str) -> tuple[list[IndexedImage], list[Order]]:
+        """A shard's inputs, and the rows to make from them."""
+        items, new, owed = [], [], []
         with self._connect() as db:
-            return [
-                IndexedImage(origin, key, name, Path(json.loads(path)), group, PhotoDetails.model_validate_json(facts))
-                for origin, key, name, path, group, facts in db.execute(query, (shard,))
-            ]
+            for position, _, item in _items(db, "shard = ? order by rank, key", shard):
+                items.append(item)
+                rows = db.execute("select id, label, maker from owed where position = ?", (position,)).fetchall()
+                for row_id, label, maker in rows:
+                    owed.append(Order(row_id, label, item, None if maker is None else recipe.makers[maker][0]))
+                if not rows:
+                    new.append(item)
+        return items, [*plan_orders(recipe, shard, new), *owed]
+
+    def listed(self) -> Iterator[ListedInput]:
+        with self._connect() as db:
+            yield from itertools.starmap(ListedInput, db.execute('select key, hash, name, "group", split from items'))
 
     def drops(self) -> Iterator[Drop]:
         with self._connect() as db:
@@ -112,46 +123,38 @@ class Index:
             raise Damaged(self.folder / "index.sqlite", error, "Delete it and run again.") from error
 
     def _add(
-        self,
-        db: sqlite3.Connection,
-        seen: NearDuplicates,
-        recipe: BuildRecipe,
-        position: int,
-        origin: int,
-        photo: Photo,
+        self, db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth, position: int, origin: int, photo: Photo
     ) -> Drop | None:
         """Store a usable input, or say why it is not one."""
-
-        def drop(reason: DropReason, detail: str) -> Drop:
-            return Drop(photo.name, reason, detail, encode(shrink(image, 256), "JPEG"))
-
         try:
             if isinstance(photo.content, BadInput):
                 raise photo.content
             data = read_bytes(photo.content)
-            image = open_image(data)
+            key = digest(data)
+            value = growth.perceptual_hash(key)
+            image = open_image(data) if value is None else None
         except BadInput as error:
             return Drop(photo.name, DropReason.UNREADABLE, str(error))
-        if min(image.size) < recipe.quality.min_side:
-            return drop(DropReason.TOO_SMALL, f"a side is under min_side, {recipe.quality.min_side} px")
-        if is_blank(image):
-            return drop(DropReason.BLANK, "one flat colour")
-        value = perceptual_hash(image)
-        if twin := next(seen.matches(value), None):
-            return drop(DropReason.NEAR_DUPLICATE, f"looks the same as {twin}")
-        seen.add(value, photo.name)
-        key, path = digest(data), photo.content
+        if image is not None:
+            if min(image.size) < recipe.quality.min_side:
+                detail = f"a side is under min_side, {recipe.quality.min_side} px"
+                return Drop(photo.name, DropReason.TOO_SMALL, detail, _thumbnail(image))
+            if is_blank(image):
+                return Drop(photo.name, DropReason.BLANK, "one flat colour", _thumbnail(image))
+            value = perceptual_hash(image)
+        path = photo.content
         if isinstance(path, bytes):  # an archive or a stream cannot be read out of order
             path = (self.folder / "inputs" / key[:2] / key).absolute()
             write_file(path, data)
         group = digest("group", photo.details.group or key)
         rank, stratum = digest(recipe.seed, group), photo.details.generator or ""
         row = (position, origin, key, photo.name, json.dumps(str(path)), photo.details.model_dump_json(), value)
-        db.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, null, null)", (*row, group, rank, stratum))
+        placing = (group, rank, stratum, growth.split_of(group))
+        db.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, null)", (*row, *placing))
         return None
 
 
-def _inputs(recipe: BuildRecipe) -> Iterator[tuple[int, Photo]]:
+def _inputs(recipe: BuildRecipe, imported_scale: float) -> Iterator[tuple[int, Photo]]:
     """The sources in turn, so that a limit draws on all of them; then the imported images."""
     turns = itertools.chain.from_iterable(itertools.zip_longest(*map(read_photos, recipe.sources)))
     photographs = 0
@@ -159,33 +162,78 @@ def _inputs(recipe: BuildRecipe) -> Iterator[tuple[int, Photo]]:
         photographs += 1
         yield PHOTOGRAPH, photo
     for origin, maker in enumerate(recipe.generators):
-        if maker.backend != "folder":
+        if not isinstance(maker, Folder):
             continue
         wanted = None
         if maker.weight or recipe.limit:
             share = (maker.weight or 1) / sum(other.weight or 1 for other in recipe.generators)
-            wanted = math.ceil(photographs * recipe.rows.full_synthetic * share)
+            wanted = math.ceil(photographs * recipe.rows.full_synthetic * share * imported_scale)
         for photo in itertools.islice(folder_photos(Path(maker.path or "")), wanted):
             subfolder, nested, _ = photo.name.partition("/")
             details = PhotoDetails(generator=subfolder if nested else maker.name, license=maker.license)
             yield origin, Photo(photo.name, photo.content, details)
 
 
-def _assign_shards(db: sqlite3.Connection, recipe: BuildRecipe) -> None:
-    """Split by group, in exact shares within each generator, then spread each split evenly over its shards."""
-    for stratum, groups in db.execute("select stratum, count(distinct rank) from items group by stratum").fetchall():
-        start = 0
+def _items(db: sqlite3.Connection, where: str, *values: object) -> Iterator[tuple[int, int, IndexedImage]]:
+    """Each item, after its position and its perceptual hash."""
+    query = f'select position, hash, origin, key, name, path, "group", facts from items where {where}'
+    for position, value, origin, key, name, path, group, facts in db.execute(query, values):
+        details = PhotoDetails.model_validate_json(facts)
+        yield position, value, IndexedImage(origin, key, name, Path(json.loads(path)), group, details)
+
+
+def _thumbnail(image: Image.Image) -> bytes:
+    return encode(shrink(image, 256), "JPEG")
+
+
+def _store_drop(db: sqlite3.Connection, position: int, drop: Drop) -> None:
+    db.execute("insert into drops values (?, ?, ?, ?, ?)", (position, drop.name, drop.reason, drop.detail, drop.image))
+
+
+def _mark_known(db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth) -> None:
+    numbers = {id(maker): number for number, (maker, _) in enumerate(recipe.makers)}
+    for position, value, item in _items(db, "split not null"):
+        step, split = growth.step_of(item), growth.split_of(item.group)
+        if step is None or split is None:
+            continue
+        growth.seen.add(value, item.name)
+        db.execute("insert into known values (?)", (position,))
+        for order in growth.owed(item, split, step):
+            row = (order.id, position, order.label, numbers.get(id(order.maker)))
+            db.execute("insert or ignore into owed values (?, ?, ?, ?)", row)
+
+
+def _drop_duplicates(db: sqlite3.Connection, growth: Growth) -> None:
+    for position, value, item in _items(db, f"{_IS_NEW} order by position"):
+        if other := growth.other_config(item.group):
+            detail = f"the config '{other}' has it, or its group"
+        elif twin := next(growth.seen.matches(value), None):
+            detail = f"looks the same as {twin}"
+        else:
+            growth.seen.add(value, item.name)
+            continue
+        _store_drop(db, position, Drop(item.name, DropReason.NEAR_DUPLICATE, detail, _thumbnail(item.open())))
+    db.execute("delete from items where position in (select position from drops)")
+
+
+def _assign_splits(db: sqlite3.Connection, recipe: BuildRecipe) -> None:
+    """Deal the groups that have no split yet, in exact shares within each generator."""
+    query = "select stratum, count(distinct rank) from items where split is null group by stratum"
+    for stratum, groups in db.execute(query).fetchall():
         for split, size in split_sizes(groups, recipe.splits).items():
             db.execute(
-                "update items set split = ? where stratum = ? and rank in "
-                "(select distinct rank from items where stratum = ? order by rank limit ? offset ?)",
-                (split, stratum, stratum, size, start),
+                "update items set split = ?1 where stratum = ?2 and rank in "
+                "(select distinct rank from items where stratum = ?2 and split is null order by rank limit ?3)",
+                (split, stratum, size),
             )
-            start += size
-    for split, count in db.execute("select split, count(*) from items group by split").fetchall():
+
+
+def _assign_shards(db: sqlite3.Connection, shard_size: int, first_shard: Callable[[str], int]) -> None:
+    """Spread each split evenly over its shards."""
+    for split, count in db.execute(f"select split, count(*) from items where {_HAS_ORDERS} group by split").fetchall():
         db.execute(
-            "update items set shard = printf('%s-%05d', split, (dealt.turn - 1) % ?) from (select position as id, "
-            "row_number() over (order by origin, rank, key) as turn from items where split = ?) as dealt "
-            "where position = dealt.id",
-            (math.ceil(count / recipe.shard_size), split),
+            "update items set shard = printf('%s-%05d', split, ? + (dealt.turn - 1) % ?) from (select position as id, "
+            f"row_number() over (order by origin, rank, key) as turn from items where split = ? and {_HAS_ORDERS}) "
+            "as dealt where position = dealt.id",
+            (first_shard(split), math.ceil(count / shard_size), split),
         )

@@ -36,7 +36,9 @@ def open_masker(masker: Masker) -> FindObject:
     if masker.kind == "annotations":
         return _annotated
     if masker.kind == "lang_sam":
-        model = importlib.import_module("lang_sam").LangSAM()
+        from sofake.models.loading import pick_device
+
+        model = importlib.import_module("lang_sam").LangSAM(device=pick_device(masker.device))
         return functools.partial(_lang_sam, model, 0.3 if masker.threshold is None else masker.threshold)
     return _BoxThenMask(masker)
 

@@ -1,14 +1,16 @@
 """What a recipe would make and what it still lacks, found without loading a model or calling a service."""
 
 import importlib.util
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sofake.core.errors import SofakeError
-from sofake.core.folders import check_has_images, image_files
+from sofake.core.folders import image_files
+from sofake.core.labels import LABELS
 from sofake.data.photos import PhotoSource, read_photos
-from sofake.forge.recipe import BuildRecipe, Maker
+from sofake.forge.backends.base import Maker
+from sofake.forge.backends.folder import Folder, missing_images
+from sofake.forge.backends.openai import missing_sdk
+from sofake.forge.recipe import BuildRecipe
 from sofake.storage.records import Record
 
 
@@ -36,35 +38,50 @@ def missing(recipe: BuildRecipe) -> list[str]:
     return list(dict.fromkeys(_missing(recipe)))
 
 
-def plan(recipe: BuildRecipe) -> Plan:
-    counts = [_count(source) for source in recipe.sources]
-    photographs = sum(count or 0 for count in counts) if None not in counts else None
-    if recipe.limit:
-        photographs = min(photographs or recipe.limit, recipe.limit)
-    copies = 1 + (recipe.train_copies - 1) * recipe.splits.get("train", 0) / sum(recipe.splits.values())
+def missing_inputs(recipe: BuildRecipe) -> Iterator[str]:
+    """The part of `missing` that even a finished build needs, to know that it is finished."""
+    for source in recipe.sources:
+        yield from _missing_source(source)
+    for folder in recipe.imported:
+        yield from missing_images(folder)
 
-    def expected(makers: list[Maker], rate: float) -> Iterator[PlannedRows]:
-        total = sum(maker.weight or 1 for maker in makers if maker.backend != "folder" or maker.weight)
-        for maker in makers:
-            rows = None if photographs is None or not total else photographs * rate * (maker.weight or 1) / total
-            if maker.backend == "folder" and maker.path:
-                held = sum(path.is_file() for path in image_files(Path(maker.path)))
-                rows = min(held, rows) if maker.weight and rows is not None else held
-                rows *= maker.copies
-            yield PlannedRows(
-                name=maker.name, backend=maker.backend, rows=None if rows is None else round(rows * copies)
-            )
+
+def plan(
+    recipe: BuildRecipe, photographs: int | None = None, rows_of: Callable[[Maker | None], int] | None = None
+) -> Plan:
+    """The plan. Its rows are worked out from the recipe's shares, unless `rows_of` has counted each maker's."""
+    if rows_of is None:
+        counts = [_count(source) for source in recipe.sources]
+        photographs = sum(count or 0 for count in counts) if None not in counts else None
+        if recipe.limit:
+            photographs = min(photographs or recipe.limit, recipe.limit)
+
+    def rows(maker: Maker | None) -> int | None:
+        return rows_of(maker) if rows_of else _expected_rows(recipe, maker, photographs)
+
+    def planned(makers: list[Maker]) -> list[PlannedRows]:
+        return [PlannedRows(name=maker.name, backend=maker.backend, rows=rows(maker)) for maker in makers]
 
     return Plan(
         config=recipe.config,
         photographs=photographs,
-        real_rows=photographs and round(photographs * recipe.rows.real * copies),
-        generators=list(expected(recipe.generators, recipe.rows.full_synthetic)),
-        editors=list(expected(recipe.editors, recipe.rows.tampered)),
+        real_rows=rows(None),
+        generators=planned(recipe.generators),
+        editors=planned(recipe.editors),
         max_requests=recipe.max_requests,
         downloads=[name for name in dict.fromkeys(_weights(recipe)) if not _is_here(name)],
         missing=missing(recipe),
     )
+
+
+def _expected_rows(recipe: BuildRecipe, maker: Maker | None, photographs: int | None) -> int | None:
+    rate = next((rate for label in LABELS for each, rate in recipe.shares(label) if each is maker), None)
+    rows = None if photographs is None or rate is None else photographs * rate
+    if isinstance(maker, Folder) and maker.path:
+        held = sum(path.is_file() for path in image_files(Path(maker.path)))
+        rows = maker.copies * (held if rows is None else min(held, rows))
+    copies = 1 + (recipe.train_copies - 1) * recipe.splits.get("train", 0) / sum(recipe.splits.values())
+    return None if rows is None else round(rows * copies)
 
 
 def _count(source: PhotoSource) -> int | None:
@@ -76,9 +93,7 @@ def _count(source: PhotoSource) -> int | None:
 def _weights(recipe: BuildRecipe) -> Iterator[str]:
     yield from (settings.model for settings in (recipe.describer, recipe.teacher) if settings and not settings.base_url)
     yield from recipe.masker.models if recipe.masker else ()
-    for editing, makers in ((False, recipe.generators), (True, recipe.editors)):
-        local = (maker.model_for(editing) for maker in makers if maker.backend in ("diffusers", "autoencoder"))
-        yield from filter(None, local)
+    yield from filter(None, (maker.weights(editing) for maker, editing in recipe.makers))
 
 
 def _is_here(name: str) -> bool:
@@ -88,23 +103,11 @@ def _is_here(name: str) -> bool:
 
 
 def _missing(recipe: BuildRecipe) -> Iterator[str]:
-    from huggingface_hub import get_token
-
-    for source in recipe.sources:
-        yield from _missing_source(source)
-    makers = [*recipe.generators, *recipe.editors]
-    for maker in makers:
-        if maker.backend == "folder" and maker.path is None:
-            yield f"{maker.name} is imported from a folder. Give its `path`, or take it out of the recipe."
-        elif maker.backend == "folder":
-            yield from _missing_folder(Path(maker.path or ""))
-        elif maker.backend in ("openai", "inference"):
-            logged_in = maker.backend == "inference" and get_token()
-            if not (maker.base_url or os.environ.get(maker.key_name) or logged_in):
-                yield f"{maker.name} needs a key. Set {maker.key_name} in the environment."
-    endpoints = any(settings and settings.base_url for settings in (recipe.describer, recipe.teacher))
-    if (endpoints or any(maker.backend == "openai" for maker in makers)) and not importlib.util.find_spec("openai"):
-        yield "The package 'openai' is not installed. In the sofake checkout, run: pip install '.[openai]'"
+    yield from missing_inputs(recipe)
+    for maker, editing in recipe.makers:
+        yield from maker.missing(editing)
+    if any(settings and settings.base_url for settings in (recipe.describer, recipe.teacher)):
+        yield from missing_sdk()
     if recipe.masker and recipe.masker.kind == "lang_sam" and not importlib.util.find_spec("lang_sam"):
         yield "The package 'lang_sam' is not installed. Install it from git, or use `kind: language_sam`."
     if recipe.masker and recipe.masker.kind == "annotations" and all(s.kind != "coco" for s in recipe.sources):
@@ -113,13 +116,6 @@ def _missing(recipe: BuildRecipe) -> Iterator[str]:
 
 def _missing_source(source: PhotoSource) -> Iterator[str]:
     if source.kind in ("folder", "coco"):
-        yield from _missing_folder(Path(source.path))
+        yield from missing_images(Path(source.path))
     files = (source.path if source.kind in ("manifest", "webdataset") else None, source.annotations, source.captions)
     yield from (f"There is no {name}. Check the path." for name in files if name and not Path(name).exists())
-
-
-def _missing_folder(folder: Path) -> Iterator[str]:
-    try:
-        check_has_images(folder)
-    except SofakeError as error:
-        yield str(error)

@@ -1,20 +1,33 @@
 """A build recipe. docs/building.md describes each key."""
 
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    model_validator,
+)
 
-from sofake.core.errors import suggest
+from sofake.core.labels import REAL, TAMPERED
 from sofake.core.settings import Recipe, Settings
-from sofake.data.catalogue import catalogue, catalogue_name
 from sofake.data.levelling import Levelling
 from sofake.data.photos import PhotoSource
 from sofake.data.splits import SplitName
+from sofake.forge.backends import parse_maker
+from sofake.forge.backends.base import Maker
+from sofake.forge.backends.folder import Folder
 from sofake.models.stored import portable_model
 from sofake.storage.records import RecipeValues
 
-BUILT_IN_EDITORS = ("splice", "copy-move", "removal", "patch-fill")
+AnyMaker = Annotated[SerializeAsAny[Maker], BeforeValidator(parse_maker)]
+
+_MODEL_KEYS = ("model", "edit_model", "detector", "segmenter")
 # These say how a build runs, not what it makes, so changing them does not forbid a resume.
 _OPERATIONAL = {"max_requests", "device", "offload", "key_env"}
 
@@ -48,72 +61,6 @@ class Masker(Settings):
         return [self.detector or default[self.kind], self.segmenter] if self.kind in default else []
 
 
-class Maker(Settings):
-    """A generator or an editor."""
-
-    name: str
-    backend: Literal["diffusers", "autoencoder", "inference", "openai", "folder", "built-in"]
-    weight: PositiveFloat | None = None
-    model: str | None = None
-    edit_model: str | None = None
-    revision: str | None = None
-    subfolder: str | None = None
-    variant: str | None = None
-    fit: Literal["tiny", "kl"] | None = None
-    fit_steps: PositiveInt = 1200
-    path: str | None = None
-    copies: PositiveInt = 1
-    license: str | None = None
-    base_url: str | None = None
-    provider: str | None = None
-    key_env: str | None = None
-    device: str | None = None
-    dtype: Literal["auto", "float32", "float16", "bfloat16"] = "auto"
-    offload: Literal["none", "model", "sequential"] = "none"
-    batch_size: PositiveInt = 4
-    options: dict[str, Any] = {}
-    paste_back: bool = True
-    freeform: float = Field(0, ge=0, le=1)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_catalogue(cls, values: Any) -> Any:
-        values = {"name": values} if isinstance(values, str) else values
-        if not isinstance(values, dict) or "backend" in values or not isinstance(values.get("name"), str):
-            return values
-        name = values["name"]
-        if name in BUILT_IN_EDITORS:
-            return {"backend": "built-in"} | values
-        if (known := catalogue_name(name)) is None:
-            choices = [*catalogue(), *BUILT_IN_EDITORS]
-            raise ValueError(f"unknown generator '{name}'. {suggest(name, choices)} For your own, give its backend.")
-        entry = {key: value for key, value in catalogue()[known].items() if key != "aliases"}
-        if "model" in values:
-            entry.pop("edit_model", None)
-        if "path" in values:
-            entry["backend"] = "folder"
-        return entry | values | {"name": known}
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.backend == "built-in" and self.name not in BUILT_IN_EDITORS:
-            raise ValueError(f"unknown editor '{self.name}'. {suggest(self.name, BUILT_IN_EDITORS)}")
-        if self.backend not in ("folder", "built-in") and not (self.model or self.fit):
-            raise ValueError(f"'{self.name}' needs a `model`")
-        return self
-
-    @property
-    def key_name(self) -> str:
-        return self.key_env or ("HF_TOKEN" if self.backend == "inference" else "OPENAI_API_KEY")
-
-    @property
-    def prompted(self) -> bool:
-        return self.backend in ("diffusers", "inference", "openai")
-
-    def model_for(self, editing: bool) -> str | None:
-        return self.edit_model if editing and self.edit_model else self.model
-
-
 class Rows(Settings):
     """Rows of each class for one photograph, on average."""
 
@@ -140,8 +87,8 @@ class BuildRecipe(Recipe):
     encoding: Levelling = Levelling()
     describer: Describer | None = None
     masker: Masker | None = None
-    generators: list[Maker] = []
-    editors: list[Maker] = []
+    generators: list[AnyMaker] = []
+    editors: list[AnyMaker] = []
     teacher: ChatModel | None = None
     quality: Quality = Quality()
     webdataset: bool = False
@@ -150,20 +97,57 @@ class BuildRecipe(Recipe):
     @model_validator(mode="after")
     def _makers_fit_their_job(self) -> Self:
         for maker in self.generators:
-            if maker.backend == "built-in":
+            if not maker.generates:
                 raise ValueError(f"'{maker.name}' edits photographs: list it under `editors`")
         for maker in self.editors:
-            if maker.backend in ("folder", "inference"):
+            if not maker.edits:
                 raise ValueError(
                     f"'{maker.name}' cannot edit through the backend '{maker.backend}'. "
                     "Bring tampered images made elsewhere in with `sofake pull`"
                 )
         return self
 
+    @property
+    def makers(self) -> list[tuple[Maker, bool]]:
+        """Each generator and editor, and whether it edits."""
+        return [(maker, False) for maker in self.generators] + [(maker, True) for maker in self.editors]
+
+    @property
+    def imported(self) -> list[Path]:
+        """The folders of images that were generated elsewhere."""
+        return [Path(maker.path) for maker in self.generators if isinstance(maker, Folder) and maker.path]
+
+    def copies(self, split: str) -> int:
+        return self.train_copies if split == "train" else 1
+
+    def shares(self, label: str) -> list[tuple[Maker | None, float]]:
+        """Who makes the rows of a class, and how many each makes for one photograph. No one makes a real row."""
+        rows = getattr(self.rows, label)
+        if label == REAL:
+            return [(None, rows)]
+        makers = self.editors if label == TAMPERED else self.generators
+        # A folder is imported whole unless it has a weight, and so takes no share from the others.
+        sharing = [maker for maker in makers if maker.weight or not isinstance(maker, Folder)]
+        total = sum(maker.weight or 1 for maker in sharing)
+        return [(maker, rows * (maker.weight or 1) / total) for maker in sharing]
+
+    def anchored(self) -> "BuildRecipe":
+        """With local models named by absolute path, since a cluster's workers start in other folders."""
+        return BuildRecipe.parse(_anchored(self.model_dump()))
+
     def portable(self) -> RecipeValues:
         """What decides the rows, with nothing that tells of the machine: safe to publish."""
         cleaned: RecipeValues = _portable(self.model_dump(mode="json", exclude_defaults=True))
         return {"format_version": self.format_version, "config": self.config, "seed": self.seed} | cleaned
+
+
+def _anchored(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _anchored(inner, name) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_anchored(inner) for inner in value]
+    is_local = key in _MODEL_KEYS and isinstance(value, str) and Path(value).exists()
+    return str(Path(value).absolute()) if is_local else value
 
 
 def _portable(value: Any, key: str = "") -> Any:
@@ -173,6 +157,6 @@ def _portable(value: Any, key: str = "") -> Any:
         return [_portable(inner, key) for inner in value]
     if key == "base_url":  # a private host, or a password in the address
         return f"{urlsplit(value).scheme}://endpoint.invalid"
-    if key in ("path", "annotations", "captions", "model", "edit_model", "detector", "segmenter"):
+    if key in ("path", "annotations", "captions", *_MODEL_KEYS) and isinstance(value, str):
         return portable_model(value)
     return value

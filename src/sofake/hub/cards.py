@@ -24,9 +24,11 @@ _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "
 def dataset_card(folder: Path, namespace: str | None = None) -> str:
     configs = read_configs(folder, skip_damaged=True)
     rows = sum(split.rows for config in configs.values() for split in config.splits.values())
+    license = hub_license([name for config in configs.values() for name in config.licenses])
     data = DatasetCardData(
         pretty_name="sofake",
-        license=hub_license([name for config in configs.values() for name in config.licenses]),
+        license=license,
+        license_name="stated-in-each-row" if license == "other" else None,  # the Hub refuses `other` without one
         task_categories=["image-classification", "image-segmentation"],
         size_categories=[next((name for limit, name in _SIZES if rows < limit), "10M<n<100M")],
         tags=_TAGS,

@@ -3,7 +3,7 @@
 import importlib.metadata
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,8 @@ _MODEL_FILES = (
     *("vocab.json", "merges.txt", "*_tokens*.json", "tokenizer.model", SCORES_FILE, MARKER),
 )
 
+PARTS = ("dataset", "r1", "evidence", "metrics", "leaderboard", "demo")
+
 Files = Mapping[str, Path | bytes]
 
 
@@ -40,27 +42,27 @@ class Repository:
     licenses: Mapping[str, int] = field(default_factory=dict)
 
 
-def repositories(workspace: Path, namespace: str) -> Iterator[Repository]:
-    """Each repository, once its shards and weights have been read through and found to be as written."""
-    if read_configs(workspace / DATASET):
+def repositories(workspace: Path, namespace: str, parts: Collection[str]) -> Iterator[Repository]:
+    """The repositories of these `PARTS`, each once its shards and weights have been read through and found whole."""
+    if "dataset" in parts and read_configs(workspace / DATASET):
         yield _dataset(workspace / DATASET, namespace)
     models = [name for name in (POLICY, HEAD) if (workspace / name / MARKER).exists()]
-    for name in models:
+    for name in (name for name in models if name.removeprefix("sofake-") in parts):
         check_outputs(read_model(workspace / name), workspace / name, content=True)
         folders = [workspace / name / part for part in ("", HEAD_FOLDER, SEGMENTER_FOLDER)]
         stored = [path for folder in folders for pattern in _MODEL_FILES for path in folder.glob(pattern)]
         files = {path.relative_to(workspace / name).as_posix(): path for path in stored}
         yield Repository(name, "model", files | model_extras(workspace / name, namespace))
-    for name in MODULES:
+    for name in MODULES if "metrics" in parts else ():
         if (workspace / name / MARKER).exists():
             yield Repository(
                 name, "space", {file: text.encode() for file, text in metric_files(name, namespace).items()}, "static"
             )
     paths = sorted(workspace.glob(f"runs/results/*/{Result.file_name}"), key=lambda path: path.stat().st_mtime)
     # A result on someone's own folder or manifest stays private.
-    if results := [result for result in map(Result.read, paths) if result.dataset.origin]:
+    if "leaderboard" in parts and (results := [result for result in map(Result.read, paths) if result.dataset.origin]):
         yield _leaderboard(results)
-    if models:
+    if "demo" in parts and models:
         yield _demo(f"{namespace}/{models[0]}")
 
 

@@ -1,32 +1,37 @@
-"""Sending repositories to the Hub. Each changes in one commit, so an interrupted push leaves it as it was."""
+"""Sending repositories to the Hub, in commits small enough to succeed. A push that stops goes on from the last."""
 
 import contextlib
+import functools
+import logging
 import tempfile
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import httpx2
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, get_token
-from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.core.files import MARKER
-from sofake.core.names import SCORES_FILE, SHEET_FILE
+from sofake.core.retries import status_of, with_retries
+from sofake.hub.changes import Remote, changed_files, read_remote, stale_files
 from sofake.hub.licenses import check_licenses
-from sofake.hub.positions import shard_without_positions
-from sofake.hub.repositories import Repository
-from sofake.storage.configs import ConfigRecord
-from sofake.storage.steps import Checksum
+from sofake.hub.repositories import Files, Repository
 
-# Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
-_NUMBER = "[0-9]" * 5
-_OURS = (
-    *("model.safetensors*", f"model-{_NUMBER}-of-*.safetensors", "evidence/*", "segmenter/*", SCORES_FILE),
-    *("recipes/sft.yaml", "recipes/grpo.yaml", "vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
-)
-_IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, SHEET_FILE, "recipe.yaml")
+logger = logging.getLogger(__name__)
+
+_FILES_IN_COMMIT = 50  # the Hub gives up on a commit after 60 s
+_HOLD_ROWS = (".parquet", ".tar", ".jpg")
+
+
+@dataclass(frozen=True)
+class Pushed:
+    """What a push did to one repository."""
+
+    sent: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    skipped: str | None = None
 
 
 def upload(
@@ -37,72 +42,83 @@ def upload(
     public: bool,
     override_licenses: bool,
     replace: bool,
-) -> dict[str, list[str]]:
-    """Returns the files removed from each repository. Every check comes before the first write."""
-    api, was_public, stale = HfApi(), {}, {}
+) -> dict[str, Pushed]:
+    """Push each repository, and say by its name what was done. Every check comes before the first write."""
+    api, planned = HfApi(), []
     with _explained():
         _check_access(api, namespace)
         for repository in repositories:
-            was_public[repository.name], remote = _remote_state(api, namespace, repository)
-            stale[repository.name] = _stale(remote, repository, replace)
-            if was_public[repository.name] and not override_licenses:
+            target = _Target(api, f"{namespace}/{repository.name}", repository.kind)
+            remote = target.read()
+            if remote and remote.public and not override_licenses:
                 check_licenses(repository.licenses)
+            stale = stale_files(repository, remote.files if remote else (), replace)
+            planned.append((repository, target, remote, stale))
         scratch.mkdir(parents=True, exist_ok=True)
-        for repository in repositories:
-            where: dict[str, Any] = {"repo_id": f"{namespace}/{repository.name}", "repo_type": repository.kind}
-            # It opens only after the commit, so that rows from an earlier private push are never shown at its head.
-            api.create_repo(**where, private=True, exist_ok=True, space_sdk=repository.sdk)
+        done = {}
+        for repository, target, remote, stale in planned:
+            if remote is None and (refusal := target.create(repository.sdk, public)):
+                logger.warning("%s is left out. %s", target.repo_id, refusal)
+                done[repository.name] = Pushed(skipped=refusal)
+                continue
             with tempfile.TemporaryDirectory(dir=scratch) as copies:
-                changes: list[CommitOperation] = [
-                    *_additions(repository, Path(copies)),
-                    *map(CommitOperationDelete, stale[repository.name]),
-                ]
-                api.create_commit(**where, operations=changes, commit_message="Publish with sofake")
-            if public and not was_public[repository.name]:
-                api.update_repo_settings(**where, private=False)
-    return stale
+                changed = changed_files(repository, remote, Path(copies))
+                if public and remote and not remote.public:
+                    # It opens before the upload, as private storage is small. Rows that were never checked go first.
+                    outdated = [name for name in changed if name in remote.files and name.endswith(_HOLD_ROWS)]
+                    target.change({}, [*outdated, *stale])
+                    target.make_public()
+                target.change(changed, stale)
+            done[repository.name] = Pushed(list(changed), stale)
+    return done
 
 
-def _additions(repository: Repository, copies: Path) -> list[CommitOperationAdd]:
-    """A shard that loses its GPS tags is sent with its new checksum. The client skips what the Hub already has."""
-    files = dict(repository.files)
-    for name, shard in repository.files.items():
-        if isinstance(shard, Path) and shard.suffix == ".parquet":
-            files[name] = sent = shard_without_positions(shard, copies / name)
-            if sent != shard:
-                marker = f"{shard.parent.name}/{MARKER}"
-                config = ConfigRecord.read(sent.parent if (copies / marker).exists() else shard.parent)
-                checksums = (config.checksums or {}) | {shard.name: Checksum.of(sent)}
-                config.model_copy(update={"checksums": checksums}).write(sent.parent)
-                files[marker] = copies / marker
-    return [CommitOperationAdd(name, content) for name, content in sorted(files.items())]
+@dataclass(frozen=True)
+class _Target:
+    """One repository on the Hub. The client retries only its uploads of files, so the other calls are retried here."""
 
+    api: HfApi
+    repo_id: str
+    kind: str
 
-def _stale(remote: list[str], repository: Repository, replace: bool) -> list[str]:
-    configs = [name.split("/")[0] for name in remote if repository.kind == "dataset" and name.endswith(f"/{MARKER}")]
-    if not replace and (lost := [config for config in configs if f"{config}/{MARKER}" not in repository.files]):
-        raise SofakeError(
-            f"The dataset on the Hub has the config '{lost[0]}', which this workspace lacks. "
-            "Pull it into the workspace first, or pass --replace to remove it from the Hub."
-        )
-    ours = [*_OURS, *(f"{config}/{pattern}" for config in configs for pattern in _IN_A_CONFIG)]
-    return [name for name in remote if name not in repository.files and any(fnmatchcase(name, own) for own in ours)]
+    def read(self) -> Remote | None:
+        return with_retries(lambda: read_remote(self.api, self.repo_id, self.kind))
 
+    def create(self, sdk: str | None, public: bool) -> str | None:
+        """Returns why not, if it is a Space that the account's plan does not allow."""
+        settings: dict[str, Any] = {"repo_type": self.kind, "private": not public, "space_sdk": sdk}
+        try:
+            with_retries(lambda: self.api.create_repo(self.repo_id, exist_ok=True, **settings))
+        except HfHubHTTPError as error:
+            if self.kind != "space" or status_of(error) != 402:
+                raise
+            return "The Hub creates this Space only on a paid plan. `sofake serve` shows the demo on your own machine."
+        return None
 
-def _remote_state(api: HfApi, namespace: str, repository: Repository) -> tuple[bool, list[str]]:
-    """Whether the repository is public, and its files."""
-    try:
-        info: Any = api.repo_info(f"{namespace}/{repository.name}", repo_type=repository.kind)
-    except RepositoryNotFoundError:
-        return False, []
-    return not info.private, [file.rfilename for file in info.siblings or ()]
+    def make_public(self) -> None:
+        with_retries(lambda: self.api.update_repo_settings(self.repo_id, repo_type=self.kind, private=False))
+
+    def change(self, files: Files, removed: Sequence[str]) -> None:
+        names = [*files, *removed]
+        for start in range(0, len(names), _FILES_IN_COMMIT):
+            batch = names[start : start + _FILES_IN_COMMIT]
+            additions = [CommitOperationAdd(name, files[name]) for name in batch if name in files]
+            self.api.preupload_lfs_files(self.repo_id, additions, repo_type=self.kind, free_memory=False)
+            with_retries(functools.partial(self._commit, additions, [name for name in batch if name not in files]))
+
+    def _commit(self, additions: list[CommitOperationAdd], removed: list[str]) -> None:
+        if removed:  # a commit whose answer was lost may have gone through, and a file cannot be removed twice
+            removed = [entry.path for entry in self.api.get_paths_info(self.repo_id, removed, repo_type=self.kind)]
+        operations: list[CommitOperation] = [*additions, *map(CommitOperationDelete, removed)]
+        if operations:
+            self.api.create_commit(self.repo_id, operations, repo_type=self.kind, commit_message="Publish with sofake")
 
 
 def _check_access(api: HfApi, namespace: str) -> None:
     mend = "Create a write token in your Hub settings, then run `hf auth login` or set HF_TOKEN."
     if not get_token():
         raise SofakeError(f"You are not logged in to the Hub. {mend}")
-    user = api.whoami()
+    user = with_retries(api.whoami)
     token = user.get("auth", {}).get("accessToken", {})
     scopes = token.get("fineGrained", {}).get("scoped", [])
     writes = any("repo.write" in scope.get("permissions", ()) for scope in scopes)
@@ -118,10 +134,15 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except (HfHubHTTPError, httpx2.HTTPError, ConnectionError, RuntimeError) as error:
-        if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
-            raise SofakeError(
-                "The Hub refused your token. Log in again with `hf auth login`, using a write token."
-            ) from error
-        raise SofakeError(
-            f"The push was cut short: {first_line(error)}. Run it again; nothing is sent twice."
-        ) from error
+        cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
+        said = getattr(cause, "server_message", None) or first_line(cause)
+        if status_of(cause) == 401:
+            message = "The Hub refused your token. Log in again with `hf auth login`, using a write token."
+        elif status_of(cause) in (402, 403):
+            message = (
+                f"The Hub refused the push: {said}. If your private storage is full (100 GB are free), pass --public "
+                "or free some. Otherwise check that your token may write there."
+            )
+        else:
+            message = f"The push was cut short: {said}. Run it again; nothing is sent twice."
+        raise SofakeError(message) from error

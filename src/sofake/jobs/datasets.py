@@ -16,9 +16,8 @@ from sofake.data.pull import Pull
 from sofake.data.reader import open_source
 from sofake.data.splits import SplitShares
 from sofake.data.store import check_content, store_audit
-from sofake.forge.builder import build_config
+from sofake.forge.builder import build_config, plan_build
 from sofake.forge.explain import with_explanation
-from sofake.forge.plan import plan
 from sofake.forge.recipe import BuildRecipe
 from sofake.hub.cards import dataset_card
 from sofake.hub.sheet import example_sheet
@@ -34,6 +33,7 @@ def build(
     limit: int | None = None,
     dry_run: bool = False,
     replace: bool = False,
+    add: bool = False,
     executor: str = "local",
     workers: int = 1,
     audit: bool = True,
@@ -46,6 +46,7 @@ def build(
         limit: The most photographs to use.
         dry_run: Make and spend nothing, and return the plan.
         replace: Give up a config that was made from another recipe or other inputs.
+        add: Keep the config's rows as they are, and add those of the recipe that it lacks.
         executor: `local`, or `ray` for a cluster.
         workers: How many shards are made at once.
         audit: Whether to end with the audit.
@@ -59,15 +60,12 @@ def build(
         settings = BuildRecipe.load(locate_recipe(recipe, out, "dataset_scripts"))
     if limit is not None:
         settings = BuildRecipe.parse(settings.model_dump() | {"limit": limit})
+    dataset, runs = Path(out, DATASET), Path(out, "runs")
     if dry_run:
-        return plan(settings).to_dict()
-    check_apart(
-        out,
-        [entry.path for entry in settings.sources if entry.kind == "folder"]
-        + [maker.path for maker in settings.generators],
-    )
-    build_config(settings, Path(out, DATASET), Path(out, "runs"), Executor(executor, workers), replace=replace)
-    return _finish(Path(out, DATASET), settings.config, audit)
+        return plan_build(settings, dataset, runs, add=add).to_dict()
+    check_apart(out, [*(entry.path for entry in settings.sources if entry.kind == "folder"), *settings.imported])
+    build_config(settings, dataset, runs, Executor(executor, workers), replace=replace, add=add)
+    return _finish(dataset, settings.config, audit)
 
 
 def pull(
@@ -83,10 +81,13 @@ def pull(
     source_config: str | None = None,
     columns: Mapping[str, str] | None = None,
     label_map: Mapping[str, str] | None = None,
+    mask_color: str | None = None,
+    exif_frame: str | None = None,
     license: str | None = None,
     normalize: bool = False,
     explain: bool = False,
     replace: bool = False,
+    add: bool = False,
 ) -> dict[str, Any]:
     """Bring a labelled dataset into one config of `<out>/sofake`. Called again, it goes on where it stopped.
 
@@ -102,17 +103,20 @@ def pull(
         source_config: Which of the source's configs to read.
         columns: The source's column for each of our fields, such as `{"image": "photo"}`.
         label_map: Our label for each of the source's, such as `{"0": "real"}`.
+        mask_color: Which colour marks the edit in the masks.
+        exif_frame: Whether masks and boxes follow a turned photograph's `upright` or `stored` pixels.
         license: For rows that state none.
         normalize: Bring every image to one size and JPEG quality.
         explain: Give a templated explanation to rows that have none.
         replace: Give up a config of that name that was made otherwise.
+        add: Keep the config's rows as they are, add those that it lacks, and audit the whole.
 
     Returns:
         The config's description: its rows by split and label, and the inputs that failed.
     """
     if per_class is not None and per_class < 1:
         raise SofakeError("--per-class must be at least 1.")
-    mappings = Mappings(columns or {}, label_map or {})
+    mappings = Mappings(columns or {}, label_map or {}, mask_color=mask_color, exif_frame=exif_frame)
     check_apart(out, [source] if Path(source).is_dir() and source not in PUBLISHED else [])
     upstream = open_upstream(source, source_config, revision, mappings)
     config = config or published_name(upstream) or upstream.config
@@ -129,8 +133,8 @@ def pull(
         license=license,
         explain=with_explanation if explain else None,
     )
-    job.install(Path(out, DATASET), config, Path(out, "runs"), replace=replace)
-    return _finish(Path(out, DATASET), config, audited=False)
+    job.install(Path(out, DATASET), config, Path(out, "runs"), replace=replace, add=add)
+    return _finish(Path(out, DATASET), config, audited=add)
 
 
 def audit(
@@ -141,6 +145,8 @@ def audit(
     split: str | None = None,
     columns: Mapping[str, str] | None = None,
     label_map: Mapping[str, str] | None = None,
+    mask_color: str | None = None,
+    exif_frame: str | None = None,
 ) -> dict[str, Any]:
     """Look for shortcuts, leaks, duplicates and broken masks. A workspace's dataset gets the result on its card.
 
@@ -149,11 +155,13 @@ def audit(
         out: the workspace.
         config, split: audit only this one.
         columns, label_map: other names for the dataset's columns and labels.
+        mask_color, exif_frame: as for `pull`.
 
     Returns:
         `passed`, each config's report under `configs`, and the figures of the one with the worst shortcut.
     """
-    name, mappings = locate(dataset, out), Mappings(columns or {}, label_map or {})
+    name = locate(dataset, out)
+    mappings = Mappings(columns or {}, label_map or {}, allow_fake=True, mask_color=mask_color, exif_frame=exif_frame)
     stored = read_configs(Path(name))
     first = open_source(name, config, mappings=mappings)
     names = [config] if config else first.configs or [first.name]
@@ -164,8 +172,10 @@ def audit(
         sources = {each: source for each, source in sources.items() if split in source.splits} or sources
     for each in stored.keys() & sources.keys():
         check_content(stored[each], Path(name, each))
-    reports = audit_sources(sources, {each: record.generators for each, record in stored.items()}, split)
-    if stored and split is None and Path(name).resolve() == Path(out, DATASET).resolve():
+    is_ours = bool(stored) and Path(name).resolve() == Path(out, DATASET).resolve()
+    cache = Path(out, "runs", "cache", "audit.sqlite") if is_ours else None
+    reports = audit_sources(sources, {each: record.generators for each, record in stored.items()}, split, cache)
+    if is_ours and split is None:
         for each, report in reports.items():
             store_audit(report, stored[each].content_hash, Path(name, each), Path(out, "runs", "data", each))
         write_file(Path(name, "README.md"), dataset_card(Path(name)))
@@ -185,6 +195,6 @@ def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:
         write_file(dataset / "README.md", dataset_card(dataset))
     if audited and ConfigRecord.read(dataset / config).audit is None:
         # Together, to find photographs that two builds share. A pulled config may be far too large to read unasked.
-        together = all(entry.origin == "built" for entry in read_configs(dataset).values())
+        together = not any(step.upstream for entry in read_configs(dataset).values() for step in entry.steps)
         audit(out=dataset.parent, config=None if together else config)
     return ConfigRecord.read(dataset / config).to_dict()

@@ -1,14 +1,16 @@
 """Publishing a workspace to the Hub."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sofake.core.errors import SofakeError
+from sofake.core.errors import SofakeError, suggest
 from sofake.core.files import PathLike
+from sofake.hub.changes import size_of
 from sofake.hub.licenses import check_licenses
 from sofake.hub.privacy import check_secrets
-from sofake.hub.repositories import repositories
+from sofake.hub.repositories import PARTS, repositories
 from sofake.hub.upload import upload
 
 
@@ -16,6 +18,7 @@ def push(
     namespace: str,
     *,
     out: PathLike = ".",
+    only: Sequence[str] | None = None,
     public: bool = False,
     dry_run: bool = False,
     override_licenses: bool = False,
@@ -26,41 +29,49 @@ def push(
     Args:
         namespace: your user name or organisation on the Hub.
         out: the workspace.
+        only: send just these parts: `dataset`, `models` (or `r1`, `evidence`), `metrics`, `leaderboard`, `demo`.
         public: make the repositories public. New ones are otherwise private.
         dry_run: make the same checks on the files, content included, and use no network.
         override_licenses: you hold the rights to rows whose licence does not allow publishing.
         replace: allow removing a config from the Hub that the workspace lacks.
 
     Returns:
-        The `repositories`, each with its `files` and their sizes, and the files `removed` from it.
+        The `repositories`, each with its `files` and their sizes, and the files `removed` from it. After a real
+        push each also has the files that were `sent`, and `skipped`: null, or why the Hub would not create it.
     """
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", namespace):
         raise SofakeError(
             f"'{namespace}' is not a namespace. Give your user name or organisation alone, with no slash."
         )
-    if not (found := list(repositories(Path(out), namespace))):
+    if not (found := list(repositories(Path(out), namespace, _parts(only)))):
         raise SofakeError(
-            f"There is nothing to publish in {Path(out).resolve()}. Run `sofake run`, or name a workspace with --out."
+            f"There is nothing {'of that ' if only else ''}to publish in {Path(out).resolve()}. "
+            "Run `sofake run`, or name a workspace with --out."
         )
     for repository in found:
         check_secrets(repository, Path(out))
         if public and not override_licenses:
             check_licenses(repository.licenses)
-    removed: dict[str, list[str]] = {}
+    done = {}
     if not dry_run:
-        removed = upload(
+        done = upload(
             found, namespace, Path(out, "runs"), public=public, override_licenses=override_licenses, replace=replace
         )
     listed = [
         {
             "id": f"{namespace}/{repository.name}",
             "type": repository.kind,
-            "removed": removed.get(repository.name, []),
-            "files": {
-                name: len(data) if isinstance(data, bytes) else data.stat().st_size
-                for name, data in sorted(repository.files.items())
-            },
+            **(vars(done[repository.name]) if done else {"removed": []}),
+            "files": {name: size_of(content) for name, content in sorted(repository.files.items())},
         }
         for repository in found
     ]
     return {"dry_run": dry_run, "public": public, "repositories": listed}
+
+
+def _parts(only: Sequence[str] | None) -> set[str]:
+    names = only.split(",") if isinstance(only, str) else only or PARTS
+    parts = {name.strip() for name in names}
+    for name in sorted(parts - {*PARTS, "models"}):
+        raise SofakeError(f"There is no part '{name}' to push. {suggest(name, [*PARTS, 'models'])}")
+    return parts | {"r1", "evidence"} if "models" in parts else parts

@@ -1,6 +1,5 @@
 """Asking a vision-language model about images, here or behind an OpenAI-compatible endpoint."""
 
-import base64
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,6 +7,7 @@ from typing import Any, Protocol
 from PIL import Image
 
 from sofake.core.images import encode, resize, shrink
+from sofake.models.completions import Completions
 from sofake.models.families import FAMILIES
 from sofake.models.services import Service
 
@@ -62,24 +62,11 @@ class LocalChat:
 
 class EndpointChat:
     def __init__(self, name: str, service: Service, side: int | None = None) -> None:
-        self._name, self._service, self._side = name, service, side
-        self._client = service.openai_client()
+        self._complete, self._side = Completions(service, name), side
 
     def __call__(self, images: Sequence[Image.Image], prompts: Sequence[str], max_tokens: int) -> list[str]:
         return [self._ask(image, prompt, max_tokens) for image, prompt in zip(images, prompts, strict=True)]
 
     def _ask(self, image: Image.Image, prompt: str, max_tokens: int) -> str:
         sent = encode(resize(image, (self._side, self._side)) if self._side else shrink(image, 1024))
-        url = f"data:image/png;base64,{base64.b64encode(sent).decode()}"
-        content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": prompt}]
-
-        def request() -> bytes:
-            reply = self._client.chat.completions.create(
-                model=self._name,
-                messages=[{"role": "user", "content": content}],
-                max_completion_tokens=max_tokens,
-                temperature=0,
-            )
-            return str(reply.choices[0].message.content or "").encode(errors="replace")
-
-        return self._service.call([self._name, sent, prompt, max_tokens], request).decode().strip()
+        return self._complete(sent, prompt, max_tokens)

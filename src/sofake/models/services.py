@@ -1,25 +1,48 @@
-"""Calls that cost money: retried with patience, capped, and never paid for twice."""
+"""Calls that cost money: capped, and never paid for twice."""
 
-import email.utils
+import logging
 import os
-import time
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sofake.core.errors import BadInput, Damaged, SofakeError, first_line
 from sofake.core.files import write_file
 from sofake.core.hashing import digest
 from sofake.core.imports import require
+from sofake.core.retries import ATTEMPTS, is_passing, status_of
+from sofake.storage.records import Stored
 
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
+logger = logging.getLogger(__name__)
 
-_ATTEMPTS = 6
-_LONGEST_WAIT = 600
-_PASSING = {408, 409, 425, 429, 500, 502, 503, 504}
-_THIS_INPUT = {400, 413, 422}
+_MODERATION_CODES = {
+    "moderation_blocked",
+    "content_policy_violation",
+    "image_content_policy_violation",
+    "content_filter",
+    "invalid_prompt",
+}
+_BUDGET_CODES = {"billing_hard_limit_reached", "insufficient_quota"}
+# Inference providers send no code, so their words are all that there is to go by.
+_MODERATION_WORDS = re.compile(r"nsfw|content.(policy|moderation)|moderated|safety (system|checker)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a service sent, and the model that it says made it."""
+
+    content: bytes
+    model: str | None = None
+
+
+class _Receipt(Stored):
+    """Lies beside a stored answer and vouches for it, or stands alone for a request that moderation refused."""
+
+    digest: str | None = None
+    model: str | None = None
+    refusal: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +69,44 @@ class Ledger:
                 )
             write_file(count, str(spent + 1))
 
+    def answer(self, name: str, request: Callable[[], Answer], check: Callable[[bytes], object]) -> Answer:
+        """The stored answer of this name, or else that of `request`, which is then stored. So is a refusal."""
+        file = self.folder / name[:2] / name
+        if stored := _stored_answer(file, check):
+            return stored
+        self.spend()
+        try:
+            answer = request()
+        except BadInput as error:
+            _Receipt(refusal=str(error)).write(file.with_suffix(".json"))
+            raise
+        _Receipt(digest=digest(answer.content), model=answer.model).write(file.with_suffix(".json"))
+        write_file(file, answer.content)
+        return answer
+
+
+def _stored_answer(file: Path, check: Callable[[bytes], object]) -> Answer | None:
+    try:
+        receipt = _Receipt.read(file.with_suffix(".json"))
+    except Damaged:  # release 0.1.0 wrote none, and `check` is then the only test
+        receipt = _Receipt()
+    if receipt.refusal:
+        raise BadInput(receipt.refusal)
+    if not file.exists():
+        return None
+    content = file.read_bytes()
+    if receipt.digest == digest(content) or (receipt.digest is None and _passes(check, content)):
+        return Answer(content, receipt.model)
+    logger.warning("The stored answer %s is damaged, so its request is sent again.", file)
+    return None
+
+
+def _passes(check: Callable[[bytes], object], content: bytes) -> bool:
+    try:
+        return bool(check(content))
+    except BadInput:
+        return False
+
 
 @dataclass(frozen=True)
 class Service:
@@ -60,71 +121,53 @@ class Service:
         return os.environ.get(self.key_env) or None
 
     def openai_client(self) -> Any:
+        """The SDK's client, which does its own retrying."""
         if not self.key and not self.base_url:
             raise SofakeError(f"The OpenAI API needs a key. Set {self.key_env} in the environment.")
-        return require("openai", "openai").OpenAI(base_url=self.base_url, api_key=self.key or "none", max_retries=0)
+        openai = require("openai", "openai")
+        return openai.OpenAI(base_url=self.base_url, api_key=self.key or "none", max_retries=ATTEMPTS - 1)
 
-    def call(self, identity: Sequence[object], request: Callable[[], bytes]) -> bytes:
-        """The answer to `request`, from the ledger if one with this identity was answered or turned down before."""
-        if self.ledger is None:
-            return self._patiently(request)
-        name = digest(self.base_url, *identity)
-        answer = self.ledger.folder / name[:2] / name
-        refusal = answer.with_suffix(".refused")
-        if refusal.exists():
-            raise BadInput(refusal.read_text(encoding="utf-8"))
-        if not answer.exists():
-            self.ledger.spend()
+    def answer(
+        self, identity: Sequence[object], request: Callable[[], Answer], check: Callable[[bytes], object] = bool
+    ) -> Answer:
+        """Send a request, unless the ledger has its answer.
+
+        Args:
+            identity: What tells this request from any other.
+            request: Sends it.
+            check: Is false, or raises `BadInput`, for content that is cut short.
+
+        Raises:
+            BadInput: if moderation refuses this input.
+            SofakeError: for any other failure, which says nothing of the input and so is never stored.
+        """
+
+        def send() -> Answer:
             try:
-                write_file(answer, self._patiently(request))
-            except BadInput as error:
-                write_file(refusal, str(error))
-                raise
-        return answer.read_bytes()
+                answer = request()
+            except Exception as error:  # each client library wraps HTTP errors in classes of its own
+                if status_of(error) is None and not is_passing(error):
+                    raise
+                raise self._explained(error) from None
+            if not _passes(check, answer.content):
+                raise SofakeError("The service's answer is empty or cut short. Run again: finished work is kept.")
+            return answer
 
-    def _patiently(self, request: Callable[[], bytes]) -> bytes:
-        import tenacity
+        return self.ledger.answer(digest(self.base_url, *identity), send, check) if self.ledger else send()
 
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_passing),
-            wait=_seconds_to_wait,
-            stop=tenacity.stop_after_attempt(_ATTEMPTS),
-            sleep=time.sleep,
-            reraise=True,
-        )
-        try:
-            return retrying(request)
-        except Exception as error:  # each client library wraps HTTP errors in classes of its own
-            status, passing = _status(error), _is_passing(error)
-            if status is None and not passing:
-                raise
-            cause = first_line(error).replace(self.key, "[key]") if self.key else first_line(error)
-            if status in _THIS_INPUT and not passing:
-                raise BadInput(f"the service turned it down: {cause}") from None
-            mend = f"Check the key in {self.key_env}." if status in (401, 403) else "Check its address and model."
-            raise SofakeError(f"The service failed: {cause}. {mend} Finished work is kept.") from None
-
-
-def _status(error: BaseException) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _is_passing(error: BaseException) -> bool:
-    """Whether the same request may succeed later. Some model servers answer 400 when their GPU is full."""
-    import httpx2
-
-    if _status(error) in _THIS_INPUT:
-        return "out of memory" in str(error).lower()
-    dropped = any(isinstance(cause, httpx2.TransportError | TimeoutError) for cause in (error, error.__cause__))
-    return dropped or _status(error) in _PASSING
-
-
-def _seconds_to_wait(state: "RetryCallState") -> float:
-    """What `Retry-After` asks, in seconds or as a date, or else twice as long as last time."""
-    response = getattr(state.outcome and state.outcome.exception(), "response", None)
-    asked = getattr(response, "headers", {}).get("retry-after", "").strip()
-    if asked.replace(".", "", 1).isdigit():
-        return min(float(asked), _LONGEST_WAIT)
-    if date := email.utils.parsedate_tz(asked):
-        return min(max(email.utils.mktime_tz(date) - time.time(), 0), _LONGEST_WAIT)
-    return 0.25 * 2.0**state.attempt_number
+    def _explained(self, error: Exception) -> SofakeError:
+        status, code = status_of(error), getattr(error, "code", None)
+        text = " ".join(str(error).split()) or first_line(error)
+        cause = (text.replace(self.key, "[key]") if self.key else text)[:400]
+        moderated = code in _MODERATION_CODES if code else _MODERATION_WORDS.search(text)
+        if moderated and status in (400, 422):
+            return BadInput(f"the service's moderation refused it: {cause}")
+        if code in _BUDGET_CODES or status == 402:
+            mend = "The account's budget is spent: raise it and run again."
+        elif status in (401, 403):
+            mend = f"Check the key in {self.key_env}."
+        elif is_passing(error):
+            mend = "Check its address, or run again later."
+        else:
+            mend = "Check the model and its options."
+        return SofakeError(f"The service failed: {cause}. {mend} Finished work is kept.")

@@ -67,6 +67,16 @@ class Tallies(Record):
     failed: Counts = {}
 
 
+class Addition(Record):
+    """What one `--add` brought. It was pulled if it has an `upstream`, and otherwise built."""
+
+    fingerprint: str
+    recipe: RecipeValues
+    upstream: OrAbsent[Upstream] = None
+    files: list[str]
+    rows: int
+
+
 class ConfigRecord(Tallies, Step):
     config: str
     origin: Literal["built", "pulled"]
@@ -74,7 +84,21 @@ class ConfigRecord(Tallies, Step):
     splits: dict[str, Split]
     recipe: RecipeValues
     upstream: OrAbsent[Upstream] = None
+    additions: OrAbsent[list[Addition]] = None
+    """The tallies, the splits and the content hash include these; the fingerprint and the recipe stay the first."""
     audit: OrAbsent[AuditReport] = None
+
+    @property
+    def steps(self) -> list[Addition]:
+        """The first build or pull, described like an addition, and then the additions."""
+        additions = self.additions or []
+        added = {file for addition in additions for file in addition.files}
+        files = [file for split in self.splits.values() for file in split.files if file not in added]
+        rows = sum(split.rows for split in self.splits.values()) - sum(addition.rows for addition in additions)
+        first = Addition(
+            fingerprint=self.fingerprint, recipe=self.recipe, upstream=self.upstream, files=files, rows=rows
+        )
+        return [first, *additions]
 
     @property
     def outputs(self) -> Iterable[str]:
@@ -83,6 +107,9 @@ class ConfigRecord(Tallies, Step):
 
 class StagedJob(Step):
     """Says which build or pull the staged shards belong to."""
+
+    base: OrAbsent[str] = None
+    """For an addition, the content hash of the config that it adds to."""
 
     migrations = {0: lambda fingerprint: {"fingerprint": fingerprint}}
 

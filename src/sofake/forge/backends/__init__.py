@@ -1,0 +1,61 @@
+"""The backends. Each module holds a `Maker` subclass, which imports its libraries only when it is opened."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sofake.core.errors import suggest
+from sofake.data.catalogue import catalogue, catalogue_name
+from sofake.forge.backends.autoencoder import Autoencoder
+from sofake.forge.backends.base import Maker
+from sofake.forge.backends.built_in import EDITORS, BuiltIn
+from sofake.forge.backends.diffusion import Diffusion
+from sofake.forge.backends.folder import Folder
+from sofake.forge.backends.function import Function
+from sofake.forge.backends.inference import Inference
+from sofake.forge.backends.openai import OpenAI
+
+BACKENDS: dict[str, type[Maker]] = {
+    "built-in": BuiltIn,
+    "folder": Folder,
+    "autoencoder": Autoencoder,
+    "diffusers": Diffusion,
+    "inference": Inference,
+    "openai": OpenAI,
+}
+_DEFAULTS = {key: field.default for kind in BACKENDS.values() for key, field in kind.model_fields.items()}
+
+
+def parse_maker(entry: object) -> Maker:
+    """The settings of one entry under `generators` or `editors`, in the class of its backend."""
+    values = {"name": entry} if isinstance(entry, str) else entry
+    if not isinstance(values, Mapping) or not isinstance(values.get("name"), str):
+        raise ValueError("a generator or an editor needs a `name`")
+    if "backend" not in values:
+        values = _from_catalogue(dict(values))
+    backend = str(values["backend"])
+    kind = Function if ":" in backend else BACKENDS.get(backend)
+    if kind is None:
+        advice = f"{suggest(backend, BACKENDS)} For your own, write package.module:function."
+        raise ValueError(f"unknown backend '{backend}'. {advice}")
+    # Another backend's key that is left at its default says nothing, and must not change the fingerprint.
+    idle = {key for key, value in values.items() if key not in kind.model_fields and _is_default(key, value)}
+    return kind.model_validate({key: value for key, value in values.items() if key not in idle})
+
+
+def _is_default(key: str, value: object) -> bool:
+    return key in _DEFAULTS and value in (None, _DEFAULTS[key])
+
+
+def _from_catalogue(values: dict[str, Any]) -> dict[str, Any]:
+    name = values["name"]
+    if name in EDITORS:
+        return {"backend": "built-in"} | values
+    if (known := catalogue_name(name)) is None:
+        choices = [*catalogue(), *EDITORS]
+        raise ValueError(f"unknown generator '{name}'. {suggest(name, choices)} For your own, give its backend.")
+    entry = {key: value for key, value in catalogue()[known].items() if key != "aliases"}
+    if "model" in values:
+        entry.pop("edit_model", None)
+    if "path" in values:
+        entry["backend"] = "folder"
+    return entry | values | {"name": known}

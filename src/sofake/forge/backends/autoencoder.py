@@ -1,0 +1,70 @@
+"""`backend: autoencoder`: redrawing through a `diffusers` autoencoder, pretrained or a toy fitted on the spot."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, Self
+
+from PIL import Image
+from pydantic import PositiveInt, model_validator
+
+from sofake.core.images import shrink
+from sofake.core.records import Provenance
+from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one
+from sofake.forge.blending import match_colours
+from sofake.models.stored import portable_model
+from sofake.storage.steps import is_whole
+
+_FITTED_FILES = ("config.json", "diffusion_pytorch_model.safetensors")
+_MOST_PHOTOGRAPHS = 96
+
+
+class Autoencoder(Maker):
+    model: str | None = None
+    subfolder: str | None = None
+    revision: str | None = None
+    fit: Literal["tiny", "kl"] | None = None
+    fit_steps: PositiveInt = 1200
+    device: str | None = None
+
+    cheap = True
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not (self.model or self.fit):
+            raise ValueError(f"'{self.name}' needs a `model`, or `fit`")
+        return self
+
+    def weights(self, editing: bool) -> str | None:
+        return self.model
+
+    def prepare(self, workplace: Workplace, photographs: Iterator[Image.Image], seed: int) -> None:
+        folder = self._fitted(workplace)
+        if self.fit and not self.model and not all(is_whole(folder / name) for name in _FITTED_FILES):
+            from sofake.models.autoencoders import fit_autoencoder
+
+            fit_autoencoder(self.fit, self.fit_steps, itertools.islice(photographs, _MOST_PHOTOGRAPHS), seed, folder)
+
+    def request(self, request: Request) -> Request:
+        """Levelling would shrink a larger image anyway, so redrawing it whole would only cost time."""
+        return replace(request, image=shrink(request.image, round(1.4 * max(request.size))))
+
+    def open(self, workplace: Workplace, editing: bool) -> Backend:
+        from sofake.models.autoencoders import Redrawer
+        from sofake.models.loading import revision_of
+
+        redraw = Redrawer(self.model or self._fitted(workplace), self.device, self.subfolder, self.revision)
+        provenance = Provenance(model=f"a toy '{self.fit}' autoencoder, fitted for {self.fit_steps} steps")
+        if self.model:
+            provenance = Provenance(model=portable_model(self.model), revision=self.revision or revision_of(self.model))
+
+        def make(request: Request) -> Made:
+            image = redraw(request.image)
+            # A toy fitted on few photographs learns no colour, and grey images would give their class away.
+            return Made(match_colours(request.image, image) if editing or not self.model else image, provenance)
+
+        return one_by_one(make)
+
+    def _fitted(self, workplace: Workplace) -> Path:
+        return workplace.scratch / f"autoencoder-{self.fit}-{self.fit_steps}"

@@ -1,0 +1,134 @@
+"""The contract between a build and whatever makes its forgeries."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from PIL import Image
+from pydantic import ConfigDict, Field, PositiveFloat
+
+from sofake.core.boxes import Size
+from sofake.core.errors import BadInput, suggest
+from sofake.core.records import Provenance
+from sofake.core.settings import Settings
+from sofake.models.services import Ledger
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What a generator or an editor is given for one row."""
+
+    image: Image.Image
+    """The photograph. For an editor it is already cropped and resized to `size`."""
+    size: Size
+    """The row's width and height. An image of another size is brought to it."""
+    seed: int
+    prompt: str = ""
+    """For a generator, the photograph's caption. For an editor, what the masked region should show."""
+    mask: Image.Image | None = None
+    """For an editor: 255 where to edit, and 0 elsewhere."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    caption: str | None = None
+    layer: Image.Image | None = None
+    """For the editors that paste: the pixels to paste, already in place."""
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """An image, and what its row should record beyond the request: the model, above all."""
+
+    image: Image.Image
+    provenance: Provenance = field(default_factory=Provenance)
+
+
+Backend = Callable[[Sequence[Request]], Sequence[Made | BadInput]]
+"""Answers each request of a batch. A `BadInput` in the list drops that row; an error that is raised stops the build."""
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What a build lends to its backends. The paths are absolute, as a cluster's workers start in other folders."""
+
+    home: Path
+    """Where the command was run."""
+    scratch: Path
+    """Shared by all workers, and kept until the build ends."""
+    ledger: Ledger
+
+
+class Maker(Settings):
+    """A recipe's entry for one generator or editor. Each backend subclasses it, adding its own keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    backend: str
+    weight: PositiveFloat | None = None
+    license: str | None = None
+    paste_back: bool = True
+    freeform: float = Field(0, ge=0, le=1)
+
+    generates: ClassVar[bool] = True
+    edits: ClassVar[bool] = True
+    prompted: ClassVar[bool] = False
+    """Whether it is given a prompt where there is one."""
+    needs_prompt: ClassVar[bool] = False
+    """Whether a row is dropped where there is none."""
+    cheap: ClassVar[bool] = False
+    """Whether an edit that fails quality control is tried again in another place."""
+
+    @classmethod
+    def accepts(cls, key: str) -> bool:
+        """Also another backend's keys, as release 0.1.0 did. They have no effect, but its fingerprints hold them."""
+        return any(key in kind.model_fields for kind in Maker.__subclasses__())
+
+    @property
+    def generator(self) -> str:
+        """What its rows give as their `generator`."""
+        return self.name
+
+    @property
+    def batch(self) -> int:
+        """The most requests that its backend is given at once."""
+        return 1
+
+    def missing(self, editing: bool) -> Iterator[str]:
+        """What would stop it, each with its mend, found without loading a model or calling a service."""
+        return iter(())
+
+    def weights(self, editing: bool) -> str | None:
+        """The model that it loads here, if any."""
+        return None
+
+    def prepare(self, workplace: Workplace, photographs: Iterator[Image.Image], seed: int) -> None:
+        """Work that is done once, before any worker starts."""
+
+    def request(self, request: Request) -> Request:
+        """The request as this backend wants it, which is also what the row records."""
+        return request
+
+    def open(self, workplace: Workplace, editing: bool) -> Backend:
+        """Load the model, or connect to the service. Each worker does so once."""
+        raise NotImplementedError
+
+
+def one_by_one(make: Callable[[Request], Made]) -> Backend:
+    """A backend from a function that answers one request, and raises `BadInput` to drop its row."""
+
+    def attempt(request: Request) -> Made | BadInput:
+        try:
+            return make(request)
+        except BadInput as error:
+            return error
+
+    return lambda requests: [attempt(request) for request in requests]
+
+
+def unknown_options(name: str, options: Mapping[str, Any], function: Callable[..., Any]) -> Iterator[str]:
+    """A message for each option that `function` has no parameter for."""
+    known = [parameter for parameter in inspect.signature(function).parameters if parameter != "self"]
+    for option in options:
+        if option not in known:
+            yield f"{name} has no option '{option}'. {suggest(option, known)}"

@@ -1,0 +1,35 @@
+"""`backend: folder`: images that were generated elsewhere."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from sofake.core.errors import SofakeError
+from sofake.core.folders import check_has_images
+from sofake.forge.backends.base import Backend, Made, Maker, Workplace, one_by_one
+
+
+class Folder(Maker):
+    """Its images are inputs of the build, like photographs, so the request already holds the answer."""
+
+    path: str | None = None
+    copies: PositiveInt = 1
+
+    edits = False
+
+    def missing(self, editing: bool) -> Iterator[str]:
+        if self.path is None:
+            yield f"{self.name} is imported from a folder. Give its `path`, or take it out of the recipe."
+        else:
+            yield from missing_images(Path(self.path))
+
+    def open(self, workplace: Workplace, editing: bool) -> Backend:
+        return one_by_one(lambda request: Made(request.image))
+
+
+def missing_images(folder: Path) -> Iterator[str]:
+    try:
+        check_has_images(folder)
+    except SofakeError as error:
+        yield str(error)
