@@ -57,7 +57,8 @@ def answers_of(model_folder, view, kept, samples, grpo, encoders):
         encoders.append(core.get_image_features)
     core.get_image_features = encoders[0]  # the vision tower is frozen, so both models have the same
     tower = getattr(core, FAMILIES[core.config.model_type].text_tower)
-    decoding = CpuDecoder(tower).decoding() if can_decode(tower) else contextlib.nullcontext()
+    head = model.get_output_embeddings()
+    decoding = CpuDecoder(tower, head).decoding() if can_decode(tower, head) else contextlib.nullcontext()
 
     def generate(rows, copies, **options):
         turns = [

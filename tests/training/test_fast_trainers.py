@@ -2,6 +2,7 @@ import pytest
 import torch
 import trl
 
+from sofake.training.cpu_decoding import CpuDecoder
 from sofake.training.policy import build_trainer
 from sofake.training.vision_cache import VisionCache
 
@@ -47,6 +48,21 @@ def test_completions_loss_and_gradients_match_stock_trl(prepared, family):
     assert fast.vision_cache.encoded == 2
     assert (fast.cpu_decoder is not None) == (family == "smolvlm")
     assert lengths.count(2) == (0 if family == "qwen3" else 3)  # generating, the reference and the policy
+
+
+def test_the_cpu_decoder_gives_the_models_own_logits_over_a_long_padded_reply(tiny):
+    from transformers import AutoModelForImageTextToText
+
+    model = AutoModelForImageTextToText.from_pretrained(tiny("smolvlm"))
+    prompts = torch.tensor([[0, 0, 9, 8], [7, 8, 9, 10]])
+    options = {"min_new_tokens": 70, "max_new_tokens": 70, "output_logits": True, "return_dict_in_generate": True}
+    wanted = model.generate(input_ids=prompts, attention_mask=prompts > 0, **options).logits
+    calls = []
+    model.model.text_model.layers[0].register_forward_hook(lambda *passed: calls.append(1))
+    with CpuDecoder(model.model.text_model, model.lm_head).decoding():
+        found = model.generate(input_ids=prompts, attention_mask=prompts > 0, **options).logits
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+    assert len(calls) == 1  # the prompt
 
 
 def test_the_shortcuts_also_run_in_mixed_precision(prepared):

@@ -130,7 +130,8 @@ def _about_the_picture(sentence: str, truth: Truth) -> Iterator[Claim]:
 
 def _about_the_edit(sentence: str, truth: Truth) -> Iterator[Claim]:
     """Where an image has no edit, whatever is said of its edit is false."""
-    found, claims = list(cues(sentence)), []
+    found = list(cues(sentence))
+    claims: list[Claim] = []
     if label_of(found) == TAMPERED or (not found and _POINTS.search(sentence)):
         claims += _about_a_box(sentence, truth.box)
     for colour in _REGION_COLOUR.findall(sentence):

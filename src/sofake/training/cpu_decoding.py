@@ -15,9 +15,11 @@ import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import DynamicCache
 from transformers.modeling_outputs import BaseModelOutputWithPast
 
 _BLOCK = 16
+_SPARE_POSITIONS = 64
 _MOST_PARAMETERS = 2_000_000_000  # the copy of the weights is then 8 GB
 
 
@@ -33,23 +35,26 @@ class _Layer:
     down: Tensor
 
 
-def can_decode(tower: Any) -> bool:
-    """Whether the tower is one whose arithmetic `CpuDecoder` repeats."""
+def can_decode(tower: Any, head: Any) -> bool:
+    """Whether `CpuDecoder` repeats the arithmetic of this tower and language-model head."""
     config = tower.config
     if config.model_type != "llama" or config.hidden_act != "silu" or config.attention_dropout:
         return False
     if (tower.device.type, tower.dtype) != ("cpu", torch.float32) or tower.num_parameters() > _MOST_PARAMETERS:
         return False
-    if any("forward" in vars(module) for module in tower.modules()):  # something else has hooked it
+    if any("forward" in vars(module) for module in (*tower.modules(), head)):  # something else has hooked it
         return False
-    return all(_is_plain(module) for name, module in tower.named_modules() if name.endswith("_proj"))
+    projections = [module for name, module in tower.named_modules() if name.endswith("_proj")]
+    return all(map(_is_plain, [*projections, head]))
 
 
 class CpuDecoder:
-    """Stands in for one tower while it generates. Its copy of the weights is kept, and refreshed for each use."""
+    """Stands in for a tower and its language-model head while they generate. It keeps a copy of their weights."""
 
-    def __init__(self, tower: Any) -> None:
-        self._tower, self._layers = tower, list[_Layer]()
+    def __init__(self, tower: Any, head: Any) -> None:
+        self._tower, self._head = tower, head
+        self._layers: list[_Layer] = []
+        self._head_blocks: Tensor | None = None
 
     @contextlib.contextmanager
     def decoding(self) -> Iterator[None]:
@@ -59,18 +64,23 @@ class CpuDecoder:
 
         def decode(**inputs: Any) -> Any:
             cache, mask = inputs.get("cache"), inputs.get("attention_mask")
-            one_more = inputs["inputs_embeds"].shape[1] == 1 and cache is not None and cache.get_seq_length() > 0
+            one_more = inputs["inputs_embeds"].shape[1] == 1 and type(cache) is DynamicCache and cache.get_seq_length()
             if not one_more or (mask is not None and mask.ndim != 2):
                 return forward(**inputs)
             with torch.autocast("cpu", enabled=False):
                 state = self._step(inputs["inputs_embeds"].float(), mask, inputs.get("position_ids"), cache)
             return BaseModelOutputWithPast(last_hidden_state=state, cache=cache)
 
-        self._tower.forward = decode
+        def logits(states: Tensor) -> Tensor:
+            assert self._head_blocks is not None
+            with torch.autocast("cpu", enabled=False):
+                return _project(states.flatten(0, 1).float(), self._head_blocks).unflatten(0, states.shape[:2])
+
+        self._tower.forward, self._head.forward = decode, logits
         try:
             yield
         finally:
-            del self._tower.forward
+            del self._tower.forward, self._head.forward
 
     @torch.no_grad()
     def _fold_adapters(self) -> None:
@@ -88,7 +98,7 @@ class CpuDecoder:
                     _fold([mlp.down_proj], old and old.down),
                 )
             )
-        self._layers = layers
+        self._layers, self._head_blocks = layers, _fold([self._head], self._head_blocks)
 
     def _step(self, embeds: Tensor, mask: Tensor | None, positions: Tensor | None, cache: Any) -> Tensor:
         config = self._tower.config
@@ -105,7 +115,7 @@ class CpuDecoder:
             projected = _project(normed, layer.query_key_value).view(rows, heads + 2 * key_heads, -1)
             turning, value = projected.split([heads + key_heads, key_heads], 1)
             query, key = torch.addcmul(turning * cos, turning.roll(half, -1), signed_sin).split([heads, key_heads], 1)
-            keys, values = cache.update(key[:, :, None], value[:, :, None], number)
+            keys, values = _extend(cache.layers[number], key, value)
             # The query heads that share a key head stand as its positions, so keys need not be repeated.
             grouped = query.reshape(rows, key_heads, heads // key_heads, -1)
             attended = functional.scaled_dot_product_attention(grouped, keys, values, visible)
@@ -115,6 +125,25 @@ class CpuDecoder:
             state = state + _project(functional.silu(gate) * up, layer.down)
         final: Tensor = self._tower.norm(state[:, None])
         return final
+
+
+def _extend(cached: Any, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """Add a position to one layer of a dynamic cache, whose own `update` copies all the earlier ones each time."""
+    cached.keys, cached.values = _appended(cached.keys, key), _appended(cached.values, value)
+    return cached.keys, cached.values
+
+
+def _appended(past: Tensor, new: Tensor) -> Tensor:
+    """A view of a buffer with room to spare. `past` is rows by heads by positions by width."""
+    rows, heads, length, width = past.shape
+    buffer = getattr(past, "buffer", None)
+    if buffer is None or buffer.shape[2] == length:
+        buffer = new.new_empty(rows, heads, length + _SPARE_POSITIONS, width)
+        buffer[:, :, :length] = past
+    buffer[:, :, length] = new
+    longer: Tensor = buffer[:, :, : length + 1]
+    longer.buffer = buffer  # type: ignore[attr-defined]
+    return longer
 
 
 def _is_plain(module: Any) -> bool:

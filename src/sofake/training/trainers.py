@@ -36,10 +36,11 @@ class FastGRPOTrainer(ResamplingGRPOTrainer):
         self.cpu_decoder = None
         self._static_cache = self.args.cache_implementation == "static" and not self.use_vllm
         if _obstacle(self) is None and not self.use_vllm:
+            parts = self._tower(self.model), self.model.get_output_embeddings()
             if self._static_cache:
                 self.generation_config.disable_compile = False  # transformers then compiles where the device suits it
-            elif can_decode(tower := self._tower(self.model)):
-                self.cpu_decoder = CpuDecoder(tower)
+            elif can_decode(*parts):
+                self.cpu_decoder = CpuDecoder(*parts)
         # Mixed precision would round the logits, and checkpointing would run the layers again outside the shortcut.
         in_float32 = self.accelerator.mixed_precision == "no"
         self._scores_plainly = self.cpu_decoder is not None and self.shares_prompts and in_float32
