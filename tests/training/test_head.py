@@ -10,12 +10,15 @@ from safetensors.torch import load_file
 
 import sofake
 from sofake.core.errors import SofakeError
+from sofake.core.images import encode
 from sofake.core.propagation import Picture
+from sofake.core.records import Sample
 from sofake.models.evidence import EvidenceModel
 from sofake.models.findings import Head, call_with_doubt
 from sofake.models.members import Member
-from sofake.training.head import extraction, fitting, steps, tuning
+from sofake.training.head import HeadRecipe, extraction, fitting, steps, tuning
 from sofake.training.head.augmentation import level
+from sofake.training.head.examples import ExampleMaker, Original
 from sofake.training.head.features import read_rows
 from support.pictures import block, class_folders, photo
 from support.workspaces import rows_of
@@ -222,6 +225,19 @@ def test_levelling_forgets_the_size_and_moves_the_mask_with_the_image(seed):
         assert levelled.mask.any()
         assert np.mean((np.asarray(levelled.image)[..., 0] > 127) != levelled.mask) < 0.01
     assert len(sizes) == 1
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000), (96, 2500), (97, 96)])
+def test_an_image_of_any_shape_gives_its_examples(size):
+    pairs = {"share": 1, "editors": ["retouch", "splice", "removal", "patch-fill"]}
+    recipe = HeadRecipe(task="evidence", level=True, restyle=1, subject_prior=True, augment=0, pairs=pairs)
+    maker = ExampleMaker(recipe, "cpu")
+    for number in range(10):
+        image = photo(number, size) if number % 2 else Image.new("RGB", size)
+        sample = Sample(str(number), encode(image), "real", "group")
+        examples = list(maker.examples(Original(sample, sample, "collection", 0)))
+        assert [example.row.variant for example in examples[:2]] == ["plain", "restyled"]
+        assert all(twin.image.size == examples[0].image.size for twin in examples[2:])
 
 
 def test_workers_store_the_same_features_and_other_seeds_reuse_them(train, tmp_path, monkeypatch):
