@@ -18,6 +18,8 @@ _FORGED_CHANCES = ("prob_fake", "p_fake", "fake_prob", "fake_probability", "fake
 _CHANCES = ("probability", "prob", "score")
 """Beside a label, one of these may just as well be the confidence in that label."""
 _HEAT_MAPS = ("heat_map", "heatmap", "heat")
+_DOTTED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_DECIMAL_COMMA = re.compile(r"0,\d+|[\d.]+,(\d{1,2}|\d{4,})")
 _FRACTION = re.compile(r"\d*[.,]\d*[1-9]\d*(e-\d+)?|\de-\d+|[\d.,]+ ?%", re.IGNORECASE)
 
 
@@ -46,6 +48,7 @@ class PredictionFile:
         records = list(read_table(self.path, _IDS, unnamed=("path", "prediction")))
         if not records:
             raise SofakeError(f"{self.path} holds no predictions.")
+        self._check_points(records)
         self._name_classes(records)
         self._find_chances_among_labels(records)
         notes = self._settle_chances(records)
@@ -57,6 +60,17 @@ class PredictionFile:
                 raise SofakeError(f"{self.path}, row {number}: {error}") from error
         refuse_repeats(self.path, ((None, name) for name, _ in predictions))
         return dict(predictions), notes
+
+    def _check_points(self, records: list[Record]) -> None:
+        """Among decimal commas, the point in a corner such as `2.000` may well separate thousands."""
+        corners = (record.get(corner) for record in records for corner in CORNERS)
+        dotted = next((cell for cell in corners if isinstance(cell, str) and _DOTTED.fullmatch(cell)), None)
+        cells = (cell for record in records for cell in record.values() if isinstance(cell, str))
+        if self.comma is None and dotted and any(map(_DECIMAL_COMMA.fullmatch, cells)):
+            raise SofakeError(
+                f"{self.path} has decimal commas, so {dotted!r} could be {dotted.replace('.', '')}. "
+                "If it is, pass --comma decimal. Otherwise write all its numbers in one way."
+            )
 
     def _name_classes(self, records: list[Record]) -> None:
         for column, names in class_names(self.path).items():

@@ -82,9 +82,10 @@ def read_number(value: object, *, probability: bool = False, comma: str | None =
         readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
         raise SofakeError(f"{value!r} could be {readings}. Say which with --comma thousands or --comma decimal.")
     grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text)
+    dotted = re.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", text)
     if grouped and (grouped[2] or comma == "thousands"):
         text = text.replace(",", "")
-    elif re.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+,\d+", text):
+    elif dotted and (dotted[2] or comma == "decimal"):
         text = text.replace(".", "")
     try:
         number = float(text.removesuffix("%").replace(",", "."))
