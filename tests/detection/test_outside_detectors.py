@@ -104,6 +104,7 @@ def test_corners_in_fractions_get_a_warning_that_names_the_option():
     entry = read_entry("<answer>TAMPERED (0.25,0.25),(0.5,0.75)</answer>")
     assert entry.verdict((1000, 1000), (160, 128)).warnings == [FRACTIONAL_BOX]
     assert "--box-frame 1" in read_entry(entry.verdict(None, (160, 128))).notes[0]
+    assert read_entry(f"<answer>{REGION}</answer>").verdict("pixels", (160, 128)).bbox == (1, 2, 30, 40)
     in_fractions = entry.verdict((1, 1), (160, 128))
     assert (in_fractions.bbox, in_fractions.warnings) == ((40, 32, 80, 96), [])
 

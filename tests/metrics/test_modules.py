@@ -69,7 +69,11 @@ def test_faithfulness_is_the_same_here_as_in_eval(metric, tmp_path, monkeypatch)
 
 def test_what_a_policy_was_told_settles_its_report_of_the_finding(metric):
     evidence = [{"details": {}}, {"details": {"told": {"label": "tampered", "confidence": 0.87}}}]
-    said = {"label": "real", "explanation": "The detector found signs of tampering, and is 50% sure.", "evidence": evidence}
+    said = {
+        "label": "real",
+        "explanation": "The detector found signs of tampering, and is 50% sure.",
+        "evidence": evidence,
+    }
     scores = metric.compute(predictions=[said], references=["real"])
     assert (scores["explanation_faithfulness"], scores["explanation_claims"]) == (0.5, 2)
 

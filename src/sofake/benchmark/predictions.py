@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from sofake.benchmark.outcomes import CLEAN, NO_PREDICTION, Outcome, Outcomes, Skipped, reference_of, skipped
-from sofake.core.boxes import Size
+from sofake.core.boxes import Frame, Size
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import open_image
 from sofake.core.labels import FAKE, FULL_SYNTHETIC, TAMPERED
@@ -75,7 +75,7 @@ class _Matcher:
 class Predictions:
     path: Path
     label_map: Mapping[str, str]
-    box_frame: Size | None = None
+    box_frame: Frame | None = None
     heat_maps: bool = False
     two_class: bool = False
     stretch_masks: bool = False

@@ -190,7 +190,7 @@ def _annotations(add: Any) -> None:
 
 
 def _scoring(add: Any) -> None:
-    add("--box-frame", type=_frame, metavar="W[xH]", help="the frame that boxes in raw answers are written in")
+    add("--box-frame", type=_frame, metavar="W[xH]|pixels", help="the frame that boxes in raw answers are written in")
     add("--dataset-label-map", type=_pairs, metavar="THEIRS=OURS,...", help="as --label-map, for the dataset's labels")
 
 
@@ -247,7 +247,9 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _frame(text: str) -> tuple[int, int]:
+def _frame(text: str) -> tuple[int, int] | str:
+    if text == "pixels":
+        return text
     width, _, height = text.lower().partition("x")
     return _positive(width), _positive(height or width)
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from numpy.typing import NDArray
 
@@ -12,6 +12,8 @@ from sofake.core.errors import BadInput
 Box = tuple[float, float, float, float]
 Size = tuple[int, int]
 """Width, then height."""
+Frame = Size | Literal["pixels"]
+"""What the corners in a model's answer are measured in: a fixed grid over the image, or the image's own pixels."""
 Area = TypeVar("Area", float, NDArray[Any])
 
 CORNERS = ("x1", "y1", "x2", "y2")
@@ -32,9 +34,14 @@ def read_box(value: object) -> Box | None:
     return corners[0], corners[1], corners[2], corners[3]
 
 
-def read_frame(frame: int | Size | None) -> Size | None:
-    """A frame as a user names it: by its width and height, or by the side of a square."""
+def read_frame(frame: int | Frame | None) -> Frame | None:
+    """A frame as a user names it: by its width and height, by the side of a square, or as `pixels`."""
     return (frame, frame) if isinstance(frame, int) else frame
+
+
+def frame_size(frame: Frame | None, size: Size | None) -> Size | None:
+    """The frame's width and height, on an image of that size."""
+    return size if isinstance(frame, str) else frame
 
 
 def convert_box(box: Box, source: Size, target: Size) -> Box:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from sofake.core.boxes import Size
+from sofake.core.boxes import Frame
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import MARKER, read_json
 from sofake.core.hashing import digest, file_digest
@@ -138,7 +138,7 @@ class SourceLoader:
             return model_files(entry.source, entry.revision or pinned.revision, pinned.files)
         return model_files(entry.source, entry.revision)
 
-    def _question(self, entry: SourceEntry, usual_frame: Size | Literal["pixels"]) -> Question:
+    def _question(self, entry: SourceEntry, usual_frame: Frame) -> Question:
         prompt = entry.prompt and read_prompt(entry.prompt, self.folder)
         return Question(entry.box_frame or usual_frame, prompt, entry.max_tokens)
 
@@ -153,8 +153,7 @@ class SourceLoader:
         if not isinstance(named, EvidenceSource):
             if not callable(named):
                 raise SofakeError(f"'{entry.source}' is neither a function nor an EvidenceSource. Name one of those.")
-            frame = None if entry.box_frame == "pixels" else entry.box_frame
-            return FunctionSource(name, revision, functools.partial(named, **entry.options), frame)
+            return FunctionSource(name, revision, functools.partial(named, **entry.options), entry.box_frame)
         try:
             return UserSource(name, revision, named(**entry.options) if inspect.isclass(named) else named)
         except Exception as error:  # a user's own code may fail in any way
@@ -176,7 +175,7 @@ class SourceLoader:
             _refuse_prompt(entry)
             return TransformersClassifier(name, files, entry.label_map, device)
         if entry.box_frame == "pixels":
-            raise SofakeError("`box_frame: pixels` is for an endpoint. Leave it out: a local model's frame is known.")
+            raise SofakeError("The box frame `pixels` is not for a local model, whose frame is known. Leave it out.")
         family = FAMILIES.get(config.get("model_type", ""))
         asked = self._question(entry, family.box_frame(_ZERO_SHOT_SIDE) if family else _THOUSANDTHS)
         chat = LocalChat(folder, device, _ZERO_SHOT_SIDE, adapter=files.adapter)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from sofake.core.boxes import Size
+from sofake.core.boxes import Frame
 from sofake.core.settings import Recipe, Settings
 
 
@@ -37,7 +37,7 @@ class SourceEntry(Settings):
     weight: PositiveFloat = 1.0
     label_map: dict[str, str] = Field(default_factory=dict)
     endpoint: str | None = None
-    box_frame: Size | Literal["pixels"] | None = None
+    box_frame: Frame | None = None
     prompt: str | None = None
     """For a vision-language model that sofake did not train: the question, or a file that holds it."""
     max_tokens: PositiveInt = 256

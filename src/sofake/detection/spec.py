@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sofake.core.boxes import Size
+from sofake.core.boxes import Frame
 from sofake.core.errors import SofakeError, first_line, suggest
 from sofake.core.hashing import digest
 from sofake.core.names import DEFAULT_PANEL, PROVENANCE
@@ -53,7 +53,7 @@ class DetectorSpec:
     mask_from: str | None = None
     endpoint: str | None = None
     label_map: Mapping[str, str] = field(default_factory=dict)
-    box_frame: Size | None = None
+    box_frame: Frame | None = None
     max_tokens: int = 256
     pixels_only: bool = False
     trust_lists: Sequence[str] = ()

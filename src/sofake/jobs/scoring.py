@@ -23,7 +23,7 @@ from sofake.benchmark.tables import (
     table_as_markdown,
     with_table,
 )
-from sofake.core.boxes import Size, read_frame
+from sofake.core.boxes import Frame, read_frame
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
 from sofake.core.files import MARKER, PathLike, file_stamp, write_file, write_lines
@@ -61,7 +61,7 @@ def evaluate(
     dataset_label_map: Mapping[str, str] | None = None,
     mask_color: str | None = None,
     exif_frame: str | None = None,
-    box_frame: int | tuple[int, int] | None = None,
+    box_frame: int | Frame | None = None,
     max_tokens: int = 256,
     replace: bool = False,
     **options: Any,
@@ -119,7 +119,7 @@ def score(
     split: str | None = None,
     name: str | None = None,
     label_map: Mapping[str, str] | None = None,
-    box_frame: int | tuple[int, int] | None = None,
+    box_frame: int | Frame | None = None,
     heat_maps: bool = False,
     two_class: bool = False,
     stretch_masks: bool = False,
@@ -238,7 +238,7 @@ def _mappings(
 
 
 def _scoring_spec(
-    model: PathLike | Detector | None, out: PathLike, frame: Size | None, max_tokens: int, options: Mapping[str, Any]
+    model: PathLike | Detector | None, out: PathLike, frame: Frame | None, max_tokens: int, options: Mapping[str, Any]
 ) -> DetectorSpec:
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(model, Detector):

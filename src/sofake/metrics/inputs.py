@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from sofake.core.answers import parse_answer, parse_chance
-from sofake.core.boxes import Box, Size, box_in_image, read_box, tidy_box
+from sofake.core.boxes import Box, Frame, Size, box_in_image, frame_size, read_box, tidy_box
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.facts import Told
 from sofake.core.images import image_size
@@ -62,8 +62,9 @@ class Entry:
     told: Told | None = None
     """What a guided policy was told before it wrote its explanation."""
 
-    def verdict(self, frame: Size | None, size: Size) -> Verdict:
-        """The entry as a verdict on an image of `size`. `frame` is that of a box in a raw answer."""
+    def verdict(self, box_frame: Frame | None, size: Size) -> Verdict:
+        """The entry as a verdict on an image of `size`. `box_frame` is that of a box in a raw answer."""
+        frame = frame_size(box_frame, size)
         box = self.box or (box_in_image(self.framed_box, frame, size) if frame else None)
         mask, warnings = self._mask(size), box_warnings(self.framed_box, frame)
         if mask is None and self.mask is not None:

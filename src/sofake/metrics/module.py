@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sofake.core.boxes import read_frame
+from sofake.core.boxes import Frame, read_frame
 from sofake.core.errors import SofakeError
 from sofake.metrics.comparison import Comparison, compare
 from sofake.metrics.embedding import MODEL
@@ -20,7 +20,8 @@ _USAGE = """
 Args:
     predictions, references: labels, raw model answers, or dicts with `label` and any of `scores`, `bbox`, `mask`,
         `explanation` and `image`. Integer labels are 0 real, 1 full_synthetic, 2 tampered.
-    box_frame: the side, or the width and height, of the frame that boxes in raw answers are written in.
+    box_frame: the side, or the width and height, of the frame that boxes in raw answers are written in;
+        or "pixels" for each image's own.
     heat_maps: read integer predicted masks as probabilities from 0 to 255. `add` and `add_batch` take it too.
     two_class: accept the label `fake`, and return only the scores that do not need three classes.
     css_model: the text embedder, or None to leave `css` out.
@@ -79,7 +80,7 @@ class Scoring:
         self,
         predictions: list[str],
         references: list[str],
-        box_frame: int | tuple[int, int] | None = None,
+        box_frame: int | Frame | None = None,
         two_class: bool = False,
         css_model: str | None = MODEL,
     ) -> Scores:

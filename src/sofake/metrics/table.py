@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sofake.core.boxes import Box, Size, box_area, box_in_image, box_iou
+from sofake.core.boxes import Box, Frame, Size, box_area, box_in_image, box_iou, frame_size
 from sofake.core.claims import agrees, points_at
 from sofake.core.errors import SofakeError
 from sofake.core.facts import Truth, measure_truth
@@ -40,14 +40,14 @@ _LABEL_ALONE: dict[str | None, Truth] = {label: Truth(label) for label in (*LABE
 
 
 def tabulate(
-    comparisons: Iterable[Comparison], *, box_frame: Size | None = None, css_model: str | None = MODEL
+    comparisons: Iterable[Comparison], *, box_frame: Frame | None = None, css_model: str | None = MODEL
 ) -> Table:
     """`css_model` is loaded only if some row has an explanation on both sides."""
     chunks, stream = [np.empty(0, _ROW)], iter(comparisons)
     explanations: list[str] = []
     truths: list[Truth] = []
     while batch := list(itertools.islice(stream, 64)):
-        chunk = np.array([_row(comparison, box_frame) for comparison in batch], _ROW)
+        chunk = np.array([_row(comparison, frame_size(box_frame, comparison.size)) for comparison in batch], _ROW)
         _fill_css(chunk, batch, css_model)
         chunks.append(chunk)
         explanations += [comparison.predicted.explanation or "" for comparison in batch]

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from sofake.core.answers import question
-from sofake.core.boxes import Size
+from sofake.core.boxes import Frame, Size
 from sofake.core.images import long_side_size, resize
 from sofake.core.labels import TAMPERED
 from sofake.core.verdicts import Evidence, Verdict
@@ -37,7 +37,7 @@ class Question:
         prompt: the user's own, in which `{width}` and `{height}` stand for the frame's. None asks for our grammar.
     """
 
-    frame: Size | Literal["pixels"]
+    frame: Frame
     prompt: str | None
     max_tokens: int
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from PIL import Image
 
-from sofake.core.boxes import Size
+from sofake.core.boxes import Frame
 from sofake.core.verdicts import Evidence
 from sofake.detection.detector import Detector
 from sofake.detection.inputs import Input
@@ -18,7 +18,7 @@ class FunctionSource(Source):
     """Calls a function with one PIL image. It may return an `Evidence`, or anything that `read_entry` reads."""
 
     def __init__(
-        self, name: str, revision: str | None, function: Callable[[Image.Image], object], box_frame: Size | None
+        self, name: str, revision: str | None, function: Callable[[Image.Image], object], box_frame: Frame | None
     ) -> None:
         self.name, self.revision = name, revision
         self._function, self._box_frame = function, box_frame
