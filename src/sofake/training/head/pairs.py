@@ -7,12 +7,13 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from sofake.core.labels import FULL_SYNTHETIC, TAMPERED
-from sofake.core.masks import Mask
+from sofake.core.masks import Mask, mask_image
 from sofake.core.propagation import Picture
-from sofake.forge.autoencoders import Redrawer
-from sofake.forge.editors import Request, edit, paste_back
-from sofake.forge.recipe import Maker
+from sofake.forge.backends.base import Request
+from sofake.forge.backends.built_in import edit
+from sofake.forge.blending import paste_back
 from sofake.forge.regions import free_form, grow, move_onto, without_specks
+from sofake.models.autoencoders import Redrawer
 from sofake.training.head.recipe import Pairs
 
 _SUBJECT_GRID = 64
@@ -33,10 +34,7 @@ class Forger:
     def __init__(self, pairs: Pairs, device: str) -> None:
         self._editors = pairs.editors
         if pairs.autoencoder:
-            maker = Maker(
-                name="redraw", backend="autoencoder", model=pairs.autoencoder, subfolder=pairs.subfolder, device=device
-            )
-            self._redraw = Redrawer(maker, pairs.autoencoder)
+            self._redraw = Redrawer(pairs.autoencoder, device, pairs.subfolder, None)
 
     def forge(self, photograph: Image.Image, donor: Image.Image, rng: np.random.Generator) -> Forgery | None:
         """The twin, at the photograph's size, or None if the editor needs a subject and finds none.
@@ -45,7 +43,7 @@ class Forger:
         """
         editor = self._editors[rng.integers(len(self._editors))]
         if editor == "redraw":
-            return Forgery(Picture(self._redraw(Request(photograph, seed=0))), FULL_SYNTHETIC, editor)
+            return Forgery(Picture(self._redraw(photograph)), FULL_SYNTHETIC, editor)
         edited = _splice(photograph, donor, rng) if editor == "splice" else self._edit(editor, photograph, rng)
         if edited is None or edited.mask is None:
             return None
@@ -59,8 +57,8 @@ class Forger:
             return None if subject is None else Picture(_retouch(photograph, rng), grow(subject, 6))
         mask = free_form(photograph.size, rng, _REGION_AREA)
         if editor == "redraw-region":
-            return Picture(self._redraw(Request(photograph, seed)), mask)
-        return Picture(edit(editor, Request(photograph, seed, mask=mask)), mask)
+            return Picture(self._redraw(photograph), mask)
+        return Picture(edit(editor, Request(photograph, photograph.size, seed, mask=mask_image(mask))), mask)
 
 
 def find_subject(image: Image.Image) -> Mask | None:
@@ -83,7 +81,8 @@ def _splice(photograph: Image.Image, donor: Image.Image, rng: np.random.Generato
     if moved is None:
         return None
     layer, mask = moved
-    return Picture(edit("splice", Request(photograph, seed=0, mask=mask, layer=layer)), mask)
+    request = Request(photograph, photograph.size, seed=0, mask=mask_image(mask), layer=layer)
+    return Picture(edit("splice", request), mask)
 
 
 def _retouch(image: Image.Image, rng: np.random.Generator) -> Image.Image:
