@@ -191,7 +191,7 @@ def test_swapping_explanations_between_images_lowers_both_checks():
     for index in range(90):
         x, y = rng.integers(0, (130, 100))
         mask = block(box=(x, y, x + 28, y + 24)) if index % 3 == 2 else None
-        text = templated(Facts(LABELS[index % 3], photo(index), mask), rng)
+        text = templated(Facts(LABELS[index % 3], photo(index), mask))
         rows.append({"label": index % 3, "mask": mask, "explanation": text})
 
     def with_texts_of(others):

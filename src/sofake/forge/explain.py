@@ -45,7 +45,7 @@ class Facts:
         )
 
 
-def templated(facts: Facts, rng: object = None) -> str:
+def templated(facts: Facts) -> str:
     """A row's explanation, from its measured facts alone."""
     return rationale(facts.truth())
 

@@ -64,8 +64,8 @@ class CpuDecoder:
 
         def decode(**inputs: Any) -> Any:
             cache, mask = inputs.get("cache"), inputs.get("attention_mask")
-            one_more = inputs["inputs_embeds"].shape[1] == 1 and type(cache) is DynamicCache and cache.get_seq_length()
-            if not one_more or (mask is not None and mask.ndim != 2):
+            begun = isinstance(cache, DynamicCache) and cache.get_seq_length() > 0
+            if not begun or inputs["inputs_embeds"].shape[1] > 1 or (mask is not None and mask.ndim != 2):
                 return forward(**inputs)
             with torch.autocast("cpu", enabled=False):
                 state = self._step(inputs["inputs_embeds"].float(), mask, inputs.get("position_ids"), cache)
@@ -74,7 +74,7 @@ class CpuDecoder:
         def logits(states: Tensor) -> Tensor:
             assert self._head_blocks is not None
             with torch.autocast("cpu", enabled=False):
-                return _project(states.flatten(0, 1).float(), self._head_blocks).unflatten(0, states.shape[:2])
+                return _project(states.flatten(0, 1).float(), self._head_blocks).view(*states.shape[:2], -1)
 
         self._tower.forward, self._head.forward = decode, logits
         try:
@@ -84,21 +84,20 @@ class CpuDecoder:
 
     @torch.no_grad()
     def _fold_adapters(self) -> None:
-        layers = []
-        for number, layer in enumerate(self._tower.layers):
+        self._layers = []  # let go of the old copy first
+        for layer in self._tower.layers:
             attention, mlp = layer.self_attn, layer.mlp
-            old = self._layers[number] if self._layers else None
-            layers.append(
+            self._layers.append(
                 _Layer(
-                    layer.input_layernorm.weight,
-                    _fold([attention.q_proj, attention.k_proj, attention.v_proj], old and old.query_key_value),
-                    _fold([attention.o_proj], old and old.attention_out),
-                    layer.post_attention_layernorm.weight,
-                    _fold([mlp.gate_proj, mlp.up_proj], old and old.gate_up),
-                    _fold([mlp.down_proj], old and old.down),
+                    attention_norm=layer.input_layernorm.weight,
+                    query_key_value=_fold(attention.q_proj, attention.k_proj, attention.v_proj),
+                    attention_out=_fold(attention.o_proj),
+                    mlp_norm=layer.post_attention_layernorm.weight,
+                    gate_up=_fold(mlp.gate_proj, mlp.up_proj),
+                    down=_fold(mlp.down_proj),
                 )
             )
-        self._layers, self._head_blocks = layers, _fold([self._head], self._head_blocks)
+        self._head_blocks = _fold(self._head)
 
     def _step(self, embeds: Tensor, mask: Tensor | None, positions: Tensor | None, cache: Any) -> Tensor:
         config = self._tower.config
@@ -157,7 +156,7 @@ def _is_plain(module: Any) -> bool:
     return type(module) is nn.Linear and module.bias is None
 
 
-def _fold(modules: list[Any], reused: Tensor | None) -> Tensor:
+def _fold(*modules: Any) -> Tensor:
     """The modules' weights side by side with their adapters added, as blocks of inputs by a few outputs.
 
     A block fits the fastest cache, so the library need not repack it for a product with only a few rows.
@@ -167,8 +166,7 @@ def _fold(modules: list[Any], reused: Tensor | None) -> Tensor:
         for name in getattr(module, "active_adapters", ()):
             if name in module.lora_A:
                 part.addmm_(module.lora_B[name].weight, module.lora_A[name].weight, alpha=module.scaling[name])
-    blocks = folded.unflatten(0, (-1, math.gcd(len(folded), _BLOCK))).transpose(1, 2)
-    return blocks.contiguous() if reused is None else reused.copy_(blocks)
+    return folded.view(-1, math.gcd(len(folded), _BLOCK), folded.shape[1]).transpose(1, 2).contiguous()
 
 
 def _project(rows: Tensor, blocks: Tensor) -> Tensor:

@@ -64,4 +64,4 @@ def _adapted(layer: Any, inputs: Tensor) -> Tensor:
         if name in layer.lora_A:
             narrow = functional.linear(rows, layer.lora_A[name].weight) * layer.scaling[name]
             outputs.addmm_(narrow, layer.lora_B[name].weight.T.to(outputs.dtype))
-    return outputs.unflatten(0, inputs.shape[:-1])
+    return outputs.view(*inputs.shape[:-1], -1)
