@@ -239,3 +239,13 @@ def test_a_pull_adds_no_generator_or_image_of_the_other_config(cli, tmp_path):
     assert cli("pull", "./ood", "--config", "ood", "--add", "--json")["drops"] == {"near_duplicate": 1}
     photo_folder(tmp_path / "ood/full_synthetic/sdxl", 1, 900)
     assert "'sdxl' already made rows" in cli("pull", "./ood", "--config", "ood", "--add", expect=2)
+
+
+def test_damage_to_what_spares_an_addition_its_reading_changes_no_row(tmp_path):
+    recipe = cheap_recipe(photo_folder(tmp_path / "photos", 3), editors=[])
+    sofake.build(recipe, out=tmp_path)
+    [listed] = tmp_path.glob("runs/data/set/inputs/*.jsonl")
+    for file in (listed, tmp_path / "runs/cache/audit.sqlite"):
+        os.truncate(file, 150)
+    photo_folder(tmp_path / "photos", 1, first=9)
+    assert sofake.build(recipe, out=tmp_path, add=True)["audit"]["rows"] == 4

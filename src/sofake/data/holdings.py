@@ -34,8 +34,10 @@ def held_rows(folder: Path, *, images: bool = False) -> Iterator[HeldRow]:
                 provenance = json.loads(row["provenance"])
                 image_hash = digest(row["image"]["bytes"]) if images else None
                 split = shard.rsplit("-", 1)[0]
-                file, donor = provenance.get("file"), provenance.get("donor")
-                yield HeldRow(row["id"], row["group"], split, number, file, donor, image_hash)
+                donor = provenance.get("donor")
+                if not (isinstance(donor, dict) and donor.keys() >= {"group", "file"}):  # a pulled row may say anything
+                    donor = None
+                yield HeldRow(row["id"], row["group"], split, number, provenance.get("file"), donor, image_hash)
 
 
 def levelling_of(config: ConfigRecord) -> Levelling | None:

@@ -9,17 +9,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from sofake.core.errors import Conflict, SofakeError
-from sofake.core.files import atomic_folder, link, write_file
-from sofake.core.names import SHEET_FILE
+from sofake.core.files import write_file
 from sofake.core.records import Drop, Sample
-from sofake.data.schema import Row, features, hash_with_row, hash_with_shards, to_row
+from sofake.data.installing import StagedRows
+from sofake.data.schema import Row, features, hash_with_row, to_row
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
-from sofake.storage.configs import Addition, ConfigRecord, Split, StagedJob, StagedShard, Tallies, Upstream
-from sofake.storage.records import Counts, RecipeValues
-from sofake.storage.steps import Checksum, check_outputs, finish, is_whole
+from sofake.storage.configs import ConfigRecord, StagedJob, StagedShard, Upstream
+from sofake.storage.records import RecipeValues
+from sofake.storage.steps import Checksum, check_outputs, is_whole
 
 logger = logging.getLogger(__name__)
 
@@ -114,64 +113,13 @@ class Staging:
         self, shards: Sequence[str], target: Path, recipe: RecipeValues, upstream: Upstream | None = None
     ) -> ConfigRecord:
         """Make the finished shards the config at `target`, or add them to it. With an `upstream`, they were pulled."""
-        markers = {shard: self.staged(shard) for shard in shards}
-        filled = {shard: marker for shard, marker in markers.items() if marker.hash}
-        if not filled and not self.base:
-            raise SofakeError(f"No row was usable. {self.drops} gives the cause for each input.")
         fingerprint = StagedJob.read(self.work / "job.json").fingerprint
-        tallied = [*markers.values(), *([self.base] if self.base else [])]
-        totals = {name: _total(getattr(each, name) for each in tallied) for name in Tallies.model_fields}
-        hashes = [(shard, marker.hash) for shard, marker in filled.items()]
-        content: dict[str, Any] = {
-            "content_hash": hash_with_shards(self.base.content_hash if self.base else None, hashes),
-            "splits": _splits(self.base.splits if self.base else {}, filled),
-            **{name: dict(sorted(total.items())) for name, total in totals.items()},
-        }
-        if self.base is None:
-            origin: Any = "pulled" if upstream else "built"
-            record = ConfigRecord(
-                fingerprint=fingerprint, config=target.name, origin=origin, recipe=recipe, upstream=upstream, **content
-            )
-            with atomic_folder(target) as folder:
-                self._link(filled, folder)
-                record = finish(record, folder)
-        elif filled or any(marker.drops or marker.failed for marker in markers.values()):
-            files, rows = [f"{shard}.parquet" for shard in filled], sum(sum(m.labels.values()) for m in filled.values())
-            addition = Addition(fingerprint=fingerprint, recipe=recipe, upstream=upstream, files=files, rows=rows)
-            content |= {"additions": [*(self.base.additions or []), addition], "audit": None}
-            record = self._grow(self.base, filled, target, content)
-        else:
-            logger.warning("There is nothing to add: '%s' has every row that was asked for.", target.name)
-            record = self.base
+        rows = StagedRows(self.work, {shard: self.staged(shard) for shard in shards}, fingerprint, recipe, upstream)
+        if not (rows.filled or self.base):
+            raise SofakeError(f"No row was usable. {self.drops} gives the cause for each input.")
+        record = rows.add_to(self.base, target) if self.base else rows.install(target)
         shutil.rmtree(self.work)
         return record
-
-    def _grow(
-        self, base: ConfigRecord, filled: dict[str, StagedShard], folder: Path, content: dict[str, Any]
-    ) -> ConfigRecord:
-        """In place, so that the config is never absent. The new shards count once the record, written last, does."""
-        if ConfigRecord.read(folder).content_hash != base.content_hash:
-            raise SofakeError(f"{folder} was changed meanwhile. Run the command again.")
-        held = {Path(file).stem for split in base.splits.values() for file in split.files}
-        checksums = dict(base.checksums or {})
-        shard_name = "*-" + "[0-9]" * 5
-        for file in [*folder.glob(f"{shard_name}.parquet"), *folder.glob(f"webdataset/{shard_name}.tar")]:
-            if file.stem not in held:  # left by an addition that was stopped here
-                file.unlink()
-            elif not base.checksums:
-                checksums[file.relative_to(folder).as_posix()] = Checksum.of(file)
-        for marker in filled.values():
-            checksums |= {_place(name): checksum for name, checksum in (marker.checksums or {}).items()}
-        self._link(filled, folder)
-        (folder / SHEET_FILE).unlink(missing_ok=True)
-        record = base.model_copy(update=content | {"checksums": checksums})
-        record.write(folder)
-        return record
-
-    def _link(self, shards: Iterable[str], folder: Path) -> None:
-        for shard in shards:
-            for file in self._files(shard):
-                link(file, folder / _place(file.name))
 
     @functools.cached_property
     def _earlier_drops(self) -> set[tuple[str, str]]:
@@ -196,28 +144,6 @@ class Staging:
         if drop.image:
             write_file(self.drops / drop.reason / f"{name}.jpg", drop.image)
         return replace(drop, image=None)
-
-
-def _total(tallies: Iterable[Counts]) -> Counter[str]:
-    return sum(map(Counter, tallies), Counter[str]())
-
-
-def _place(file: str) -> str:
-    """Where in a config's folder a staged file goes."""
-    return f"webdataset/{file}" if file.endswith(".tar") else file
-
-
-def _splits(earlier: dict[str, Split], markers: dict[str, StagedShard]) -> dict[str, Split]:
-    shards_by_split = defaultdict(list)
-    for shard in markers:
-        shards_by_split[shard.rsplit("-", 1)[0]].append(shard)
-    splits = dict(earlier)
-    for name, shards in shards_by_split.items():
-        held = earlier.get(name, Split(labels={}, files=[], rows=0))
-        labels = _total([held.labels, *(markers[shard].labels for shard in shards)])
-        files = [*held.files, *(f"{shard}.parquet" for shard in shards)]
-        splits[name] = Split(labels=labels, files=files, rows=labels.total())
-    return splits
 
 
 def _count(item: Sample | Drop, counts: dict[str, Counter[str]]) -> None:

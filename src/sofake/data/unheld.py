@@ -19,7 +19,7 @@ class Unheld:
             memo.add(f"row {row.id}", True)
             memo.add(f"image {row.image_hash}", True)
             memo.add(f"file {row.file}", row.id)
-            for group in (row.group, *([row.donor.get("group")] if row.donor else [])):
+            for group in (row.group, *([row.donor["group"]] if row.donor else [])):
                 memo.add(f"group {group}", row.split)
         if other := counterpart(folder):
             for row in held_rows(other, images=True):
