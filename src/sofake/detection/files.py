@@ -15,8 +15,8 @@ from sofake.core.images import encode, open_image, shrink
 from sofake.core.masks import Mask, mask_png, overlay, read_mask
 from sofake.core.verdicts import Verdict
 from sofake.detection.detector import PanelDetector
-from sofake.detection.journal import Journal, open_journal
 from sofake.detection.tables import FORMATS, VerdictRow
+from sofake.storage.memo import Memo, open_memo
 
 _MASKS, _OVERLAYS, _UNFINISHED = "masks", "overlays", ".unfinished"
 
@@ -63,7 +63,7 @@ def judge_into(table: Path, detector: PanelDetector, files: Iterable[Path]) -> I
     same folder takes from it those of the files that have not changed.
     """
     work, table_format = table.parent / _UNFINISHED, FORMATS[table.suffix[1:]]
-    with exclusive(work), open_journal(work / "journal.sqlite", detector.panel.fingerprint) as journal:
+    with exclusive(work), open_memo(work / "journal.sqlite") as journal:
         with (work / table.name).open("w", encoding="utf-8", errors="replace", newline="") as file:
             file.write(table_format.header)
             for path, row in _resumed(journal, detector, files, table.parent):
@@ -80,9 +80,9 @@ def _row(path: Path, verdict: Verdict, mask: str | None) -> VerdictRow:
 
 
 def _resumed(
-    journal: Journal, detector: PanelDetector, files: Iterable[Path], out: Path
+    journal: Memo, detector: PanelDetector, files: Iterable[Path], out: Path
 ) -> Iterator[tuple[Path, VerdictRow]]:
-    lookups = (_look_up(journal, path, out) for path in files)
+    lookups = (_look_up(journal, detector, path, out) for path in files)
     for is_new, stretch in itertools.groupby(lookups, key=lambda lookup: lookup.row is None):
         if not is_new:
             yield from ((lookup.path, lookup.row) for lookup in stretch if lookup.row)
@@ -96,8 +96,8 @@ def _resumed(
             yield lookup.path, row
 
 
-def _look_up(journal: Journal, path: Path, out: Path) -> _Lookup:
-    key = digest(printable(path), file_stamp(path))
+def _look_up(journal: Memo, detector: PanelDetector, path: Path, out: Path) -> _Lookup:
+    key = digest(detector.panel.fingerprint, printable(path), file_stamp(path))
     row = journal.get(key)
     if not isinstance(row, dict) or (row["mask"] and not (out / str(row["mask"])).exists()):
         return _Lookup(path, key, None)

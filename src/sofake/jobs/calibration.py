@@ -25,10 +25,10 @@ from sofake.data.source import Selection, read_summaries, sample_name
 from sofake.detection.calibration import Labelled, check_enough, fit, score_held_out
 from sofake.detection.detector import PanelDetector
 from sofake.detection.fusion import log_odds
-from sofake.detection.journal import Journal, open_journal
 from sofake.detection.panel_file import Calibration
 from sofake.detection.spec import DetectorSpec
 from sofake.jobs.workspace import locate, locate_model
+from sofake.storage.memo import Memo, open_memo
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def calibrate(
     selections = list(select_rows(source, split, per_class))
     _check_labels(selections, false_alarm_rate)
     detector = spec.load()
-    with open_journal(Path(out, "runs", "calibration.sqlite"), detector.panel.fingerprint) as journal:
+    with open_memo(Path(out, "runs", "calibration.sqlite")) as journal:
         images = _ask_panel(detector, selections, journal)
     check_enough(images.forged, images.groups, false_alarm_rate)
     images = images.of_usual_voters()
@@ -127,16 +127,17 @@ def _check_labels(selections: Sequence[Selection], false_alarm_rate: float) -> N
         )
 
 
-def _ask_panel(detector: PanelDetector, selections: Sequence[Selection], journal: Journal) -> Labelled:
+def _ask_panel(detector: PanelDetector, selections: Sequence[Selection], journal: Memo) -> Labelled:
     """Each source's log-odds for each image. An image that cannot be read or judged is logged and left out."""
     seen: list[tuple[str, bool, str]] = []
     waiting: collections.deque[tuple[str, str]] = collections.deque()
 
     def unanswered() -> Iterator[bytes]:
         for sample in tqdm(_samples(selections), "Asking the panel", sum(map(len, selections)), unit="image"):
-            key = digest(sample.image)
+            content = digest(sample.image)
+            key = detector.panel.fingerprint + content
             # Without a group of its own, a file still stays with its exact copies.
-            seen.append((key, sample.label != REAL, key if sample.group == sample.id else sample.group))
+            seen.append((key, sample.label != REAL, content if sample.group == sample.id else sample.group))
             if journal.get(key) is None:
                 waiting.append((key, sample_name(sample)))
                 yield sample.image

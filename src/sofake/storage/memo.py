@@ -23,6 +23,10 @@ class Memo:
         """Store a value, unless the key has one."""
         self._database.execute("insert or ignore into entries values (?, ?)", (key, json.dumps(value)))
 
+    def put(self, key: str, value: object) -> None:
+        """Store a value, in place of any that the key has."""
+        self._database.execute("replace into entries values (?, ?)", (key, json.dumps(value)))
+
 
 @contextlib.contextmanager
 def open_memo(file: Path | None = None) -> Iterator[Memo]:
@@ -44,7 +48,7 @@ def open_memo(file: Path | None = None) -> Iterator[Memo]:
 
 def _connect(file: Path | None) -> sqlite3.Connection:
     # Each statement commits. Without waiting for the disk, that survives a killed process and costs little.
-    database = sqlite3.connect(file or "", timeout=60, isolation_level=None)
+    database = sqlite3.connect(file or "", timeout=60, isolation_level=None, check_same_thread=False)
     database.execute("pragma synchronous = off")
     database.execute("create table if not exists entries (key text primary key, value text) without rowid")
     if database.execute("pragma quick_check").fetchone() != ("ok",):
