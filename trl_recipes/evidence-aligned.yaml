@@ -28,6 +28,7 @@ subject_prior: false
 hold_out: collections
 folds: 4
 false_alarm_rate: 0.05
+edit_prior: 0.6
 
 ridge: 0.0002
 width: 64

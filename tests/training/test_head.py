@@ -63,7 +63,7 @@ def test_the_head_learns_to_tell_and_to_place(tmp_path, tiny, recipe):
     class_folders(tmp_path / "data", 16)
     settings = {"data": "data", "backbone": tiny("dino"), "image_size": 112, "layers": None, "width": 16, "folds": 2}
     settings |= {"augment": 0, "pairs": None, "batch_size": 12, "epochs": 25, "learning_rate": 0.01}
-    settings |= {"components": 16, "ridge": 0.01} if recipe == "evidence" else {}
+    settings |= {"components": 16, "ridge": 0.01, "edit_prior": 1} if recipe == "evidence" else {}
     assert sofake.train(recipe, out=tmp_path, overrides=settings)["held_out"]["balanced_accuracy"] > 0.7
     scores = sofake.evaluate("sofake-evidence", class_folders(tmp_path / "new", 5, first=40), out=tmp_path)["scores"]
     assert scores["balanced_accuracy"] > 0.7
@@ -186,9 +186,17 @@ def test_a_class_that_was_never_seen_is_never_given(train, tmp_path):
     assert sofake.load_detector(tmp_path / "sofake-evidence")(photo(7)).scores["tampered"] < 1e-9
 
 
+def test_a_lower_edit_prior_lowers_the_chance_of_an_edit(train, tmp_path):
+    chances = []
+    for prior in (1, 0.1):
+        train(edit_prior=prior, folds=2, output=f"prior-{prior}")
+        chances.append(sofake.load_detector(tmp_path / f"prior-{prior}")(photo(7)).scores["tampered"])
+    assert chances[1] < chances[0] / 2
+
+
 def test_tampered_rows_need_no_masks(train, tmp_path):
     shutil.rmtree(tmp_path / "data/masks")
-    held_out = train(epochs=20, learning_rate=0.02, folds=2)["held_out"]
+    held_out = train(epochs=20, learning_rate=0.02, folds=2, edit_prior=1)["held_out"]
     assert held_out["iou"] is None
     assert held_out["recall_tampered"] > 0.6
 

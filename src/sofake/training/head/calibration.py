@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sofake.core.errors import SofakeError
-from sofake.core.labels import FAKE, FULL_SYNTHETIC, LABELS, REAL
+from sofake.core.labels import FAKE, FULL_SYNTHETIC, LABELS, REAL, TAMPERED
 from sofake.core.masks import mask_iou
 from sofake.metrics.ranking import ranking_scores
 from sofake.models.evidence import EvidenceModel
@@ -25,6 +25,7 @@ from sofake.storage.head import HeldOut, HeldOutScores
 from sofake.training.head.examples import Row
 from sofake.training.head.features import MASK_SIDE, Batch
 from sofake.training.head.folds import LeftOut, Plan
+from sofake.training.head.recipe import HeadRecipe
 
 _MOST_ROWS = 50_000
 _MOST_QUANTILES = 2000
@@ -78,11 +79,11 @@ def _ious(heat: Tensor, mask: Tensor) -> list[float] | None:
     return [mask_iou(guess, truth) for guess in guesses]
 
 
-def calibrate(model: EvidenceModel, trials: Sequence[Trial], plan: Plan, false_alarm_rate: float | None) -> None:
-    """Set the model's calibration and thresholds. With `false_alarm_rate`, also when it is to be in doubt."""
+def calibrate(model: EvidenceModel, trials: Sequence[Trial], plan: Plan, recipe: HeadRecipe) -> None:
+    """Set the model's calibration and thresholds. With a `false_alarm_rate`, also when it is to be in doubt."""
     config = model.config
     used = [trial for trial in trials if plan.is_used(trial.row)]
-    config.calibration = _fit_calibration(used, config.classes, plan).tolist()
+    config.calibration = _fit_calibration(used, config.classes, plan, recipe.edit_prior).tolist()
     if masked := [trial for trial in used if trial.ious]:
         weights = [plan.weight(trial.row) for trial in masked]
         mean_ious = np.average(np.array([trial.ious for trial in masked]), axis=0, weights=weights)
@@ -91,8 +92,8 @@ def calibrate(model: EvidenceModel, trials: Sequence[Trial], plan: Plan, false_a
     forged = _forged(model, [trial for trial in photographs if trial.row.variant == "plain"])
     levels = np.linspace(0, 1, min(len(forged), _MOST_QUANTILES))
     config.real_quantiles = np.quantile(forged, levels).round(6).tolist()
-    if false_alarm_rate:
-        config.sure_threshold = _sure_threshold(model, photographs, false_alarm_rate)
+    if recipe.false_alarm_rate:
+        config.sure_threshold = _sure_threshold(model, photographs, recipe.false_alarm_rate)
         _set_references(model, [trial for trial in used if trial.summary is not None], plan)
 
 
@@ -102,8 +103,8 @@ def _class_of(row: Row, classes: Sequence[str]) -> int | None:
     return classes.index(label) if label in classes else None
 
 
-def _fit_calibration(trials: Sequence[Trial], classes: Sequence[str], plan: Plan) -> NDArray[Any]:
-    """With equal priors: how common each class was in training says nothing of what a user will bring."""
+def _fit_calibration(trials: Sequence[Trial], classes: Sequence[str], plan: Plan, edit_prior: float) -> NDArray[Any]:
+    """With equal priors, but for `edit_prior`: how common a class was in training says nothing of a user's images."""
     from sklearn.linear_model import LogisticRegression
 
     trials = [trial for trial in trials if _class_of(trial.row, classes) is not None]
@@ -113,6 +114,7 @@ def _fit_calibration(trials: Sequence[Trial], classes: Sequence[str], plan: Plan
         raise SofakeError("The head cannot be calibrated without readable real and forged rows. Add some.")
     weights = np.array([plan.weight(trial.row) for trial in trials])
     weights *= len(trials) / len(present) / np.bincount(targets, weights)[targets]
+    weights[np.array(classes)[targets] == TAMPERED] *= edit_prior
     fitted = LogisticRegression(max_iter=1000).fit([trial.logits for trial in trials], targets, weights)
     matrix = np.zeros((len(classes), len(LABELS) + 1))
     matrix[:, -1] = _NEVER

@@ -74,6 +74,7 @@ class HeadRecipe(Recipe):
 
     hold_out: Literal["groups", "collections"] = "groups"
     false_alarm_rate: float | None = Field(None, gt=0, lt=1)
+    edit_prior: PositiveFloat = 1
     ridge: PositiveFloat | None = None
 
     width: PositiveInt = 48

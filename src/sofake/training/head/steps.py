@@ -63,7 +63,7 @@ def make_head(
     model.members = nn.ModuleList(members[(fold,)] for fold in range(recipe.folds))
     rehearsal = {left_out: member for left_out, member in members.items() if len(left_out) > 1} or members
     trials = rehearse(rehearsal, plan, batches(shards, recipe.batch_size, model.device, seeded(recipe.seed)))
-    calibrate(model, trials, plan, recipe.false_alarm_rate)
+    calibrate(model, trials, plan, recipe)
 
     record = HeadRecord(
         fingerprint=fingerprint,
