@@ -14,13 +14,13 @@ lora_dropout: 0.0
 lora_target_modules: ['.*text_model\..*\.(q|k|v|o|gate|up|down)_proj']
 
 max_length: null  # cutting a sequence would cut its image tokens
-per_device_train_batch_size: 2
-max_steps: 30
-learning_rate: 1.0e-3
+per_device_train_batch_size: 1  # so few rows teach the grammar only with an update for each
+max_steps: 56
+learning_rate: 2.0e-3
 warmup_steps: 2
 
 logging_steps: 5
-save_steps: 10
+save_steps: 20
 save_total_limit: 2
 report_to: none
 seed: 0
