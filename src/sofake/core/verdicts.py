@@ -1,5 +1,6 @@
 """What a detector says about one image, and the evidence that it rests on."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
@@ -75,7 +76,8 @@ class Evidence:
 
     def to_dict(self) -> dict[str, Any]:
         """The evidence as a verdict's JSON holds it."""
-        return {name: getattr(self, name) for name in _SHOWN_EVIDENCE} | {"details": dict(self.details)}
+        details = json.loads(json.dumps(dict(self.details)))  # tuples become lists
+        return {name: getattr(self, name) for name in _SHOWN_EVIDENCE} | {"details": details}
 
 
 @dataclass(frozen=True, eq=False)

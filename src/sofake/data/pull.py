@@ -80,12 +80,13 @@ class Pull:
             fingerprint = self._fingerprint(self.source.files_version)
         if record := finished_config(dataset, config, fingerprint, replace=replace, add=add):
             return record
-        show_overview(self.source, self.split)
         base = config_to_grow(dataset / config) if add else None
         job = self._like(base) if base else self
         staging = Staging(runs / "data" / config, base=base)
         with exclusive(staging.folder), open_memo() as memo:
             staging.begin(fingerprint, restart=replace)
+            if not staging.has_shards:  # a resumed pull has shown it, and would fetch those rows again
+                show_overview(self.source, self.split)
             shards = job._stage(staging, Unheld(dataset / config, memo) if base else None)
             return staging.make_config(shards, dataset / config, job._settings(), self.upstream)
 

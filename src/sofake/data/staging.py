@@ -46,6 +46,10 @@ class Staging:
         files = self.base.splits[split].files if self.base and split in self.base.splits else []
         return max((int(Path(file).stem.rsplit("-", 1)[1]) + 1 for file in files), default=0)
 
+    @property
+    def has_shards(self) -> bool:
+        return any(self.work.glob("*.done.json"))
+
     def begin(self, fingerprint: str, *, restart: bool) -> None:
         """Start, or go on with the same job. Shards of two different jobs are never mixed."""
         file = self.work / "job.json"
@@ -59,7 +63,7 @@ class Staging:
         if staged and (staged.fingerprint, staged.base) == (job.fingerprint, job.base):
             return
         installed = staged and self.base and staged.fingerprint in [step.fingerprint for step in self.base.steps]
-        if any(self.work.glob("*.done.json")) and not (restart or installed):
+        if self.has_shards and not (restart or installed):
             raise Conflict(
                 f"{self.work} holds unfinished work from another recipe or other inputs. Restore them to resume it, "
                 f"or {'delete that folder' if self.base else 'pass --replace'} to start again."

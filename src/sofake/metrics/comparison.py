@@ -14,6 +14,7 @@ from sofake.core.facts import Truth, measure_truth
 from sofake.core.images import open_image
 from sofake.core.labels import FAKE, REAL, TAMPERED
 from sofake.core.masks import Mask, fit_mask, mask_box, mask_size, overlap, read_heat, read_mask
+from sofake.core.verdicts import Verdict
 from sofake.metrics.inputs import Entry, cut_heat, read_entry
 from sofake.metrics.pixels import pixel_auroc
 
@@ -70,7 +71,8 @@ def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comp
     mask = _mask(predicted, "predicted", size, notes, heat_maps)
     if heat_maps and predicted.heat is None and mask is not None:
         predicted = replace(predicted, heat=read_heat(predicted.mask))
-    if predicted.mask is None and predicted.heat is not None:
+    # A verdict's mask has been decided, even where it is none.
+    if predicted.mask is None and predicted.heat is not None and not isinstance(prediction, Verdict):
         mask = cut_heat(predicted.heat, size or predicted.heat.shape[::-1])
     pixels = ranking = None
     if true_mask is not None:
@@ -84,7 +86,7 @@ def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comp
         size=size,
         forged=min(max(1 - scores[REAL] if REAL in scores else sum(scores.values()), 0), 1) if scores else None,
         two_class=FAKE in (predicted.label, true.label, *scores),
-        has_mask=predicted.mask is not None or predicted.heat is not None,
+        has_mask=predicted.mask is not None or mask is not None,
         pixels=pixels,
         marked=0.0 if mask is None else (pixels[1] if pixels else int(mask.sum())) / mask.size,
         notes=notes,
