@@ -42,7 +42,7 @@ def test_a_run_in_which_every_group_is_equal_ends_and_says_that_it_learnt_nothin
     (tmp_path / "grpo.yaml").write_text(yaml.safe_dump(with_reward(prepared, "constant", max_completion_length=3)))
     run = sofake.train(tmp_path / "grpo.yaml")
     [log] = run["history"]["grpo"]
-    assert (log["frac_reward_zero_std"], log["skipped_groups"]) == (1, 2)
+    assert (log["frac_reward_zero_std"], log["skipped_groups"]) == (1, 4)
     assert any("learnt nothing" in warning for warning in run["warnings"])
 
 

@@ -9,7 +9,7 @@ from trl import GRPOTrainer, prepare_multimodal_messages
 
 from sofake.training.curriculum import PRIORITY, Curriculum
 
-_ROUNDS = 3
+_ROUNDS = 5
 _ENOUGH = 0.75  # with this share of useful groups, another round costs more than it adds
 _EQUAL = 1e-6
 
