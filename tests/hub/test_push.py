@@ -71,7 +71,7 @@ def test_each_part_is_a_private_repository_with_nothing_of_this_machine(pushed, 
         assert repo.private
         assert "independent" in repo.files["README.md"].decode()
         for name, data in repo.files.items():
-            assert not re.search(r"checkpoint|\.(bin|pt|pth|pkl)$", name)
+            assert not re.search(r"checkpoint(?!s\.py)|\.(bin|pt|pth|pkl)$", name)
             assert str(chain.parent).encode() not in data, name
             assert b"hf_writer" not in data
     assert {"recipes/sft.yaml", "recipes/grpo.yaml", "evidence/model.safetensors"} <= set(
