@@ -1,6 +1,5 @@
 """`detect` over many files: resuming, and what is in memory."""
 
-import gc
 import itertools
 import json
 import signal
@@ -86,7 +85,6 @@ def test_the_pixels_in_memory_are_bounded(monkeypatch, readers):
     decoded, batch_sizes = weakref.WeakSet(), []
 
     def judge(batch):
-        gc.collect()
         held = [entry.size[0] * entry.size[1] for entry in decoded]
         assert sum(held) <= 100_000 or len(held) == 1
         batch_sizes.append(len(batch))

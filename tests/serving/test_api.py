@@ -7,6 +7,8 @@ import re
 import signal
 import socket
 import subprocess
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -239,6 +241,23 @@ def test_sigterm_finishes_what_is_in_flight_and_leaves_no_upload(tmp_path, pool)
         finally:
             server.kill()
     assert [path for path in scratch.rglob("*") if path.is_file()] == []
+
+
+def test_sigterm_is_obeyed_whichever_thread_catches_it():
+    server = sofake.serve("provenance", port=0, block=False, api_only=True)
+    usual, rescued = signal.getsignal(signal.SIGTERM), []
+
+    def catch_it():
+        until(lambda: signal.getsignal(signal.SIGTERM) != usual)
+        time.sleep(0.05)
+        signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+    rescue = threading.Timer(30, lambda: rescued.append(True) or server.close())
+    for thread in (rescue, threading.Thread(target=catch_it)):
+        thread.start()
+    server.block_thread()
+    rescue.cancel()
+    assert not rescued
 
 
 def is_listening(port):

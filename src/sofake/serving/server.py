@@ -72,7 +72,9 @@ class Server:
             return
         before = {number: signal.signal(number, self._server.handle_exit) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
-            self._thread.join()
+            # Any thread may catch a signal, but only this one runs its handler, so it must wake now and then.
+            while self._thread.is_alive():
+                self._thread.join(0.1)
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
