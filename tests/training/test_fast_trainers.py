@@ -107,8 +107,12 @@ def test_where_a_shortcut_does_not_apply_it_says_so_and_trains(prepared, caplog,
     assert reason in caplog.text
 
 
-def test_grpo_raises_held_out_reward_on_a_learnable_task(prepared, tmp_path):
-    """Dark images are real and bright ones synthetic. The tiny policy starts out knowing the grammar alone."""
+@pytest.mark.parametrize(("focus", "steps"), [(False, 40), (True, 100)])
+def test_grpo_raises_held_out_reward_on_a_learnable_task(prepared, tmp_path, focus, steps):
+    """Dark images are real and bright ones synthetic. The tiny policy starts out knowing the grammar alone.
+
+    The reward starts to rise at about step 40, so a run that short passes only for some orders of the rows.
+    """
     from sofake.models.chat import LocalChat
     from sofake.training.rewards import class_reward
     from support.pictures import class_folders, photo
@@ -122,14 +126,14 @@ def test_grpo_raises_held_out_reward_on_a_learnable_task(prepared, tmp_path):
         image, label = example(seed)
         image.save(data / label / f"{seed}.png")
     settings = {
-        "max_steps": 40,
+        "max_steps": steps,
         "learning_rate": 2e-3,
         "temperature": 1.0,
         "max_completion_length": 28,
         "per_device_train_batch_size": 32,
     }
     rewards = {"reward_funcs": ["sofake.training.rewards.class_reward"], "reward_weights": [1.0], "save_strategy": "no"}
-    values = prepared("smolvlm", data=data, prepare={"balance": False}, **settings, **rewards)
+    values = prepared("smolvlm", data=data, prepare={"balance": False, "focus": focus}, **settings, **rewards)
     trainer = build_trainer(values)
     images, labels = zip(*map(example, range(2000, 2040)), strict=True)
     chat, prompt = (

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import datasets
@@ -315,5 +316,8 @@ def test_a_guided_policy_trains_on_out_of_fold_findings(workspace, monkeypatch):
     assert folds == [model.fold_of(row.group) for row in rows_of(workspace, split="train")]
     view = datasets.load_dataset(str(workspace / "runs/smolvlm-256m/view"), split="train")
     for row in view:
-        holds = f"Forensic finding: {row['label'].upper()}," in row["prompt"][0]["content"]
-        assert ("The finding holds." in row["completion"][0]["content"]) == holds
+        prompt, target = row["prompt"][0]["content"], row["completion"][0]["content"]
+        label, confidence = re.search(r"Forensic finding: (\w+), (\d+% sure)", prompt).groups()
+        found = {"REAL": "no sign of forgery", "FULL_SYNTHETIC": "signs of generation", "TAMPERED": "signs of editing"}
+        assert f"The detector found {found[label]} ({confidence})" in target
+        assert ("Still, " in target) == (label != row["label"].upper())

@@ -80,7 +80,8 @@ class ResamplingGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
         texts = self.processing_class.batch_decode(generated[0], skip_special_tokens=True)
         completions = [[{"role": "assistant", "content": text}] for text in texts]
         each = self._calculate_rewards(rows, prompts, completions, generated[0])
-        self._pending_metrics.clear()  # the groups that are kept are scored again, and log then
+        # The groups that are kept are scored again, and fill the table of completions then. The figures that rewards
+        # log stay: those groups are mostly edits, so their shares of each class alone would look like a collapse.
         self._pending_extra_logs.clear()
         rewards = (each * self.reward_weights.to(each.device)).nansum(1).view(groups, -1)
         unequal = torch.gt(rewards.amax(1) - rewards.amin(1), _EQUAL).tolist()
