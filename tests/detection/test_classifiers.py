@@ -1,6 +1,7 @@
 """The default panel's real loading path, on random weights with the published shapes and names."""
 
 import json
+import socket
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from safetensors.torch import save
 from torchvision import transforms
 
 import sofake
-from support.commands import call
+from support.commands import call, python
 from support.hub import Repo
 from support.marks import SETTINGS, png_with
 from support.pictures import photo
@@ -112,3 +113,17 @@ def test_the_default_panel_fetches_pinned_safetensors_once_and_survives_without_
     ]
     assert plain["scores"]["fake"] == pytest.approx(np.mean([each["scores"]["fake"] for each in plain["evidence"][1:]]))
     assert tagged["status"] == "declared"
+
+
+def test_with_no_network_the_cache_is_used_and_nothing_is_waited_for(hub, tmp_path):
+    folder = save_classifier(tmp_path / "model", ["artificial", "real"])
+    hub.repos["model", "ns/cached"] = Repo({file.name: file.read_bytes() for file in folder.iterdir()})
+    code = "from sofake.models.downloads import model_folder; print(*sorted(model_folder('ns/cached').iterdir()))"
+    online = hub.environment(tmp_path / "home")
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        offline = online | {"HF_ENDPOINT": f"http://127.0.0.1:{unanswered.getsockname()[1]}"}
+        assert python(code, cwd=tmp_path, env=online) == python(code, cwd=tmp_path, env=offline)
+        (tmp_path / "a.png").write_bytes(png_with(parameters=SETTINGS))
+        done = call("sofake", "detect", "a.png", cwd=tmp_path, env=offline)
+    assert (done.stdout.startswith("Declared as AI"), "Retrying" in done.stderr) == (True, False)

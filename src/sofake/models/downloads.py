@@ -1,5 +1,6 @@
 """Finding a model's files: in a folder, or on the Hub. Only safetensors, configs and vocabularies are fetched."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ logger = logging.getLogger(__name__)
 _MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model")
 # Many repositories also hold their training checkpoints and exports, each as large as the model.
 _OTHER_COPIES = ("checkpoint*/*", "runs/*", "onnx/*", "openvino/*", "original/*")
+_PATIENCE_SECONDS = 10
+_PASSING_STATUSES = (429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,11 @@ def model_folder(name: PathLike, revision: str | None = None, files: Sequence[st
     if str(name).count("/") != 1 or Path(name).parent.is_dir():
         raise SofakeError(f"There is no model at {name}. Give a folder or a Hub id; `sofake run` trains one.")
     import httpx2
+    from huggingface_hub.errors import DryRunError
 
     try:
         return _download(str(name), revision, files)
-    except (OSError, ValueError, httpx2.HTTPError) as error:
+    except (OSError, ValueError, httpx2.HTTPError, DryRunError) as error:
         raise SofakeError(
             f"'{name}' could not be fetched from the Hub ({first_line(error).rstrip('.')}). "
             "Check the name and the network; for a private model, log in with `hf auth login`."
@@ -90,14 +94,20 @@ def _files_digest(folder: Path) -> str:
 
 def _download(repository: str, revision: str | None, files: Sequence[str]) -> Path:
     import httpx2
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import DryRunError
+    from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub.errors import HfHubHTTPError
 
     wanted: dict[str, Any] = {"revision": revision, "allow_patterns": [*files], "ignore_patterns": [*_OTHER_COPIES]}
     try:
-        plan: Any = snapshot_download(repository, **wanted, dry_run=True, tqdm_class=_NoBar)
-    except (DryRunError, OSError, httpx2.HTTPError):
-        plan = []  # out of reach: the call below finds the model in the cache, or raises with the cause
+        # Asked first because it is asked once. With no network, a download would go on trying for a minute.
+        HfApi().model_info(repository, revision=revision, timeout=_PATIENCE_SECONDS)
+    except (httpx2.TransportError, ConnectionError, HfHubHTTPError) as error:
+        with contextlib.suppress(OSError):
+            return Path(snapshot_download(repository, **wanted, local_files_only=True))
+        status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+        if not (status in _PASSING_STATUSES or isinstance(error, httpx2.ReadTimeout)):
+            raise
+    plan: Any = snapshot_download(repository, **wanted, dry_run=True, tqdm_class=_NoBar)
     size = sum(file.file_size or 0 for file in plan if file.will_download)
     if size:
         logger.warning("Downloading %s: %s.", repository, tqdm.format_sizeof(size, "B"))
