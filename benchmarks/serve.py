@@ -13,6 +13,7 @@ One server on loopback, in a process of its own. Every image has another size, s
 import argparse
 import asyncio
 import contextlib
+import os
 import statistics
 import subprocess
 import sys
@@ -126,6 +127,7 @@ async def run(arguments, folder):
 
 
 def main():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the server's command does, so that both sides have it
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="one that gives scores")
     parser.add_argument("--images", type=int, default=128)
