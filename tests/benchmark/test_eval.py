@@ -81,6 +81,11 @@ def test_a_vlm_is_asked_zero_shot_here_or_at_an_endpoint(cli, data, tiny, servic
     assert (scores["box_iou"], scores["iou"]) == (pytest.approx(1, abs=0.01), None)
 
 
+def test_the_report_shows_a_found_edit_beside_the_true_one(data, tmp_path):
+    report = Path(sofake.evaluate(RIGHT, data, out=tmp_path)["folder"], "report.html").read_text()
+    assert report.count("predicted mask</figcaption>") == report.count("true mask</figcaption>") > 0
+
+
 def test_ray_gives_the_same_result(data, tmp_path):
     done = call("sofake", "eval", "--model", RIGHT, data, "--executor", "ray", "--json", cwd=tmp_path)
     assert json.loads(done.stdout)["scores"] == sofake.evaluate(RIGHT, data, out=tmp_path / "here")["scores"]

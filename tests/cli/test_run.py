@@ -45,10 +45,9 @@ def test_the_chain_writes_its_scores_cards_and_report(chain):
             json.loads((chain / result["folder"] / "result.json").read_text())["scores"]
         )
         assert f"{result['scores']['accuracy']:.3f}" in (chain / result["model"]["name"] / "README.md").read_text()
-    assert all(
-        words in (chain / "runs/report.html").read_text()
-        for words in ("predicted mask", 'class="explanation"', "grpo: rewards")
-    )
+    report = (chain / "runs/report.html").read_text()
+    assert all(words in report for words in ("true mask", 'class="explanation"', "grpo: rewards"))
+    assert "predicted mask" in report or "most suspect region" in report  # by whether the tiny head calls any an edit
     assert {row.generator for row in rows_of(chain, "ood")} == {None, "toy-autoencoder-kl", "copy-move"}
     for config in read_configs(chain / "sofake").values():
         assert not any(config.audit.counts.values())
