@@ -1,7 +1,6 @@
 """What a user asks for by `--model` and its options, and the panel that it stands for."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from sofake.core.boxes import Frame
 from sofake.core.errors import SofakeError, first_line, suggest
+from sofake.core.folders import real_path
 from sofake.core.hashing import digest
 from sofake.core.names import DEFAULT_PANEL, PROVENANCE
 from sofake.core.version import __version__
@@ -90,13 +90,15 @@ class DetectorSpec:
     def panel_file(self) -> PanelFile:
         """The panel that `model` stands for. Any single model is a panel of one."""
         if not self.is_file:
-            own: dict[str, object] = {
+            entry = {
+                "source": self.model,
                 "endpoint": self.endpoint,
                 "label_map": self.label_map,
                 "box_frame": self.box_frame,
+                "prompt": self.prompt,
+                "max_tokens": self.max_tokens,
             }
-            own["prompt"] = self.prompt
-            return PanelFile.parse({"sources": [{"source": self.model, "max_tokens": self.max_tokens, **own}]})
+            return PanelFile.parse({"sources": [entry]})
         if self.false_alarm_rate is not None:
             raise SofakeError(f"A panel's threshold is set by `sofake calibrate {self.model} --false-alarm-rate`.")
         if self.label_map or self.box_frame or self.prompt:
@@ -168,7 +170,7 @@ class DetectorSpec:
         return self.is_file or (not self.endpoint and is_keyword(self.model, DEFAULT_PANEL, Path()))
 
     def _loader(self, loaded: Any = None) -> SourceLoader:
-        trust_lists = [Path(os.path.realpath(path)) for path in self.trust_lists]
+        trust_lists = [real_path(Path(path)) for path in self.trust_lists]
         options = RunOptions(self.device, self.explain, self.false_alarm_rate, self.mask_from, trust_lists)
         return SourceLoader(self.folder(), options, in_panel=self.is_file, loaded=loaded)
 

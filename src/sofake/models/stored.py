@@ -7,7 +7,6 @@ from sofake.core.files import MARKER, file_stamp, link
 from sofake.core.folders import shareable_name
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import ModelRecord, PolicyRecord
-from sofake.storage.models import Policy as Policy
 from sofake.storage.records import Stored
 from sofake.storage.steps import check_outputs
 

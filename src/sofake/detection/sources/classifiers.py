@@ -15,6 +15,7 @@ from sofake.core.labels import FAKE, REAL, read_label
 from sofake.core.verdicts import Evidence
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import Source
+from sofake.models.backbones import IMAGENET_MEAN, IMAGENET_STD
 from sofake.models.downloads import ModelFiles
 from sofake.models.loading import pick_device, pretrained, weights, with_adapter
 from sofake.models.thresholds import call_label
@@ -24,8 +25,6 @@ _CLASS_NAMES = {
     **dict.fromkeys(("artificial", "ai", "aigenerated", "aigc", "aiimage", "deepfake", "fakeimage"), FAKE),
     **dict.fromkeys(("human", "hum", "authentic", "natural", "nature", "photo", "realimage", "notai", "nonai"), REAL),
 }
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
-_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], dtype=np.float32)
 
 
 class TransformersClassifier(Source):
@@ -91,7 +90,8 @@ class CommunityForensics(Source):
         left, right = self._centre(image.width, min(image.size))
         top, bottom = self._centre(image.height, min(image.size))
         crop = image.resize((self._CROP, self._CROP), Image.Resampling.BILINEAR, box=(left, top, right, bottom))
-        pixels = (np.asarray(crop, dtype=np.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+        mean, deviation = np.array([IMAGENET_MEAN, IMAGENET_STD], dtype=np.float32)
+        pixels = (np.asarray(crop, dtype=np.float32) / 255 - mean) / deviation
         return torch.from_numpy(pixels).permute(2, 0, 1)
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
