@@ -1,8 +1,8 @@
 """The evidence head, over three seeds, on real forgeries from collections that it never saw.
 
-    python benchmarks/unseen_collections.py WORKSPACE TEST DATA...
+    python benchmarks/unseen_collections.py WORKSPACE TEST DATA... [--recipe NAME]
 
-The shipped recipe is trained on DATA. The test split of TEST is pulled with `--normalize`, which gives every class one
+The recipe is trained on DATA. The test split of TEST is pulled with `--normalize`, which gives every class one
 size and one encoding, and is scored as `sofake detect --pixels-only` would judge it. The seeds share a backbone, so it
 runs once for each image. An interval is that of the seeds' mean, resampled by group. Training resumes.
 
@@ -104,11 +104,12 @@ def main():
     parser.add_argument("workspace", type=Path)
     parser.add_argument("test")
     parser.add_argument("data", nargs="+")
+    parser.add_argument("--recipe", default="evidence-large")
     arguments = parser.parse_args()
     out = arguments.workspace
     folders = [f"runs/head-seed-{seed}" if seed else "sofake-evidence" for seed in SEEDS]
     for seed, folder in zip(SEEDS, folders, strict=True):
-        sofake.train("evidence", out=out, overrides={"data": arguments.data, "seed": seed, "output": folder})
+        sofake.train(arguments.recipe, out=out, overrides={"data": arguments.data, "seed": seed, "output": folder})
     sofake.pull(arguments.test, out=out, config="unseen", split="test", normalize=True)
     rows, originals = test_rows(out / "sofake", "unseen"), test_rows(arguments.test)
     outcomes = judge([Head(out / folder) for folder in folders], rows)

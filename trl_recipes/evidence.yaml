@@ -6,24 +6,26 @@ output: sofake-evidence
 
 backbone: google/siglip2-base-patch16-224
 image_size: 224
-layers: [4, 6, 8, 10]
+layers: [3, 5, 7, 9]
 components: 64
 
 level: true
 restyle: 0.3
 augment: 0.05
-pairs: {share: 1, editors: [retouch, retouch, splice]}
+pairs: {share: 0.6, editors: [splice]}
 subject_prior: true
 
 hold_out: collections
 folds: 4
-false_alarm_rate: 0.05
-edit_prior: 0.6
+false_alarm_rate: 0.02
+edit_prior: 0.3
 
-ridge: 0.0002
+ridge: 0.0001
+zero_shot: 0.4
+smoothing: 0.75
 width: 32
-epochs: 4
+epochs: 8
 batch_size: 48
 learning_rate: 0.003
-dropout: 0.2
+dropout: 0.4
 seed: 0

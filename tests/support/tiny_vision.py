@@ -21,7 +21,7 @@ def _siglip():
     sizes = _SMALL | {"intermediate_size": 32}
     text = sizes | {"vocab_size": 16, "bos_token_id": 2, "eos_token_id": 3}
     config = t.SiglipConfig(text_config=text, vision_config=sizes | {"image_size": 56, "patch_size": 14})
-    return [t.SiglipModel(config), t.SiglipImageProcessor()]
+    return [t.SiglipModel(config), t.SiglipImageProcessor(), _words()]
 
 
 def _perception_encoder():

@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from transformers import AutoModel, AutoTokenizer
 
 import sofake
 from sofake.core.errors import SofakeError
@@ -17,7 +18,7 @@ from sofake.core.records import Sample
 from sofake.models.evidence import EvidenceModel
 from sofake.models.findings import Head, call_with_doubt
 from sofake.models.members import Member
-from sofake.training.head import HeadRecipe, extraction, fitting, steps, tuning
+from sofake.training.head import HeadRecipe, extraction, fitting, steps, tuning, zero_shot
 from sofake.training.head.augmentation import level
 from sofake.training.head.examples import ExampleMaker, Original
 from sofake.training.head.features import read_rows
@@ -59,12 +60,12 @@ def weights_of(folder):
     return (folder / "model.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("recipe", ["evidence", "evidence-dinov2"])
+@pytest.mark.parametrize("recipe", ["evidence", "evidence-large", "evidence-dinov2"])
 def test_the_head_learns_to_tell_and_to_place(tmp_path, tiny, recipe):
     class_folders(tmp_path / "data", 16)
     settings = {"data": "data", "backbone": tiny("dino"), "image_size": 112, "layers": None, "width": 16, "folds": 2}
     settings |= {"augment": 0, "pairs": None, "batch_size": 12, "epochs": 25, "learning_rate": 0.01}
-    settings |= {"components": 16, "ridge": 0.01, "edit_prior": 1} if recipe == "evidence" else {}
+    settings |= {"components": 16, "ridge": 0.01, "edit_prior": 1} if recipe != "evidence-dinov2" else {}
     assert sofake.train(recipe, out=tmp_path, overrides=settings)["held_out"]["balanced_accuracy"] > 0.7
     scores = sofake.evaluate("sofake-evidence", class_folders(tmp_path / "new", 5, first=40), out=tmp_path)["scores"]
     assert scores["balanced_accuracy"] > 0.7
@@ -140,6 +141,54 @@ def test_a_members_probe_owes_nothing_to_its_own_fold(train, tmp_path, monkeypat
     train(data=swapped, level=False, ridge=0.1, output="b")
     same = [torch.allclose(first, second, atol=1e-2) for first, second in zip(probes[:3], probes[6:9], strict=True)]
     assert same == [True, False, False]
+
+
+def test_captions_add_their_standardised_score_to_the_probe(train, tiny, tmp_path):
+    backbone = tiny("siglip")
+    data = manifest(tmp_path, "no-edits.csv", lambda label, n: label != "tampered" and (label, "", ""))
+    images = [Image.open(path) for path in sorted(tmp_path.glob("data/[rf]*/*"))]
+    logits = []
+    for strength in (0, 2):
+        train(data=data, backbone=backbone, level=False, zero_shot=strength, output=f"head-{strength}")
+        model = Head(tmp_path / f"head-{strength}").model
+        pixels, residuals = map(torch.cat, zip(*map(model.preprocess, images), strict=True))
+        logits.append(model.members[0](model.extract(pixels, residuals)).classes[:, 1].numpy())
+    added = logits[1] - logits[0]
+    direction = zero_shot.caption_direction(backbone, torch.device("cpu"), tmp_path / "cache")
+    expected = model.backbone(pixels).pooler_output @ direction
+    assert np.corrcoef(added, expected)[0, 1] > 0.99
+    # The member is standardised on its own two thirds of these rows.
+    assert added.std() == pytest.approx(2, abs=0.6)
+    assert added.mean() == pytest.approx(0, abs=0.8)
+
+
+def test_the_caption_direction_points_from_plain_captions_to_generated_ones(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(zero_shot, "_GENERATED", ("cat",))
+    monkeypatch.setattr(zero_shot, "_PLAIN", ("dog",))
+    direction = zero_shot.caption_direction(tiny("siglip"), torch.device("cpu"), tmp_path)
+    tokens = AutoTokenizer.from_pretrained(tiny("siglip"))(["cat", "dog"], padding="max_length", max_length=64)
+    embeddings = AutoModel.from_pretrained(tiny("siglip")).text_model(torch.tensor(tokens.input_ids)).pooler_output
+    cat, dog = torch.nn.functional.normalize(embeddings)
+    assert torch.cosine_similarity(direction, cat - dog, dim=0) > 0.9
+
+
+def test_a_backbone_without_text_trains_without_captions_and_says_so(train, tmp_path, caplog):
+    train(zero_shot=0, output="without")
+    assert "zero_shot" not in caplog.text
+    train(zero_shot=1, output="with")
+    assert "`zero_shot` is left out" in caplog.text
+    assert weights_of(tmp_path / "with") == weights_of(tmp_path / "without")
+
+
+def test_smoothing_reaches_the_saved_head_and_its_held_out_scores(train, tmp_path):
+    ious, heats = [], []
+    for share in (0, 1):
+        record = train(smoothing=share, epochs=15, learning_rate=0.02, folds=2, output=f"head-{share}")
+        ious.append(record["held_out"]["iou_ungated"])
+        head = Head(tmp_path / f"head-{share}")
+        heats.append(head.find([head.prepare(photo(7))])[0].heat)
+    assert ious[0] != ious[1]
+    assert np.ptp(heats[1]) < np.ptp(heats[0])
 
 
 def test_rows_left_out_are_scored_and_set_no_threshold(train, tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from sofake.models.loading import inference
 from sofake.models.members import Features, Member, average
 from sofake.models.reduction import Reducer
 from sofake.models.residuals import residual_energy
+from sofake.models.smoothing import smooth_heat
 
 _NEIGHBOURS = 10
 
@@ -51,6 +52,7 @@ class EvidenceConfig(PreTrainedConfig):  # type: ignore[misc]
         sure_threshold: float | None = None,
         references: int = 0,
         familiar_distance: float | None = None,
+        smoothing: float = 0,
         **options: Any,
     ) -> None:
         self.features = features or {"model_type": "dinov2"}
@@ -80,6 +82,8 @@ class EvidenceConfig(PreTrainedConfig):  # type: ignore[misc]
         """How many training images' summaries are kept, to compare new images with."""
         self.familiar_distance = familiar_distance
         """An image that is further than this from every reference is unlike the training data."""
+        self.smoothing = smoothing
+        """The share of a patch's heat that it takes from similar patches."""
         super().__init__(**options)
 
 
@@ -161,7 +165,8 @@ class EvidenceModel(PreTrainedModel):  # type: ignore[misc]
         features = self.extract(pixel_values, residuals)
         members = self.members if fold is None else [self.members[fold]]
         logits = average([member(features) for member in members])
-        return Judgement(self.calibrate(logits.classes), logits.region, *self._compare(features.summary))
+        heat = smooth_heat(logits.region, features.tokens, self.config.smoothing)
+        return Judgement(self.calibrate(logits.classes), heat, *self._compare(features.summary))
 
     def forward(self, pixel_values: Tensor, residuals: Tensor, fold: int | None = None) -> tuple[Tensor, Tensor]:
         """Class probabilities and the heat map's logits."""

@@ -30,6 +30,12 @@ class Reducer(nn.Module):
         tokens = (tokens * STEPS_PER_DEVIATION).round().clamp(-127, 127) / STEPS_PER_DEVIATION
         return Features(tokens, (features.summary - self.summary_mean) * self.summary_scale, features.residuals)
 
+    def weights_for(self, direction: Tensor) -> Tensor:
+        """Weights on a standardised summary that give, but for a constant, the pooled output along `direction`."""
+        weights = torch.zeros_like(self.summary_scale, device=direction.device)
+        weights[: len(direction)] = direction
+        return weights / self.summary_scale.to(direction.device)
+
     def fit(self, tokens: Tensor, summaries: Tensor) -> None:
         """Fit on a sample: `tokens` is (patches, channels of all layers), and `summaries` is (images, channels)."""
         layers, channels, components = self.projection.shape

@@ -5,11 +5,17 @@ import torch
 from sofake.core.errors import SofakeError
 from sofake.models.backbones import load_backbone, pixel_statistics, run_backbone, shape_of
 from sofake.models.evidence import EvidenceConfig, EvidenceModel
-from sofake.models.loading import inference
+from sofake.models.loading import inference, revision_of
+from sofake.models.stored import local_version, portable_model
 from sofake.training.head.recipe import HeadRecipe
 
 # Within the sizes that levelling gives, so that a large photograph's residuals are like those seen in training.
 _LEVELLED_RESIDUAL_SIZE = 384
+
+
+def backbone_identity(name: str) -> tuple[object, ...]:
+    """For the key of a cache: it changes when the backbone's weights do."""
+    return portable_model(name), revision_of(name), local_version(name)
 
 
 def new_model(recipe: HeadRecipe, device: torch.device) -> EvidenceModel:
@@ -38,6 +44,7 @@ def new_model(recipe: HeadRecipe, device: torch.device) -> EvidenceModel:
         pooled_channels=pooled_channels,
         components=recipe.components,
         maps=2 if recipe.subject_prior else 1,
+        smoothing=recipe.smoothing,
     )
     model = EvidenceModel(config)
     model.backbone = backbone

@@ -21,6 +21,7 @@ from sofake.metrics.ranking import ranking_scores
 from sofake.models.evidence import EvidenceModel
 from sofake.models.findings import heat_mask
 from sofake.models.members import average
+from sofake.models.smoothing import smooth_heat
 from sofake.storage.head import HeldOut, HeldOutScores
 from sofake.training.head.examples import Row
 from sofake.training.head.features import MASK_SIDE, Batch
@@ -49,7 +50,9 @@ class Trial:
 
 
 @torch.no_grad()
-def rehearse(members: Mapping[LeftOut, nn.Module], plan: Plan, batches: Iterable[Batch]) -> list[Trial]:
+def rehearse(
+    members: Mapping[LeftOut, nn.Module], plan: Plan, batches: Iterable[Batch], smoothing: float
+) -> list[Trial]:
     """Judge each row by those of the members that never saw its fold."""
     trials: list[Trial] = []
     references = 0
@@ -61,7 +64,10 @@ def rehearse(members: Mapping[LeftOut, nn.Module], plan: Plan, batches: Iterable
         }
         for index, row in enumerate(batch.rows):
             logits = by_fold[plan.fold(row)]
-            ious = _ious(logits.region[index], batch.masks[index]) if row.outline == "edit" else None
+            ious = None
+            if row.outline == "edit":
+                [heat] = smooth_heat(logits.region[[index]], batch.features.tokens[[index]], smoothing)
+                ious = _ious(heat, batch.masks[index])
             is_reference = references < _REFERENCES and row.variant != "paired" and plan.is_used(row)
             references += is_reference
             summary = batch.features.summary[index].clone() if is_reference else None

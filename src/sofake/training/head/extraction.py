@@ -22,11 +22,11 @@ from sofake.core.masks import mask_image
 from sofake.core.records import Sample
 from sofake.data.source import Part, read_samples
 from sofake.models.evidence import EvidenceModel
-from sofake.models.loading import inference, pick_device, revision_of
-from sofake.models.stored import local_version, portable_model
+from sofake.models.loading import inference, pick_device
+from sofake.models.stored import local_version
 from sofake.storage.steps import is_whole
 from sofake.training.corpus import Corpus, collection_of, samples
-from sofake.training.head.assembly import new_model
+from sofake.training.head.assembly import backbone_identity, new_model
 from sofake.training.head.examples import ExampleMaker, Original, Row, map_ahead
 from sofake.training.head.features import MASK_SIDE, pack, read_rows, write_shard
 from sofake.training.head.recipe import HeadRecipe
@@ -80,7 +80,7 @@ def extract_features(model: EvidenceModel, recipe: HeadRecipe, corpora: Sequence
 
 def _cache_key(model: EvidenceModel, recipe: HeadRecipe, corpora: Sequence[Corpus]) -> str:
     data = [(corpus.source.name, corpus.source.version, corpus.split) for corpus in corpora]
-    backbone = portable_model(recipe.backbone), revision_of(recipe.backbone), local_version(recipe.backbone)
+    backbone = backbone_identity(recipe.backbone)
     autoencoder = local_version(recipe.pairs.autoencoder) if recipe.pairs and recipe.pairs.autoencoder else None
     settings = recipe.model_dump(mode="json", include=_FEATURE_KEYS)
     return digest(_SHARD_FORMAT, data, backbone, model.config.layers, autoencoder, settings)

@@ -76,6 +76,8 @@ class HeadRecipe(Recipe):
     false_alarm_rate: float | None = Field(None, gt=0, lt=1)
     edit_prior: PositiveFloat = 1
     ridge: PositiveFloat | None = None
+    zero_shot: float = Field(0, ge=0)
+    smoothing: Share = 0
 
     width: PositiveInt = 48
     folds: int = Field(3, ge=2)

@@ -1,5 +1,6 @@
 """The course of the head's training, from the data to the stored model."""
 
+import logging
 import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -27,8 +28,11 @@ from sofake.training.head.extraction import extract_features
 from sofake.training.head.features import batches
 from sofake.training.head.fitting import fit_members
 from sofake.training.head.folds import LeftOut, Plan, assign_collections, rehearsal_members
-from sofake.training.head.probe import fit_probe
+from sofake.training.head.probe import ZeroShot, fit_probe
 from sofake.training.head.recipe import HeadRecipe
+from sofake.training.head.zero_shot import caption_direction
+
+logger = logging.getLogger(__name__)
 
 
 def make_head(
@@ -60,9 +64,16 @@ def make_head(
     checkpoints = runs / "evidence" / fingerprint
     members, losses = _train_members(model, recipe, plan, shards, checkpoints / "members.safetensors")
     history["evidence"] = _curve(losses)
+    if recipe.ridge:
+        zero_shot = _zero_shot(model, recipe, runs / "features")
+        for left_out, member in members.items():
+            fit_probe(member, left_out, plan, shards, recipe.ridge, zero_shot)
+    elif recipe.zero_shot:
+        logger.warning("`zero_shot` is left out: it is added to the regression, and so needs `ridge`.")
     model.members = nn.ModuleList(members[(fold,)] for fold in range(recipe.folds))
     rehearsal = {left_out: member for left_out, member in members.items() if len(left_out) > 1} or members
-    trials = rehearse(rehearsal, plan, batches(shards, recipe.batch_size, model.device, seeded(recipe.seed)))
+    rows = batches(shards, recipe.batch_size, model.device, seeded(recipe.seed))
+    trials = rehearse(rehearsal, plan, rows, recipe.smoothing)
     calibrate(model, trials, plan, recipe)
 
     record = HeadRecord(
@@ -111,11 +122,16 @@ def _train_members(
     torch.manual_seed(recipe.seed)
     members = model.new_members(len(left_out)).to(model.device)
     losses = fit_members(members, left_out, recipe, plan, shards, checkpoint)
-    by_folds = dict(zip(left_out, cast(Sequence[Member], members), strict=True))
-    if recipe.ridge:
-        for folds, member in by_folds.items():
-            fit_probe(member, folds, plan, shards, recipe.ridge)
-    return by_folds, losses
+    return dict(zip(left_out, cast(Sequence[Member], members), strict=True)), losses
+
+
+def _zero_shot(model: EvidenceModel, recipe: HeadRecipe, cache: Path) -> ZeroShot | None:
+    if not (recipe.zero_shot and model.reducer):
+        return None
+    direction = caption_direction(recipe.backbone, model.device, cache)
+    if direction is None:
+        return None
+    return ZeroShot(model.reducer.weights_for(direction), recipe.zero_shot)
 
 
 def _curve(losses: Sequence[float]) -> list[dict[str, int | float | None]]:

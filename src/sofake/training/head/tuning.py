@@ -20,12 +20,12 @@ from sofake.core.propagation import Picture
 from sofake.core.records import Sample
 from sofake.models.backbones import shape_of
 from sofake.models.evidence import EvidenceModel
-from sofake.models.loading import mixed_precision, pick_device, revision_of
-from sofake.models.stored import local_version, portable_model
+from sofake.models.loading import mixed_precision, pick_device
+from sofake.models.stored import local_version
 from sofake.storage.head import TunedBackbone
 from sofake.storage.steps import check_outputs, finish
 from sofake.training.corpus import Corpus, picture_of, samples
-from sofake.training.head.assembly import new_model
+from sofake.training.head.assembly import backbone_identity, new_model
 from sofake.training.head.augmentation import LEVELLED_SIDES, level
 from sofake.training.head.checkpoints import restore_checkpoint, save_checkpoint
 from sofake.training.head.examples import map_ahead
@@ -44,7 +44,7 @@ class _Pair(NamedTuple):
 
 def tune_backbone(recipe: HeadRecipe, tuning: Tuning, photographs: Corpus, cache: Path) -> tuple[Path, TunedBackbone]:
     """The folder of the tuned backbone, with the adapter merged into it, and its record. A stopped run goes on."""
-    base = portable_model(recipe.backbone), revision_of(recipe.backbone), local_version(recipe.backbone)
+    base = backbone_identity(recipe.backbone)
     autoencoder = local_version(tuning.pairs.autoencoder) if tuning.pairs.autoencoder else None
     settings = tuning.model_dump(mode="json", exclude={"save_steps"}), recipe.layers, recipe.image_size
     fingerprint = digest(base, autoencoder, photographs.source.version, settings)
