@@ -54,7 +54,7 @@ def train(folder, rows):
         path.parent.mkdir(parents=True, exist_ok=True)
         picture(index, (256, 256)).save(path)
     settings = {"data": f"data-{rows}", "backbone": str(folder / "backbone"), "layers": [1, 2, 3, 4], "folds": 3}
-    quick = {"epochs": 1, "pairs": None, "subject_prior": False, "output": f"head-{rows}"}
+    quick = {"zero_shot": 0, "pairs": None, "subject_prior": False, "output": f"head-{rows}"}
     sofake.train("evidence", out=folder, overrides=settings | quick)
 
 

@@ -1,5 +1,6 @@
 """From a dataset's rows to the images that the head is trained on. A row may give several."""
 
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -120,10 +121,15 @@ class ExampleMaker:
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, with threads that stay a few items ahead of the caller, and no more."""
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(_READERS) as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 4 * _READERS:
-                yield pending.popleft().result()
-        while pending:
+    for item in items:
+        pending.append(_readers().submit(work, item))
+        if len(pending) > 4 * _READERS:
             yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+@functools.cache
+def _readers() -> ThreadPoolExecutor:
+    """One pool for the process. Each new thread may get a heap of its own, so a pool for each shard adds memory."""
+    return ThreadPoolExecutor(_READERS)
