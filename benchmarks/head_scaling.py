@@ -2,7 +2,7 @@
 
     python benchmarks/head_scaling.py WORKSPACE
 
-WORKSPACE holds a head of the shipped recipe and that training's features, and no others. Stored bytes and speed are
+WORKSPACE holds a head of a shipped recipe and that training's features, and no others. Stored bytes and speed are
 measured on those. The speed is the median of alternating batches: decoded images to findings, against ready tensors
 through the backbone alone. Memory is measured on made-up images with a narrow random backbone, whose stored tokens have
 the default's size; it is the peak of a whole training, in a fresh process.
