@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 from transformers.utils import cached_file
 
@@ -48,7 +48,31 @@ def load_backbone(name: str | Path, device: torch.device) -> PreTrainedModel:
         raise refusal from error
     if not isinstance(shape.patch_size, int) or "spatial_shapes" in inspect.signature(backbone.forward).parameters:
         raise refusal
+    _speed_up_pooling(backbone)
     return backbone.to(device)
+
+
+def blank_backbone(settings: dict[str, Any]) -> PreTrainedModel:
+    """A backbone with these settings of its own config, for stored weights to be loaded into."""
+    backbone = AutoModel.from_config(AutoConfig.for_model(**settings))
+    _speed_up_pooling(backbone)
+    return backbone
+
+
+def _speed_up_pooling(backbone: PreTrainedModel) -> None:
+    """SigLIP pools its patches with torch's attention, which reads them patch by patch across the batch.
+
+    If they are not in that order in memory, and the weights are frozen, torch repeats a weight matrix for each patch.
+    In bfloat16 on a CPU, that takes 1 GB and as long as the rest of a large backbone.
+    """
+    for module in backbone.modules():
+        if isinstance(module, nn.MultiheadAttention) and module.batch_first:
+            module.register_forward_pre_hook(_store_patch_by_patch)
+
+
+def _store_patch_by_patch(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The same values in the same shapes. Only their order in memory changes."""
+    return tuple(tensor.transpose(0, 1).contiguous().transpose(0, 1) for tensor in inputs)
 
 
 def shape_of(backbone: PreTrainedModel) -> Shape:

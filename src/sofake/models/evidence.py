@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedMode
 
 from sofake.core.hashing import digest
 from sofake.core.labels import LABELS
-from sofake.models.backbones import IMAGENET_MEAN, IMAGENET_STD, run_backbone, shape_of
+from sofake.models.backbones import IMAGENET_MEAN, IMAGENET_STD, blank_backbone, run_backbone, shape_of
 from sofake.models.loading import inference
 from sofake.models.members import Features, Member, average
 from sofake.models.reduction import Reducer
@@ -104,7 +104,7 @@ class EvidenceModel(PreTrainedModel):  # type: ignore[misc]
 
     def __init__(self, config: EvidenceConfig) -> None:
         super().__init__(config)
-        self.backbone = AutoModel.from_config(AutoConfig.for_model(**config.features))
+        self.backbone = blank_backbone(config.features)
         shape = shape_of(self.backbone)
         self.grid = int(config.image_size // shape.patch_size)
         stacked = len(config.layers) * shape.channels
