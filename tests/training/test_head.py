@@ -172,12 +172,33 @@ def test_the_caption_direction_points_from_plain_captions_to_generated_ones(tiny
     assert torch.cosine_similarity(direction, cat - dog, dim=0) > 0.9
 
 
-def test_a_backbone_without_text_trains_without_captions_and_says_so(train, tmp_path, caplog):
-    train(zero_shot=0, output="without")
+@pytest.mark.parametrize(("name", "ridge", "reason"), [("dino", 0.01, "SigLIP"), ("siglip", None, "needs `ridge`")])
+def test_a_recipe_that_cannot_have_captions_trains_without_and_says_why(
+    train, tiny, tmp_path, caplog, name, ridge, reason
+):
+    train(backbone=tiny(name), ridge=ridge, zero_shot=0, output="without")
     assert "zero_shot" not in caplog.text
-    train(zero_shot=1, output="with")
-    assert "`zero_shot` is left out" in caplog.text
+    train(backbone=tiny(name), ridge=ridge, zero_shot=1, output="with")
+    assert re.search(f"`zero_shot` is left out: .*{reason}", caplog.text)
     assert weights_of(tmp_path / "with") == weights_of(tmp_path / "without")
+
+
+def test_a_tuned_backbone_has_no_caption_score(tiny, caplog):
+    settings = {"format_version": 1, "task": "evidence", "backbone": tiny("siglip"), "components": 8, "ridge": 0.01}
+    assert zero_shot.uses_captions(HeadRecipe(**settings, zero_shot=1))
+    assert not zero_shot.uses_captions(HeadRecipe(**settings, zero_shot=1, tuning={"data": "data", "pairs": {}}))
+    assert "`tuning`" in caplog.text
+
+
+@pytest.mark.parametrize("has_settings", [False, True])
+def test_a_missing_tokenizer_stops_training_before_any_features_are_stored(train, tiny, tmp_path, has_settings):
+    shutil.copytree(tiny("siglip"), tmp_path / "backbone", ignore=shutil.ignore_patterns("tokenizer*"))
+    if has_settings:
+        (tmp_path / "backbone/tokenizer_config.json").write_text('{"tokenizer_class": "GemmaTokenizer"}')
+    with pytest.raises(SofakeError, match=r"needs the tokenizer.*zero_shot=0"):
+        train(backbone=str(tmp_path / "backbone"))
+    assert not list(tmp_path.glob("runs/features/*"))
+    assert train(backbone=str(tmp_path / "backbone"), zero_shot=0)["held_out"]["rows"]
 
 
 def test_smoothing_reaches_the_saved_head_and_its_held_out_scores(train, tmp_path):

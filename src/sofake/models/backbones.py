@@ -67,11 +67,11 @@ def _speed_up_pooling(backbone: PreTrainedModel) -> None:
     """
     for module in backbone.modules():
         if isinstance(module, nn.MultiheadAttention) and module.batch_first:
-            module.register_forward_pre_hook(_store_patch_by_patch)
+            module.register_forward_pre_hook(_reorder_in_memory)
 
 
-def _store_patch_by_patch(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """The same values in the same shapes. Only their order in memory changes."""
+def _reorder_in_memory(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The same values in the same shapes, but patch by patch in memory."""
     return tuple(tensor.transpose(0, 1).contiguous().transpose(0, 1) for tensor in inputs)
 
 

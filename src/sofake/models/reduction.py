@@ -31,7 +31,7 @@ class Reducer(nn.Module):
         return Features(tokens, (features.summary - self.summary_mean) * self.summary_scale, features.residuals)
 
     def weights_for(self, direction: Tensor) -> Tensor:
-        """Weights on a standardised summary that give, but for a constant, the pooled output along `direction`."""
+        """Weights for which `standardised summary @ weights` is `pooled output @ direction` plus a constant."""
         weights = torch.zeros_like(self.summary_scale, device=direction.device)
         weights[: len(direction)] = direction
         return weights / self.summary_scale.to(direction.device)

@@ -121,12 +121,16 @@ class ExampleMaker:
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, with threads that stay a few items ahead of the caller, and no more."""
     pending: deque[Future[Result]] = deque()
-    for item in items:
-        pending.append(_readers().submit(work, item))
-        if len(pending) > 4 * _READERS:
+    try:
+        for item in items:
+            pending.append(_readers().submit(work, item))
+            if len(pending) > 4 * _READERS:
+                yield pending.popleft().result()
+        while pending:
             yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+    finally:
+        for unwanted in pending:
+            unwanted.cancel()
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from sofake.training.head.folds import LeftOut, Plan
 
 
 class ZeroShot(NamedTuple):
-    """A score that was learnt from no row. It is standardised, and added to the regression's."""
+    """A score that needs no training rows. It is standardised, and added to the regression's."""
 
     weights: Tensor
     """On an image's summary."""

@@ -1,13 +1,12 @@
 """The course of the head's training, from the data to the stored model."""
 
-import logging
 import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import atomic_folder
@@ -30,9 +29,7 @@ from sofake.training.head.fitting import fit_members
 from sofake.training.head.folds import LeftOut, Plan, assign_collections, rehearsal_members
 from sofake.training.head.probe import ZeroShot, fit_probe
 from sofake.training.head.recipe import HeadRecipe
-from sofake.training.head.zero_shot import caption_direction
-
-logger = logging.getLogger(__name__)
+from sofake.training.head.zero_shot import caption_direction, uses_captions
 
 
 def make_head(
@@ -45,6 +42,9 @@ def make_head(
 ) -> HeadRecord:
     """Tune the backbone if asked, store its features, train and calibrate the members, and save the model."""
     data, runs, base = _describe(corpora, recipe), workspace / "runs", recipe.backbone
+    device = pick_device(recipe.device)
+    # First, so that a tokenizer that cannot be loaded stops the run before its long steps.
+    captions = caption_direction(base, device, runs / "features") if uses_captions(recipe) else None
     history: History = {}
     if recipe.tuning and photographs:
         from sofake.training.head.tuning import tune_backbone
@@ -52,7 +52,7 @@ def make_head(
         folder, tuned = tune_backbone(recipe, recipe.tuning, photographs, runs / "backbones")
         recipe = recipe.model_copy(update={"backbone": str(folder.absolute())})
         history["tuning"] = _curve(tuned.losses)
-    model = new_model(recipe, pick_device(recipe.device))
+    model = new_model(recipe, device)
     model.config.classes = _classes(data.labels)
     if recipe.hold_out == "collections":
         model.config.collection_folds = assign_collections(corpora, recipe.folds, recipe.seed)
@@ -65,15 +65,13 @@ def make_head(
     members, losses = _train_members(model, recipe, plan, shards, checkpoints / "members.safetensors")
     history["evidence"] = _curve(losses)
     if recipe.ridge:
-        zero_shot = _zero_shot(model, recipe, runs / "features")
+        zero_shot = _zero_shot(model, captions, recipe.zero_shot)
         for left_out, member in members.items():
             fit_probe(member, left_out, plan, shards, recipe.ridge, zero_shot)
-    elif recipe.zero_shot:
-        logger.warning("`zero_shot` is left out: it is added to the regression, and so needs `ridge`.")
     model.members = nn.ModuleList(members[(fold,)] for fold in range(recipe.folds))
     rehearsal = {left_out: member for left_out, member in members.items() if len(left_out) > 1} or members
-    rows = batches(shards, recipe.batch_size, model.device, seeded(recipe.seed))
-    trials = rehearse(rehearsal, plan, rows, recipe.smoothing)
+    stored = batches(shards, recipe.batch_size, model.device, seeded(recipe.seed))
+    trials = rehearse(rehearsal, plan, stored, recipe.smoothing)
     calibrate(model, trials, plan, recipe)
 
     record = HeadRecord(
@@ -125,13 +123,9 @@ def _train_members(
     return dict(zip(left_out, cast(Sequence[Member], members), strict=True)), losses
 
 
-def _zero_shot(model: EvidenceModel, recipe: HeadRecipe, cache: Path) -> ZeroShot | None:
-    if not (recipe.zero_shot and model.reducer):
-        return None
-    direction = caption_direction(recipe.backbone, model.device, cache)
-    if direction is None:
-        return None
-    return ZeroShot(model.reducer.weights_for(direction), recipe.zero_shot)
+def _zero_shot(model: EvidenceModel, captions: Tensor | None, strength: float) -> ZeroShot | None:
+    assert model.reducer
+    return None if captions is None else ZeroShot(model.reducer.weights_for(captions), strength)
 
 
 def _curve(losses: Sequence[float]) -> list[dict[str, int | float | None]]:

@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
-from transformers.utils import cached_file
 
+from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import atomic
 from sofake.core.hashing import digest
 from sofake.models.loading import inference, pretrained, weights
 from sofake.storage.steps import is_whole
 from sofake.training.head.assembly import backbone_identity
+from sofake.training.head.recipe import HeadRecipe
 
 logger = logging.getLogger(__name__)
 
@@ -51,29 +52,44 @@ _PLAIN = (
 )
 
 
-def caption_direction(backbone: str, device: torch.device, cache: Path) -> Tensor | None:
-    """The direction, in the backbone's pooled output, from plain captions to captions that say "made by AI".
+def uses_captions(recipe: HeadRecipe) -> bool:
+    """Whether the head gets a caption score. A recipe that asks for one and cannot have it gets a warning."""
+    if not recipe.zero_shot:
+        return False
+    if not recipe.ridge:
+        reason = "it is added to the regression, and so needs `ridge`"
+    elif recipe.tuning:
+        reason = "`tuning` moves the backbone's images away from its captions"
+    elif pretrained(AutoConfig, recipe.backbone).model_type != "siglip":
+        reason = "it needs a SigLIP backbone with its text tower"
+    else:
+        return True
+    logger.warning("`zero_shot` is left out: %s.", reason)
+    return False
 
-    Returns:
-        None, with a warning, unless the backbone is a SigLIP model with its text tower and tokenizer.
-    """
-    if not _reads_text(backbone):
-        logger.warning("`zero_shot` is left out: it needs a SigLIP backbone with its text tower and tokenizer.")
-        return None
+
+def caption_direction(backbone: str, device: torch.device, cache: Path) -> Tensor:
+    """The direction, in a SigLIP model's pooled output, from plain captions to captions that say "made by AI"."""
     file = cache / f"captions-{digest(backbone_identity(backbone), _SUBJECTS, _GENERATED, _PLAIN)}.safetensors"
     if not is_whole(file):
+        tokenizer = _load_tokenizer(backbone)
         tower = weights(AutoModel, backbone, torch.device("cpu"), dtype=torch.float32).text_model.to(device)
-        tokenizer = pretrained(AutoTokenizer, backbone)
         direction = _mean_embedding(tower, tokenizer, _GENERATED) - _mean_embedding(tower, tokenizer, _PLAIN)
         with atomic(file) as partial:
             save_file({"direction": direction}, partial)
     return load_file(file)["direction"]
 
 
-def _reads_text(backbone: str) -> bool:
-    if pretrained(AutoConfig, backbone).model_type != "siglip":
-        return False
-    return cached_file(backbone, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False) is not None
+def _load_tokenizer(backbone: str) -> PreTrainedTokenizerBase:
+    need = f"`zero_shot` needs the tokenizer of {backbone}; `--set zero_shot=0` trains without."
+    try:
+        tokenizer: PreTrainedTokenizerBase = pretrained(AutoTokenizer, backbone)
+    except (SofakeError, ImportError) as error:  # the first SigLIP's needs sentencepiece
+        raise SofakeError(f"{need} {first_line(error)}") from error
+    # Without its vocabulary file, a tokenizer still loads, and reads every word as unknown.
+    if tokenizer.unk_token_id in tokenizer("a dog").input_ids:
+        raise SofakeError(f"{need} It has no vocabulary. Check the network, and that tokenizer.json is there.")
+    return tokenizer
 
 
 def _mean_embedding(tower: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, templates: Sequence[str]) -> Tensor:
