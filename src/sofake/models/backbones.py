@@ -63,7 +63,7 @@ def _speed_up_pooling(backbone: PreTrainedModel) -> None:
     """SigLIP pools its patches with torch's attention, which reads them patch by patch across the batch.
 
     If they are not in that order in memory, and the weights are frozen, torch repeats a weight matrix for each patch.
-    In bfloat16 on a CPU, that takes 1 GB and as long as the rest of a large backbone.
+    For a large backbone in bfloat16 on a CPU, that takes 1 GB and a second for each batch.
     """
     for module in backbone.modules():
         if isinstance(module, nn.MultiheadAttention) and module.batch_first:
