@@ -70,6 +70,15 @@ class Curves(Record):
     """For each bin: its rows, the stated chance of forgery, and the share that is forged."""
 
 
+class TrainingOverlap(Record):
+    """The scored rows that a model was trained or calibrated on."""
+
+    model: str
+    """For a panel: the source, or the panel itself where it is its calibration."""
+    rows: int | None
+    """None where the model records only which split it was trained on."""
+
+
 class Summary(Stored):
     """A result without the bulk that only plots and paired tests need."""
 
@@ -90,8 +99,14 @@ class Summary(Stored):
     """They may name the user's files, so a model's card goes without."""
     failed: int
     folder: OrAbsent[str] = None
+    training_overlap: OrAbsent[list[TrainingOverlap]] = None
 
     mend = "Delete it, and run `sofake eval` again."
+
+    @property
+    def is_on_training_rows(self) -> bool:
+        """Such a result is no test. Its first warning says so, and it goes on no card or leaderboard."""
+        return bool(self.training_overlap)
 
 
 class Result(Summary):
