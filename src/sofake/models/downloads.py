@@ -12,10 +12,11 @@ from tqdm.auto import tqdm
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import MARKER, PathLike, read_json
 from sofake.core.hashing import digest, file_digest
+from sofake.models.image_hashes import TRAINING_HASHES_FILE
 
 logger = logging.getLogger(__name__)
 
-_MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model")
+_MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model", TRAINING_HASHES_FILE)
 # Many repositories also hold their training checkpoints and exports, each as large as the model.
 _OTHER_COPIES = ("checkpoint*/*", "runs/*", "onnx/*", "openvino/*", "original/*")
 _PATIENCE_SECONDS = 10

@@ -5,6 +5,7 @@ from pathlib import Path
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, file_stamp, link
 from sofake.core.folders import shareable_name
+from sofake.models.image_hashes import carry_training_hashes
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import ModelRecord, PolicyRecord
 from sofake.storage.records import Stored
@@ -35,6 +36,7 @@ def carry(model: Path, target: Path) -> None:
     for pattern in ("*config.json", "*.safetensors*", MARKER):
         for file in model.glob(pattern):
             link(file.resolve(), target / file.name)
+    carry_training_hashes(model, target)
 
 
 def local_version(name: str) -> list[object]:

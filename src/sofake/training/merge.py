@@ -5,6 +5,7 @@ from pathlib import Path
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, atomic_folder, read_json
 from sofake.core.hashing import digest, file_digest
+from sofake.models.image_hashes import carry_training_hashes
 from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry
 from sofake.storage.models import AdapterRecord, PolicyRecord
 from sofake.storage.steps import Step, check_file, check_outputs, finish, finished
@@ -56,6 +57,7 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
         pretrained(AutoProcessor, base).save_pretrained(folder)
         for part in (HEAD_FOLDER, SEGMENTER_FOLDER):
             carry(base / part, folder / part)
+        carry_training_hashes(base, folder)
         return finish(record, folder)
 
 

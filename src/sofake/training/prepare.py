@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -11,9 +12,12 @@ from sofake.core.answers import question
 from sofake.core.errors import Conflict, SofakeError, suggest
 from sofake.core.files import MARKER, atomic_folder, check_ours, link
 from sofake.core.hashing import digest
+from sofake.core.records import Sample
 from sofake.core.settings import Recipe
+from sofake.data.source import read_samples
 from sofake.models.downloads import model_folder
 from sofake.models.families import FAMILIES
+from sofake.models.image_hashes import write_training_hashes
 from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry, local_version, portable_model, read_model
 from sofake.storage.models import Policy, PolicyRecord, ViewRecord
 from sofake.storage.steps import check_file, check_outputs, finish, finished
@@ -107,6 +111,7 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
                 check_file(file, "Restore it, or download the model again.")
                 link(file.resolve(), folder / file.name)
         processor.save_pretrained(folder)  # no `trl` key sets the image size, so it travels in the folder
+        write_training_hashes(folder, _rows_behind(view, corpus), base=source)
         if head:
             carry(head, folder / HEAD_FOLDER)
         if Path(recipe.segmenter).is_dir():
@@ -143,6 +148,18 @@ def _write_view(
     rows = view.write(corpus, folder)
     finish(record, folder)
     return rows
+
+
+def _rows_behind(view: Path, corpus: Corpus) -> Iterator[Sample]:
+    """The dataset's rows whose groups are in the view. Under a `limit`, they are far fewer than all."""
+    import pyarrow.parquet as pq
+
+    groups = set()
+    for shard in view.glob("*.parquet"):
+        with shard.open("rb") as stream:  # Arrow cannot open a path that is not UTF-8
+            groups.update(pq.read_table(stream, columns=["group"])["group"].to_pylist())
+    rows = (row for part in corpus.parts() for row in read_samples(part))
+    return (row for row in rows if isinstance(row, Sample) and row.group in groups)
 
 
 def _can_resume(view: Path, fingerprint: str) -> bool:

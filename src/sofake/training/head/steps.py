@@ -1,7 +1,7 @@
 """The course of the head's training, from the data to the stored model."""
 
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -12,7 +12,10 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import atomic_folder
 from sofake.core.hashing import seeded
 from sofake.core.labels import FAKE, LABELS, REAL
+from sofake.core.records import Sample
+from sofake.data.source import read_samples
 from sofake.models.evidence import EvidenceModel
+from sofake.models.image_hashes import write_training_hashes
 from sofake.models.loading import pick_device, revision_of
 from sofake.models.members import Member
 from sofake.models.stored import portable_model
@@ -85,6 +88,7 @@ def make_head(
     )
     with atomic_folder(workspace / recipe.output) as folder:
         model.save_pretrained(folder)
+        write_training_hashes(folder, _fitted_rows(recipe, corpora, photographs))
         record = finish(record, folder)
     shutil.rmtree(checkpoints)
     return record
@@ -101,6 +105,13 @@ def _describe(corpora: Sequence[Corpus], recipe: HeadRecipe) -> TrainingData:
             raise SofakeError(f"leave_out names '{name}', but the generators are: {', '.join(data.generators)}.")
     generators = {name: rows for name, rows in data.generators.items() if name not in recipe.leave_out}
     return data.model_copy(update={"generators": generators})
+
+
+def _fitted_rows(recipe: HeadRecipe, corpora: Sequence[Corpus], photographs: Corpus | None) -> Iterator[Sample]:
+    """Every row that has a part in the weights or in a threshold."""
+    parts = (part for corpus in (*corpora, photographs) if corpus for part in corpus.parts())
+    rows = (row for part in parts for row in read_samples(part))
+    return (row for row in rows if isinstance(row, Sample) and row.generator not in recipe.leave_out)
 
 
 def _classes(labels: Collection[str]) -> list[str]:
