@@ -22,19 +22,13 @@ KEY = "sk-a-secret-that-must-not-be-written"
 
 
 def hosted(services, backend="openai"):
-    return {
-        "name": backend,
-        "backend": backend,
-        "model": "painter",
-        "base_url": f"{services.url}/v1",
-        "key_env": "PAINTER_KEY",
-    }
+    return {"name": backend, "backend": backend, "model": "painter", "base_url": f"{services.url}/v1"}
 
 
 def test_services_generate_and_edit_and_the_key_is_written_nowhere(coco, services, tmp_path, monkeypatch):
-    monkeypatch.setenv("PAINTER_KEY", KEY)
+    monkeypatch.setenv("SOFAKE_ENDPOINT_KEYS", f"{services.url}={KEY}")
     services.reply = lambda prompt: '```json\n{"category": "Event", "object": "dog", "replacement": "a red fox"}\n```'
-    describer = {"model": "seer", "base_url": f"{services.url}/v1", "key_env": "PAINTER_KEY"}
+    describer = {"model": "seer", "base_url": f"{services.url}/v1"}
     rows = build(
         coco,
         tmp_path,
@@ -163,9 +157,9 @@ def test_the_cap_stops_a_build_and_a_resume_pays_only_for_the_rest(coco, service
 
 
 def test_a_wrong_key_stops_the_build_without_showing_it(coco, services, tmp_path, monkeypatch):
-    monkeypatch.setenv("PAINTER_KEY", KEY)
+    monkeypatch.setenv("SOFAKE_ENDPOINT_KEYS", f"{services.url}={KEY}")
     services.trouble = lambda request: (401, {"error": {"message": f"Wrong key {KEY}"}})
-    with pytest.raises(sofake.SofakeError, match="Check the key in PAINTER_KEY") as error:
+    with pytest.raises(sofake.SofakeError, match=f"Check the key for {services.url} in SOFAKE_ENDPOINT_KEYS") as error:
         build(coco, tmp_path, generators=[hosted(services)])
     assert KEY not in str(error.value)
 

@@ -33,3 +33,10 @@ def invert(request):
 
 def note_worker(file):
     file.write_text(f"{os.environ['OMP_NUM_THREADS']} threads, GPU {os.environ['CUDA_VISIBLE_DEVICES']}")
+
+
+def paint_for_a_key(request):
+    key = request.options["api_key"]
+    if not key.startswith("planted"):
+        raise PermissionError(f"Not for {key}")
+    return photo(request.seed, request.size)

@@ -18,10 +18,12 @@ class Services(Server):
         super().__init__()
         self.reply = lambda prompt: "A dog on the grass."
         self.edits, self.keys, self.answered = [], set(), 0
+        self.heard = ""
         self.reasoning_tokens, self.takes_temperature = 0, True
 
     def answer(self, request):
         self.keys.add(request.headers.get("Authorization"))
+        self.heard += f"{request.path}\n{request.headers}"
         if request.path.endswith("/chat/completions"):
             return self._chat(json.loads(request.body))
         self.answered += 1

@@ -13,6 +13,7 @@ from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import file_stamp, read_json
 from sofake.core.folders import all_files, image_files, listed_files, printable
 from sofake.core.hashing import digest
+from sofake.core.secrets import without_secrets
 from sofake.core.settings import Settings
 from sofake.data.layout import Layout, Mappings
 from sofake.data.listings import read_manifest
@@ -83,7 +84,7 @@ def read_photos(source: PhotoSource) -> Iterator[Photo]:
     for photo in _READERS[source.kind](source):
         photo.details.source = photo.details.platform or name
         photo.details.license = photo.details.license or source.license
-        yield photo
+        yield _without_signatures(photo)
 
 
 def source_version(source: PhotoSource) -> str:
@@ -105,6 +106,14 @@ def folder_version(folder: Path) -> str:
 def folder_photos(folder: Path) -> Iterator[Photo]:
     for path in image_files(folder):
         yield Photo(printable(path.relative_to(folder)), path.absolute(), PhotoDetails())
+
+
+def _without_signatures(photo: Photo) -> Photo:
+    """Its `group` stays whole: only the hash of that is stored, and two links must not become one group."""
+    links = {field: text for field, text in photo.details if isinstance(text, str) and "://" in text}
+    links.pop("group", None)
+    name = without_secrets(photo.name) if "://" in photo.name else photo.name
+    return Photo(name, photo.content, photo.details.model_copy(update=without_secrets(links)))
 
 
 def _photo(name: str, record: Record, mappings: Mappings) -> Photo:

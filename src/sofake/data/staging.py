@@ -13,6 +13,7 @@ from pathlib import Path
 from sofake.core.errors import Conflict, SofakeError
 from sofake.core.files import write_file
 from sofake.core.records import Drop, Sample
+from sofake.core.secrets import without_secrets
 from sofake.data.installing import StagedRows
 from sofake.data.schema import Row, features, hash_with_row, to_row
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
@@ -90,7 +91,7 @@ class Staging:
 
         def rows() -> Iterator[Row]:
             nonlocal content
-            for item in items:
+            for item in map(_without_signatures, items):
                 if isinstance(item, Drop) and item.failed:
                     logger.warning("Skipped %s: %s", item.name, item.detail)
                 if isinstance(item, Drop) and (item.name, item.reason) in self._earlier_drops:
@@ -148,6 +149,13 @@ class Staging:
         if drop.image:
             write_file(self.drops / drop.reason / f"{name}.jpg", drop.image)
         return replace(drop, image=None)
+
+
+def _without_signatures(item: Sample | Drop) -> Sample | Drop:
+    """A row that gives a link in place of its image is dropped under that link."""
+    if isinstance(item, Drop) and "://" in item.name + item.detail:
+        return replace(item, name=without_secrets(item.name), detail=without_secrets(item.detail))
+    return item
 
 
 def _count(item: Sample | Drop, counts: dict[str, Counter[str]]) -> None:

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, constr
 from tqdm import trange
 
 from sofake.core.masks import mask_png, read_mask
+from sofake.core.secrets import without_secrets
 from sofake.forge.cache import Cache
 from sofake.forge.describe import Description, describe, open_chat, parse_description
 from sofake.forge.masking import FindObject, Region, open_masker
@@ -84,6 +85,7 @@ class Annotator:
             and (describer.when == "always" or (needed and item.origin == PHOTOGRAPH))
         ]
         settings = describer.model_dump(exclude={"device", "key_env", "when"})
+        settings["base_url"] = without_secrets(describer.base_url)
         answers = self._cache.get(
             _REPLY,
             [(settings, item.key) for item in asked],

@@ -39,7 +39,7 @@ def build_config(
     folder = dataset / recipe.config
     _refuse(missing_inputs(recipe))
     versions = [*map(source_version, recipe.sources), *map(folder_version, recipe.imported)]
-    fingerprint = digest(recipe.portable(), versions)
+    fingerprint = digest(recipe.portable(), versions, *recipe.option_paths())
     if record := finished_config(dataset, recipe.config, fingerprint, replace=replace, add=add):
         return record
     _refuse(missing(recipe))

@@ -148,7 +148,8 @@ class Index:
             write_file(path, data)
         group = digest("group", photo.details.group or key)
         rank, stratum = digest(recipe.seed, group), photo.details.generator or ""
-        row = (position, origin, key, photo.name, json.dumps(str(path)), photo.details.model_dump_json(), value)
+        details = photo.details.model_copy(update={"group": photo.details.group and group})  # it may be a signed link
+        row = (position, origin, key, photo.name, json.dumps(str(path)), details.model_dump_json(), value)
         placing = (group, rank, stratum, growth.split_of(group))
         db.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, null)", (*row, *placing))
         return None

@@ -3,11 +3,14 @@
 from typing import cast
 
 from sofake.core.records import Provenance
+from sofake.core.secrets import without_secrets
 from sofake.forge.backends.base import Made
 from sofake.forge.backends.folder import Folder
 from sofake.forge.drafts import Draft
 from sofake.forge.recipe import BuildRecipe
 from sofake.models.stored import portable_model
+
+_FROM_THE_RECIPE = ("options", "model", "revision", "captioned_by", "masked_by")
 
 
 def provenance_of(recipe: BuildRecipe, draft: Draft, made: Made) -> Provenance:
@@ -27,7 +30,8 @@ def provenance_of(recipe: BuildRecipe, draft: Draft, made: Made) -> Provenance:
         if editing:
             record |= {"object": draft.subject, "pasted_back": maker.paste_back}
     record |= made.provenance
-    return cast(Provenance, {key: value for key, value in record.items() if value is not None})
+    cleaned = {key: without_secrets(value) if key in _FROM_THE_RECIPE else value for key, value in record.items()}
+    return cast(Provenance, {key: value for key, value in cleaned.items() if value is not None})
 
 
 def license_of(draft: Draft) -> str | None:

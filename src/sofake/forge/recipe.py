@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from sofake.core.labels import REAL, TAMPERED
+from sofake.core.secrets import without_secrets
 from sofake.core.settings import Recipe, Settings
 from sofake.data.levelling import Levelling
 from sofake.data.photos import PhotoSource
@@ -22,6 +23,8 @@ from sofake.data.splits import SplitName
 from sofake.forge.backends import parse_maker
 from sofake.forge.backends.base import Maker
 from sofake.forge.backends.folder import Folder
+from sofake.models.echoes import texts_in
+from sofake.models.keys import OPENAI_KEY
 from sofake.models.stored import portable_model
 from sofake.storage.records import RecipeValues
 
@@ -37,7 +40,7 @@ class ChatModel(Settings):
 
     model: str
     base_url: str | None = None
-    key_env: str = "OPENAI_API_KEY"
+    key_env: str = OPENAI_KEY
     image_size: PositiveInt | None = None
     device: str | None = None
 
@@ -136,7 +139,17 @@ class BuildRecipe(Recipe):
         return BuildRecipe.parse(_anchored(self.model_dump()))
 
     def portable(self) -> RecipeValues:
-        """What decides the rows, with nothing that tells of the machine: safe to publish."""
+        """What decides the rows, with no credential and nothing that tells of the machine: safe to publish."""
+        cleaned: RecipeValues = without_secrets(self.with_credentials())
+        return cleaned
+
+    def option_paths(self) -> list[str]:
+        """The paths among the makers' `options`. They decide the rows, and `portable` keeps only their last names."""
+        texts = texts_in([getattr(maker, "options", None) for maker, _ in self.makers])
+        return [text for text in texts if Path(text).is_absolute() or text.startswith(("..", "~"))]
+
+    def with_credentials(self) -> RecipeValues:
+        """As `portable`, with `options` as they are given. Only its hash may be stored."""
         cleaned: RecipeValues = _portable(self.model_dump(mode="json", exclude_defaults=True))
         return {"format_version": self.format_version, "config": self.config, "seed": self.seed} | cleaned
 
@@ -155,7 +168,7 @@ def _portable(value: Any, key: str = "") -> Any:
         return {name: _portable(inner, name) for name, inner in value.items() if name not in _OPERATIONAL}
     if isinstance(value, list):
         return [_portable(inner, key) for inner in value]
-    if key == "base_url":  # a private host, or a password in the address
+    if key == "base_url" and isinstance(value, str):  # a private host, or a password in the address
         return f"{urlsplit(value).scheme}://endpoint.invalid"
     if key in ("path", "annotations", "captions", *_MODEL_KEYS) and isinstance(value, str):
         return portable_model(value)

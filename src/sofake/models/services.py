@@ -3,8 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,15 @@ from sofake.core.files import write_file
 from sofake.core.hashing import digest
 from sofake.core.imports import require
 from sofake.core.retries import ATTEMPTS, is_passing, status_of
+from sofake.core.secrets import REMOVED, without_secrets
+from sofake.models.echoes import without_echoes
+from sofake.models.keys import ENDPOINT_KEYS, HUB_KEY, OPENAI_KEY, Origin, endpoint_keys, own_key_variable
 from sofake.storage.records import Stored
 
 logger = logging.getLogger(__name__)
+
+NO_KEY = "none"
+"""Given no key at all, a client library would look for the user's own."""
 
 _MODERATION_CODES = {
     "moderation_blocked",
@@ -110,22 +116,51 @@ def _passes(check: Callable[[bytes], object], content: bytes) -> bool:
 
 @dataclass(frozen=True)
 class Service:
-    """`key_env` is the name of an environment variable. The key itself is never held or written."""
+    """A paid service, or a server that speaks its API."""
 
-    base_url: str | None
+    base_url: str | None = field(repr=False)
+    """None for the service's own."""
     key_env: str
+    """The environment variable with the key to the service's own servers. No other server gets that key."""
     ledger: Ledger | None = None
+    options: Mapping[str, object] = field(default_factory=dict, repr=False)
+    """What each request is sent with. They may hold credentials, which errors must not repeat."""
+
+    def __post_init__(self) -> None:
+        if self.base_url and self._server is None:
+            raise SofakeError(
+                f"'{without_secrets(self.base_url)}' is not a server's address. Write it with its http:// or https://."
+            )
 
     @property
     def key(self) -> str | None:
-        return os.environ.get(self.key_env) or None
+        if self._server and (named := endpoint_keys().get(self._server)):
+            return named
+        variable = self.key_variable
+        return (os.environ.get(variable) or None) if variable else None
+
+    @property
+    def key_variable(self) -> str | None:
+        """Where the key is read from, or None if the server is someone else's."""
+        if self._server is None:
+            return self.key_env
+        own = own_key_variable(self._server)
+        return own if own is None or self.key_env in (OPENAI_KEY, HUB_KEY) else self.key_env
+
+    @property
+    def _server(self) -> Origin | None:
+        return Origin.of(self.base_url) if self.base_url else None
 
     def openai_client(self) -> Any:
         """The SDK's client, which does its own retrying."""
         if not self.key and not self.base_url:
             raise SofakeError(f"The OpenAI API needs a key. Set {self.key_env} in the environment.")
         openai = require("openai", "openai")
-        return openai.OpenAI(base_url=self.base_url, api_key=self.key or "none", max_retries=ATTEMPTS - 1)
+        key = self.key or NO_KEY
+        headers = {}
+        if self._server and own_key_variable(self._server) != OPENAI_KEY:
+            headers = dict.fromkeys(_openai_account_headers(), openai.omit) | {"Authorization": f"Bearer {key}"}
+        return openai.OpenAI(base_url=self.base_url, api_key=key, default_headers=headers, max_retries=ATTEMPTS - 1)
 
     def answer(
         self, identity: Sequence[object], request: Callable[[], Answer], check: Callable[[bytes], object] = bool
@@ -133,7 +168,7 @@ class Service:
         """Send a request, unless the ledger has its answer.
 
         Args:
-            identity: What tells this request from any other.
+            identity: What tells this request from any other. It holds no credential, so that a new one costs nothing.
             request: Sends it.
             check: Is false, or raises `BadInput`, for content that is cut short.
 
@@ -153,21 +188,40 @@ class Service:
                 raise SofakeError("The service's answer is empty or cut short. Run again: finished work is kept.")
             return answer
 
-        return self.ledger.answer(digest(self.base_url, *identity), send, check) if self.ledger else send()
+        name = digest(without_secrets(self.base_url), *identity)
+        return self.ledger.answer(name, send, check) if self.ledger else send()
 
     def _explained(self, error: Exception) -> SofakeError:
         status, code = status_of(error), getattr(error, "code", None)
         text = " ".join(str(error).split()) or first_line(error)
-        cause = (text.replace(self.key, "[key]") if self.key else text)[:400]
+        without_key = text.replace(self.key, REMOVED) if self.key else text
+        cause = without_echoes(without_key, [self.base_url, self.options])[:400]
         moderated = code in _MODERATION_CODES if code else _MODERATION_WORDS.search(text)
         if moderated and status in (400, 422):
             return BadInput(f"the service's moderation refused it: {cause}")
         if code in _BUDGET_CODES or status == 402:
             mend = "The account's budget is spent: raise it and run again."
         elif status in (401, 403):
-            mend = f"Check the key in {self.key_env}."
+            mend = self._key_advice()
         elif is_passing(error):
             mend = "Check its address, or run again later."
         else:
             mend = "Check the model and its options."
         return SofakeError(f"The service failed: {cause}. {mend} Finished work is kept.")
+
+    def _key_advice(self) -> str:
+        if self._server in endpoint_keys():
+            return f"Check the key for {self._server} in {ENDPOINT_KEYS}."
+        if self.key_variable:
+            return f"Check the key in {self.key_variable}."
+        return (
+            f"{self._server} was sent no key from the environment: {self.key_env} is not given to a server just "
+            f"because a file or a flag names it. To give it a key, set {ENDPOINT_KEYS}={self._server}=KEY."
+        )
+
+
+def _openai_account_headers() -> list[str]:
+    """The headers that OpenAI's SDK fills from the environment, whichever server it talks to."""
+    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    names = ["OpenAI-Organization", "OpenAI-Project", *custom]
+    return [name for name in names if name and name.lower() != "authorization"]

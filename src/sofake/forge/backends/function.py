@@ -13,6 +13,7 @@ from sofake.core.images import open_image
 from sofake.core.imports import import_callable, import_named
 from sofake.core.records import Provenance
 from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one
+from sofake.models.echoes import without_echoes
 from sofake.models.stored import portable_model
 
 
@@ -48,9 +49,10 @@ class Function(Maker):
             raise
         except Exception as error:  # the user's code may fail in any way
             place = traceback.extract_tb(error.__traceback__)[-1]
+            cause = without_echoes(first_line(error), self.options)
             raise SofakeError(
                 f"{self.backend} raised {type(error).__name__} at {place.filename}, line {place.lineno}: "
-                f"{first_line(error)}. Mend it and run again: finished work is kept."
+                f"{cause}. Mend it and run again: finished work is kept."
             ) from error
         if output is None:
             raise BadInput(f"{self.backend} returned None")

@@ -7,8 +7,10 @@ from typing import Any
 
 from sofake.core.images import encode, open_image
 from sofake.core.retries import with_retries
+from sofake.core.secrets import without_secrets
 from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one, unknown_options
-from sofake.models.services import Answer, Service
+from sofake.models.keys import HUB_KEY
+from sofake.models.services import NO_KEY, Answer, Service
 from sofake.models.stored import portable_model
 
 _TIMEOUT_SECONDS = 600
@@ -27,8 +29,8 @@ class Inference(Maker):
     def missing(self, editing: bool) -> Iterator[str]:
         from huggingface_hub import InferenceClient, get_token
 
-        key_env = self.key_env or "HF_TOKEN"
-        if not (self.base_url or os.environ.get(key_env) or get_token()):
+        key_env = self.key_env or HUB_KEY
+        if not (self._address or os.environ.get(key_env) or get_token()):
             yield f"{self.name} needs a key. Set {key_env} in the environment."
         yield from unknown_options(self.name, self.options, InferenceClient.text_to_image)
 
@@ -38,19 +40,26 @@ class Inference(Maker):
     def open(self, workplace: Workplace, editing: bool) -> Backend:
         from huggingface_hub import InferenceClient
 
-        service = Service(self.base_url, self.key_env or "HF_TOKEN", workplace.ledger)
+        service = Service(self._address, self.key_env or HUB_KEY, workplace.ledger, self.options)
+        # Without a token the client sends that of `hf auth login`, which is for Hugging Face alone.
+        is_hugging_face = self._address is None or service.key_variable == HUB_KEY
+        token = service.key or (None if is_hugging_face else NO_KEY)
         provider: Any = self.provider or ("hf-inference" if self.base_url else "auto")
-        client = InferenceClient(
-            self.base_url or self.model, provider=provider, token=service.key, timeout=_TIMEOUT_SECONDS
-        )
+        client = InferenceClient(self.base_url or self.model, provider=provider, token=token, timeout=_TIMEOUT_SECONDS)
 
         def make(request: Request) -> Made:
             def send() -> Answer:
                 image = client.text_to_image(request.prompt, seed=request.seed, **self.options)
                 return Answer(encode(open_image(image)))
 
-            identity = [self.model, self.options, request.prompt, request.seed]
+            identity = [without_secrets(self.model), without_secrets(self.options), request.prompt, request.seed]
             answer = service.answer(identity, lambda: with_retries(send), open_image)
             return Made(open_image(answer.content), {"model": portable_model(self.model)})
 
         return one_by_one(make)
+
+    @property
+    def _address(self) -> str | None:
+        """The server, unless Hugging Face picks it. The client takes an address wherever it takes a model."""
+        target = str(self.options.get("model") or self.base_url or self.model)
+        return target if "://" in target else None

@@ -13,8 +13,10 @@ from PIL import Image, ImageOps
 
 from sofake.core.boxes import Size
 from sofake.core.images import encode, open_image
+from sofake.core.secrets import without_secrets
 from sofake.data.catalogue import catalogue, catalogue_name
 from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one, unknown_options
+from sofake.models.keys import OPENAI_KEY
 from sofake.models.services import Answer, Service
 from sofake.models.stored import portable_model
 
@@ -48,7 +50,7 @@ class OpenAI(Maker):
         return (catalogue_name(self.model) or self.model) if self.name in catalogue() else self.name
 
     def missing(self, editing: bool) -> Iterator[str]:
-        model, key_env = self._model(editing), self.key_env or "OPENAI_API_KEY"
+        model, key_env = self._model(editing), self.key_env or OPENAI_KEY
         if not self.base_url and model in SHUTDOWNS and SHUTDOWNS[model] <= datetime.date.today().isoformat():
             yield (
                 f"{self.name} needs {model}, which OpenAI shut down on {SHUTDOWNS[model]}. Name a current one, "
@@ -73,7 +75,7 @@ class OpenAI(Maker):
         return replace(request, prompt=prompt, options={"size": f"{width}x{height}"} | self.options)
 
     def open(self, workplace: Workplace, editing: bool) -> Backend:
-        service = Service(self.base_url, self.key_env or "OPENAI_API_KEY", workplace.ledger)
+        service = Service(self.base_url, self.key_env or OPENAI_KEY, workplace.ledger, self.options)
         images, model = service.openai_client().images, self._model(editing)
 
         def make(request: Request) -> Made:
@@ -87,7 +89,8 @@ class OpenAI(Maker):
                 return Answer(base64.b64decode(encoded or ""), getattr(reply, "model", None))
 
             # The API takes no seed, but the seed still tells one row's request from another's.
-            answer = service.answer([arguments, request.seed, *files.values()], send, open_image)
+            asked = {"model": model, "prompt": request.prompt, **without_secrets(request.options)}
+            answer = service.answer([asked, request.seed, *files.values()], send, open_image)
             return Made(open_image(answer.content), {"model": portable_model(answer.model or model)})
 
         return one_by_one(make)
