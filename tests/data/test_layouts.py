@@ -201,5 +201,5 @@ def test_ids_and_versions_of_class_folders_are_as_released(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
         os.utime(tmp_path / name, (1, 1))
-    assert open_source(tmp_path).version == "9b1d030aabbf3201362c"
+    assert open_source(tmp_path).stamp_version() == "9b1d030aabbf3201362c"
     assert [row.id for _, row in read(tmp_path).values()] == ["559b2d27c0911c573992", "77e27d37c2bfeb8e0baf"]

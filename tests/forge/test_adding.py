@@ -175,7 +175,7 @@ def test_an_addition_survives_being_killed_and_being_stopped_at_its_last_step(cl
         patch.setattr(ConfigRecord, "write", stop)
         cli("build", "grown.yaml", "--add", expect=130)
     assert rows_of(tmp_path) == old
-    with pytest.raises(sofake.SofakeError, match="or delete that folder"):
+    with pytest.raises(sofake.SofakeError, match="give them up, delete that folder"):
         build(recipe, tmp_path, add=True, rows={"real": 2})
     assert build(grown, tmp_path, add=True) == build(grown, tmp_path / "clean", add=True)
     check_grown(tmp_path, before)

@@ -178,3 +178,15 @@ def test_a_signed_link_is_stored_without_its_signature(coco, tmp_path, kind, cap
     assert {row.provenance["url"] for row in rows} == {"https://cdn.invalid/a.jpg?id=7"}
     assert files_with_secret(tmp_path / "out") == []
     assert SECRET not in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["coco", "hub"])
+def test_no_row_says_where_its_photograph_lay(coco, tmp_path, kind):
+    instances = json.loads((tmp_path / "instances.json").read_text())
+    for image in instances["images"]:
+        image["file_name"] = str(tmp_path / "photos" / image["file_name"])
+    (tmp_path / "instances.json").write_text(json.dumps(instances))
+    source = coco["sources"][0] if kind == "coco" else {"kind": "hub", "path": str(tmp_path / "photos")}
+    rows = build(cheap_recipe(None, sources=[source], editors=[]), tmp_path / "out")
+    assert len(rows) == 3
+    assert str(tmp_path) not in repr(rows)

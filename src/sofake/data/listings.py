@@ -1,5 +1,7 @@
 """Sources that list files: class folders, image folders with their metadata, and manifests."""
 
+import functools
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,10 +12,12 @@ from sofake.core.files import file_stamp
 from sofake.core.folders import check_has_images, image_files, listed_files, printable
 from sofake.core.hashing import digest
 from sofake.core.labels import REAL, TAMPERED
+from sofake.core.secrets import without_secrets
 from sofake.data.class_folders import has_class_folders, read_class_folders
 from sofake.data.layout import NAME, PLACE, SUBSET, Layout, Mappings
 from sofake.data.source import PART_ROWS, ListedPart, Source, known_split
 from sofake.data.tables import Record, beside, class_names, read_table, refuse_repeats
+from sofake.data.versions import InputVersion, LocalSource, file_versions
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 # IMDLBenCo lists each image with its mask, or with this word if it is real.
@@ -37,10 +41,9 @@ def folder_source(root: Path, mappings: Mappings) -> Source:
         )
     columns = ("image", "label", "mask", "generator", "split", "category", SUBSET)
     layout = Layout(columns, replace(mappings, columns={}))
-    return Source(
-        printable(root.resolve().name),
-        _parts(root, layout, rows),
-        _version(listing.records, mappings),
+    return replace(
+        _source(root, layout, rows, mappings),
+        stamp_version=lambda: _stamp_version(listing.records, mappings),
         passed_over=[*listing.passed_over, *(printable(table.relative_to(root)) for table in tables)],
         unpaired_masks=listing.unpaired_masks,
     )
@@ -104,7 +107,19 @@ def _listed(path: Path, records: list[Record], mappings: Mappings) -> Source:
     layout.check(path)
     layout = replace(layout, class_names=class_names(path).get(layout.columns_for("label")[0], ()))
     refuse_repeats(path, ((layout.text(row, "split"), name) for row in records if (name := layout.text(row, "id"))))
-    return Source(printable(path.resolve().name), _parts(path, layout, records), _version(records, mappings))
+    return _source(path, layout, records, mappings)
+
+
+def _source(path: Path, layout: Layout, records: list[Record], mappings: Mappings) -> LocalSource:
+    parts = _parts(path, layout, records)
+    contents = (version.content for version in _versions(path, layout, records))
+    return LocalSource(
+        printable(path.resolve().name),
+        parts,
+        functools.reduce(digest, contents, digest(dict(mappings.labels))),
+        inputs=lambda: _versions(path, layout, records),
+        stamp_version=lambda: _stamp_version(records, mappings),
+    )
 
 
 def _parts(path: Path, layout: Layout, records: list[Record]) -> list[ListedPart]:
@@ -121,6 +136,28 @@ def _parts(path: Path, layout: Layout, records: list[Record]) -> list[ListedPart
     ]
 
 
-def _version(records: list[Record], mappings: Mappings) -> str:
+def _versions(path: Path, layout: Layout, records: list[Record]) -> Iterator[InputVersion]:
+    """Each image and mask, and then all else that the rows say."""
+    folder = path.resolve() if path.is_dir() else path.resolve().parent
+    files = (value for record in records for value in record.values() if isinstance(value, Path))
+    yield from file_versions(path, ((_file_name(file, folder), file) for file in files))
+    stated = ([(column, _stated(value)) for column, value in record.items()] for record in records)
+    rows = functools.reduce(digest, stated, digest(layout.class_names))
+    yield InputVersion(f"the rows of {printable(path.resolve().name)}", rows)
+
+
+def _file_name(file: Path, folder: Path) -> str:
+    name = str(file).removeprefix(f"{folder}{os.sep}")
+    return printable(name.partition("?")[0] if ":/" in name else name)  # a link in place of a path may be signed
+
+
+def _stated(value: object) -> object:
+    """A cell without what says only where its file lies, or who may fetch it."""
+    if isinstance(value, Path):
+        return True
+    return without_secrets(value) if isinstance(value, str) and "://" in value else value
+
+
+def _stamp_version(records: list[Record], mappings: Mappings) -> str:
     stamps = [[file_stamp(value) if isinstance(value, Path) else value for value in row.values()] for row in records]
     return digest(stamps, dict(mappings.labels))

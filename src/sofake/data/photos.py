@@ -1,6 +1,5 @@
 """Unlabelled photographs for `build`, from the same readers and under the same column names as labelled rows."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,14 +9,12 @@ from typing import Literal, Self
 from pydantic import BaseModel, FiniteFloat, ValidationError, model_validator
 
 from sofake.core.errors import BadInput, SofakeError
-from sofake.core.files import file_stamp, read_json
-from sofake.core.folders import all_files, image_files, listed_files, printable
-from sofake.core.hashing import digest
+from sofake.core.files import read_json
+from sofake.core.folders import all_files, image_files, printable, shareable_name
 from sofake.core.secrets import without_secrets
 from sofake.core.settings import Settings
 from sofake.data.layout import Layout, Mappings
 from sofake.data.listings import read_manifest
-from sofake.data.remote import list_repository
 from sofake.data.repositories import load_with_datasets
 from sofake.data.shards import read_webdataset
 from sofake.data.tables import Record
@@ -44,6 +41,10 @@ class PhotoSource(Settings):
         if self.kind == "coco" and not self.annotations:
             raise ValueError("a coco source needs `annotations`, the path of its instances file")
         return self
+
+    @property
+    def is_on_hub(self) -> bool:
+        return self.kind == "hub" and not Path(self.path).exists()
 
 
 class Outline(BaseModel):
@@ -80,27 +81,11 @@ class Photo:
 
 def read_photos(source: PhotoSource) -> Iterator[Photo]:
     """A source's photographs, one at a time and always in the same order."""
-    name = source.name or (source.path if source.kind == "hub" else printable(Path(source.path).resolve().name))
+    name = source.name or (source.path if source.is_on_hub else printable(Path(source.path).resolve().name))
     for photo in _READERS[source.kind](source):
         photo.details.source = photo.details.platform or name
         photo.details.license = photo.details.license or source.license
         yield _without_signatures(photo)
-
-
-def source_version(source: PhotoSource) -> str:
-    """Changes when the source's files do."""
-    if source.kind == "hub" and not Path(source.path).exists():
-        return list_repository(source.path, source.revision).commit
-    if source.kind == "manifest":
-        files = (file_stamp(photo.content) for photo in _manifest(source) if isinstance(photo.content, Path))
-        return functools.reduce(digest, files, digest(file_stamp(Path(source.path))))
-    paths = [Path(name) for name in (source.path, source.annotations, source.captions) if name]
-    return digest([folder_version(path) if path.is_dir() else file_stamp(path) for path in paths])
-
-
-def folder_version(folder: Path) -> str:
-    stamps = ((printable(path.relative_to(folder)), file_stamp(path)) for path in listed_files(folder, quiet=True))
-    return functools.reduce(digest, stamps, "")
 
 
 def folder_photos(folder: Path) -> Iterator[Photo]:
@@ -200,7 +185,8 @@ def _coco(source: PhotoSource) -> Iterator[Photo]:
                 license=licenses.get(image.get("license")),
                 url=image.get("flickr_url") or None,
             )
-            yield Photo(image["file_name"], Path(source.path, image["file_name"]).absolute(), details)
+            file = Path(source.path, image["file_name"]).absolute()
+            yield Photo(shareable_name(image["file_name"]), file, details)
     except KeyError as error:
         raise SofakeError(f"{source.annotations} is not a COCO instances file: it lacks {error}.") from error
     except (TypeError, ValidationError, AttributeError) as error:

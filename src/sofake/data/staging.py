@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sofake.core.errors import Conflict, SofakeError
+from sofake.core.errors import Conflict, Damaged, SofakeError
 from sofake.core.files import write_file
 from sofake.core.records import Drop, Sample
 from sofake.core.secrets import without_secrets
 from sofake.data.installing import StagedRows
+from sofake.data.job_inputs import JobInputs
 from sofake.data.schema import Row, features, hash_with_row, to_row
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
 from sofake.storage.configs import ConfigRecord, StagedJob, StagedShard, Upstream
@@ -51,7 +52,7 @@ class Staging:
     def has_shards(self) -> bool:
         return any(self.work.glob("*.done.json"))
 
-    def begin(self, fingerprint: str, *, restart: bool) -> None:
+    def begin(self, fingerprint: str, inputs: JobInputs | None = None, *, restart: bool) -> None:
         """Start, or go on with the same job. Shards of two different jobs are never mixed."""
         file = self.work / "job.json"
         job = StagedJob(fingerprint=fingerprint, base=self.base.content_hash if self.base else None)
@@ -63,14 +64,15 @@ class Staging:
             staged = None
         if staged and (staged.fingerprint, staged.base) == (job.fingerprint, job.base):
             return
-        installed = staged and self.base and staged.fingerprint in [step.fingerprint for step in self.base.steps]
-        if self.has_shards and not (restart or installed):
-            raise Conflict(
-                f"{self.work} holds unfinished work from another recipe or other inputs. Restore them to resume it, "
-                f"or {'delete that folder' if self.base else 'pass --replace'} to start again."
-            )
-        for folder in (self.work, self.drops):
-            shutil.rmtree(folder, ignore_errors=True)
+        resumes = staged and inputs and (staged.fingerprint, staged.base) == (inputs.stamp_fingerprint(), job.base)
+        if not resumes:
+            installed = staged and self.base and staged.fingerprint in [step.fingerprint for step in self.base.steps]
+            if self._has_rows and not (restart or installed):
+                raise self._other_job(inputs.changes_since(staged.fingerprint) if staged and inputs else None)
+            for folder in (self.work, self.drops):
+                shutil.rmtree(folder, ignore_errors=True)
+        if inputs:
+            inputs.store(fingerprint)
         job.write(file)
 
     def staged(self, shard: str) -> StagedShard:
@@ -137,6 +139,22 @@ class Staging:
                         (drop["name"], drop["reason"]) for drop in map(json.loads, file.read_bytes().splitlines())
                     }
         return drops
+
+    @property
+    def _has_rows(self) -> bool:
+        """Whether starting again would lose work. A shard of nothing but drops is none."""
+        for marker in self.work.glob("*.done.json"):
+            with contextlib.suppress(Damaged):
+                if StagedShard.read(marker).hash:
+                    return True
+        return False
+
+    def _other_job(self, changes: str | None) -> Conflict:
+        return Conflict(
+            f"{self.work} holds unfinished work from another recipe or other inputs{f' ({changes})' if changes else ''}"
+            ". To keep its finished shards, put things back as they were and run again: once it has finished, --add "
+            f"brings in what is new. To give them up, {'delete that folder' if self.base else 'pass --replace'}."
+        )
 
     def _files(self, shard: str) -> list[Path]:
         suffixes = ("parquet", "tar") if self.webdataset else ("parquet",)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sofake.core.errors import Conflict, Damaged, SofakeError
 from sofake.core.files import MARKER, exclusive
+from sofake.data.job_inputs import JobInputs
 from sofake.data.schema import hash_with_row, hash_with_shards
 from sofake.data.shards import read_parquet
 from sofake.storage.configs import AuditReport, ConfigRecord
@@ -16,7 +17,9 @@ from sofake.storage.steps import check_outputs, finished
 logger = logging.getLogger(__name__)
 
 
-def finished_config(dataset: Path, config: str, fingerprint: str, *, replace: bool, add: bool) -> ConfigRecord | None:
+def finished_config(
+    dataset: Path, config: str, fingerprint: str, inputs: JobInputs | None = None, *, replace: bool, add: bool
+) -> ConfigRecord | None:
     """As `finished`, after checking that the config may be written here. A job that was added to it is finished too."""
     if add and replace:
         raise SofakeError("--add keeps a config's rows, and --replace gives them up. Pass one of them.")
@@ -29,16 +32,22 @@ def finished_config(dataset: Path, config: str, fingerprint: str, *, replace: bo
     folder = dataset / config
     with contextlib.suppress(Damaged):  # `finished` reports that, or finds that there is no config yet
         record = None if replace else ConfigRecord.read(folder / MARKER)
-        if record and fingerprint in [step.fingerprint for step in record.steps]:
+        if record and _holds_job(record, fingerprint, inputs):
             fingerprint = record.fingerprint
         elif record and add:
             return None
         elif record:
+            changes = inputs and inputs.changes_since(record.steps[-1].fingerprint)
             raise Conflict(
-                f"{folder} was made from other inputs or settings. Pass --add to keep its rows and add what it "
-                "lacks, pass --replace to replace it, or choose another --out."
+                f"{folder} was made from other inputs or settings{f' ({changes})' if changes else ''}. Pass --add to "
+                "keep its rows and add what it lacks, pass --replace to replace it, or choose another --out."
             )
     return finished(ConfigRecord, folder, fingerprint, replace=replace)
+
+
+def _holds_job(record: ConfigRecord, fingerprint: str, inputs: JobInputs | None) -> bool:
+    held = [step.fingerprint for step in record.steps]
+    return fingerprint in held or (inputs is not None and inputs.stamp_fingerprint() in held)
 
 
 def config_to_grow(folder: Path) -> ConfigRecord | None:

@@ -11,8 +11,10 @@ from tqdm import trange
 
 from sofake.core.masks import mask_png, read_mask
 from sofake.core.secrets import without_secrets
+from sofake.data.versions import InputVersion
 from sofake.forge.cache import Cache
 from sofake.forge.describe import Description, describe, open_chat, parse_description
+from sofake.forge.inputs import model_versions
 from sofake.forge.masking import FindObject, Region, open_masker
 from sofake.forge.orders import PHOTOGRAPH, IndexedImage
 from sofake.forge.quality import mask_fault
@@ -70,6 +72,16 @@ class Annotator:
         return open_chat(self._recipe.describer, self._ledger)
 
     @functools.cached_property
+    def _describer_weights(self) -> list[InputVersion]:
+        """For the cache's keys, as a local model may be trained again under its old name."""
+        describer = self._recipe.describer
+        return list(model_versions([describer.model] if describer and not describer.base_url else []))
+
+    @functools.cached_property
+    def _masker_weights(self) -> list[InputVersion]:
+        return list(model_versions(self._recipe.masker.models if self._recipe.masker else []))
+
+    @functools.cached_property
     def _find_object(self) -> FindObject:
         assert self._recipe.masker
         return open_masker(self._recipe.masker)
@@ -88,7 +100,7 @@ class Annotator:
         settings["base_url"] = without_secrets(describer.base_url)
         answers = self._cache.get(
             _REPLY,
-            [(settings, item.key) for item in asked],
+            [(settings, item.key, *self._describer_weights) for item in asked],
             lambda: describe(self._chat, describer.mode, [item.open() for item in asked]),
         )
         return replies | dict(zip(asked, answers, strict=True))
@@ -101,7 +113,7 @@ class Annotator:
         assert self._recipe.masker
         settings = self._recipe.masker.model_dump(exclude={"device", "limit"})
         outlines = [outline.model_dump() for outline in entry.item.details.objects] or None
-        key = (settings, entry.item.key, vars(entry.description), outlines)
+        key = (settings, entry.item.key, vars(entry.description), outlines, *self._masker_weights)
         [found] = self._cache.get(_NAME_AND_MASK, [key], compute)
         if found is None:
             return None

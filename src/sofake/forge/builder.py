@@ -12,15 +12,14 @@ from PIL import Image
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
 from sofake.core.files import exclusive, write_lines
-from sofake.core.hashing import digest
 from sofake.data.duplicates import NearDuplicates
 from sofake.data.holdings import check_ood_apart
-from sofake.data.photos import folder_version, source_version
 from sofake.data.staging import Staging
 from sofake.data.store import config_to_grow, finished_config
 from sofake.forge.backends.base import Workplace
 from sofake.forge.growth import Growth, inputs_file
 from sofake.forge.index import Index
+from sofake.forge.inputs import build_fingerprint, build_inputs
 from sofake.forge.orders import PHOTOGRAPH, Order
 from sofake.forge.plan import Plan, missing, missing_inputs, plan
 from sofake.forge.recipe import BuildRecipe
@@ -38,18 +37,17 @@ def build_config(
     """Build the recipe's config in `dataset`, finish building it, or add to it, and return its record."""
     folder = dataset / recipe.config
     _refuse(missing_inputs(recipe))
-    versions = [*map(source_version, recipe.sources), *map(folder_version, recipe.imported)]
-    fingerprint = digest(recipe.portable(), versions, *recipe.option_paths())
-    if record := finished_config(dataset, recipe.config, fingerprint, replace=replace, add=add):
+    fingerprint, inputs = build_fingerprint(recipe), build_inputs(recipe, runs / "data" / recipe.config)
+    if record := finished_config(dataset, recipe.config, fingerprint, inputs, replace=replace, add=add):
         return record
     _refuse(missing(recipe))
     subfolders = [path.name for imported in recipe.imported for path in imported.iterdir() if path.is_dir()]
     check_ood_apart(folder, [*(maker.generator for maker, _ in recipe.makers), *subfolders])
 
     base = config_to_grow(folder) if add else None
-    staging = Staging((runs / "data" / recipe.config).absolute(), recipe.webdataset, base)
+    staging = Staging(inputs.folder.absolute(), recipe.webdataset, base)
     with exclusive(staging.folder):
-        staging.begin(fingerprint, restart=replace)
+        staging.begin(fingerprint, inputs, restart=replace)
         index = _indexed(recipe, staging, folder, runs)
         if not staging.is_done(_INPUT_DROPS):
             staging.write(_INPUT_DROPS, index.drops())

@@ -22,6 +22,7 @@ from sofake.data.photos import Photo, PhotoDetails, folder_photos, read_photos
 from sofake.data.splits import split_sizes
 from sofake.forge.backends.folder import Folder
 from sofake.forge.growth import Growth, ListedInput
+from sofake.forge.inputs import whereabouts
 from sofake.forge.orders import PHOTOGRAPH, IndexedImage, Order, plan_orders
 from sofake.forge.quality import is_blank
 from sofake.forge.recipe import BuildRecipe
@@ -35,6 +36,8 @@ create table if not exists drops (position integer primary key, name, reason, de
 -- The items that the config was already built from, and the further rows that they are owed.
 create table if not exists known (position integer primary key);
 create table if not exists owed (id text primary key, position integer, label text, maker integer);
+-- Stands for where the inputs lay when their paths were stored.
+create table if not exists whereabouts (hash text);
 create index if not exists by_rank on items (stratum, rank);
 create index if not exists by_split on items (split, origin, rank);
 create index if not exists by_shard on items (shard);
@@ -58,9 +61,10 @@ class Index:
         """
         with self._connect() as db:
             db.executescript(_TABLES)
+            stored = sum(db.execute(f"select count(*) from {table}").fetchone()[0] for table in ("items", "drops"))
+            self._follow_inputs(db, recipe, growth, stored)
             if db.execute("pragma user_version").fetchone()[0]:
                 return
-            stored = sum(db.execute(f"select count(*) from {table}").fetchone()[0] for table in ("items", "drops"))
             inputs = itertools.islice(enumerate(_inputs(recipe, growth.imported_scale)), stored, None)
             for position, (origin, photo) in tqdm(inputs, desc="Reading inputs", unit="image", initial=stored):
                 if drop := self._add(db, recipe, growth, position, origin, photo):
@@ -122,6 +126,22 @@ class Index:
         except sqlite3.DatabaseError as error:
             raise Damaged(self.folder / "index.sqlite", error, "Delete it and run again.") from error
 
+    def _follow_inputs(self, db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth, stored: int) -> None:
+        """Store the paths anew if the inputs or the workspace have moved. The fingerprint vouches for their order."""
+        place = digest(whereabouts(recipe), self.folder.absolute())
+        if db.execute("select 1 from whereabouts where hash = ?", (place,)).fetchone():
+            return
+        for position, (_, photo) in enumerate(itertools.islice(_inputs(recipe, growth.imported_scale), stored)):
+            for (key,) in db.execute("select key from items where position = ?", (position,)).fetchall():
+                path = photo.content if isinstance(photo.content, Path) else self._copy_of(key)
+                db.execute("update items set path = ? where position = ?", (json.dumps(str(path)), position))
+        db.execute("delete from whereabouts")
+        db.execute("insert into whereabouts values (?)", (place,))
+        db.commit()
+
+    def _copy_of(self, key: str) -> Path:
+        return (self.folder / "inputs" / key[:2] / key).absolute()
+
     def _add(
         self, db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth, position: int, origin: int, photo: Photo
     ) -> Drop | None:
@@ -144,7 +164,7 @@ class Index:
             value = perceptual_hash(image)
         path = photo.content
         if isinstance(path, bytes):  # an archive or a stream cannot be read out of order
-            path = (self.folder / "inputs" / key[:2] / key).absolute()
+            path = self._copy_of(key)
             write_file(path, data)
         group = digest("group", photo.details.group or key)
         rank, stratum = digest(recipe.seed, group), photo.details.generator or ""

@@ -1,5 +1,6 @@
 """Which rows a shard holds."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -9,9 +10,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from sofake.core.errors import BadInput
 from sofake.core.hashing import digest, seeded
-from sofake.core.images import open_image, shrink
+from sofake.core.images import open_image, read_bytes, shrink
 from sofake.core.labels import FULL_SYNTHETIC, LABELS, TAMPERED
+from sofake.core.text import terminal_text
 from sofake.data.photos import PhotoDetails
 from sofake.forge.backends.base import Maker
 from sofake.forge.backends.folder import Folder
@@ -33,7 +36,13 @@ class IndexedImage:
     details: PhotoDetails
 
     def open(self) -> Image.Image:
-        return shrink(open_image(self.path), 4096)
+        """Its id, its split and its cached caption follow from its content, so other content is refused."""
+        data = None
+        with contextlib.suppress(BadInput):
+            data = read_bytes(self.path)
+        if data is None or digest(data) != self.key:
+            raise BadInput(f"{terminal_text(self.name)} was changed or removed during the build")
+        return shrink(open_image(data), 4096)
 
 
 @dataclass(frozen=True)

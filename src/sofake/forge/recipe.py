@@ -120,6 +120,14 @@ class BuildRecipe(Recipe):
         """The folders of images that were generated elsewhere."""
         return [Path(maker.path) for maker in self.generators if isinstance(maker, Folder) and maker.path]
 
+    @property
+    def models(self) -> list[str]:
+        """Each model that is named and not behind a server."""
+        parts = (self.describer, self.teacher, self.masker, *self.generators, *self.editors)
+        here = [part for part in parts if part and not _is_hosted(part)]
+        names = (getattr(part, key, None) for part in here for key in _MODEL_KEYS)
+        return list(dict.fromkeys(name for name in names if name and isinstance(name, str)))
+
     def copies(self, split: str) -> int:
         return self.train_copies if split == "train" else 1
 
@@ -152,6 +160,10 @@ class BuildRecipe(Recipe):
         """As `portable`, with `options` as they are given. Only its hash may be stored."""
         cleaned: RecipeValues = _portable(self.model_dump(mode="json", exclude_defaults=True))
         return {"format_version": self.format_version, "config": self.config, "seed": self.seed} | cleaned
+
+
+def _is_hosted(part: Settings) -> bool:
+    return bool(getattr(part, "base_url", None)) or getattr(part, "backend", None) in ("openai", "inference")
 
 
 def _anchored(value: Any, key: str = "") -> Any:

@@ -1,0 +1,101 @@
+"""Versions of local files by their content, so that touching, copying or moving a file changes nothing."""
+
+import contextlib
+import functools
+import sqlite3
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from sofake.core.errors import SofakeError
+from sofake.core.folders import real_path
+from sofake.core.hashing import digest, file_digest
+from sofake.data.source import Source
+from sofake.storage.memo import Memo, open_memo
+
+
+class InputVersion(NamedTuple):
+    name: str
+    """What a message calls the input."""
+    content: str | None
+    """A hash, or None for a file that cannot be read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalSource(Source):
+    """A dataset whose files lie on this machine. Its `files_version` follows from their content."""
+
+    inputs: Callable[[], Iterable[InputVersion]]
+    stamp_version: Callable[[], str]
+    """The `files_version` that release 0.1.0 gave it, from the files' sizes and times."""
+
+
+def versioned_by_content(source: Source, root: Path, files: Mapping[str, Path]) -> LocalSource:
+    """The source, with a version that follows from these files' names and content.
+
+    Args:
+        source: Its `files_version` is the one from sizes and times.
+        root: The folder that holds the files, or the only one of them.
+        files: By their names in the dataset.
+    """
+
+    def inputs() -> Iterator[InputVersion]:
+        return file_versions(root, files.items())
+
+    fields = vars(source) | {"files_version": combined(inputs())}
+    return LocalSource(**fields, inputs=inputs, stamp_version=lambda: source.files_version)
+
+
+def combined(versions: Iterable[InputVersion]) -> str:
+    return functools.reduce(digest, versions, "")
+
+
+def file_versions(root: Path, files: Iterable[tuple[str, Path]]) -> Iterator[InputVersion]:
+    """Each named file's version. A file is read once, and again only after its size or one of its times has changed.
+
+    Args:
+        root: The folder or the table that the files belong to. Each has a cache of its own.
+        files: Each file's name and path.
+    """
+    with _open_cache(root) as cache:
+        for name, path in tqdm(files, desc="Checking inputs", unit="file", leave=False, delay=2):
+            yield InputVersion(name, _content(path, cache))
+
+
+@contextlib.contextmanager
+def _open_cache(root: Path) -> Iterator[Memo]:
+    """It is the user's and not a workspace's, as a dataset is also opened without one, and may be read-only."""
+    from huggingface_hub import constants
+
+    file = Path(constants.HF_ASSETS_CACHE, "sofake", "file-hashes", f"{digest(real_path(root))}.sqlite")
+    with contextlib.ExitStack() as stack:
+        try:
+            cache = stack.enter_context(open_memo(file))
+        except (OSError, sqlite3.Error, SofakeError):  # a home that cannot be written costs only time
+            cache = stack.enter_context(open_memo())
+        yield cache
+
+
+def _content(path: Path, cache: Memo) -> str | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(status.st_mode):  # a pipe or a device may never end
+        return None
+    key = digest(path.absolute())
+    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    cached = cache.get(key)
+    if cached and cached["stamp"] == stamp:
+        return str(cached["content"])
+    try:
+        content = file_digest(path)
+    except OSError:
+        return None
+    with contextlib.suppress(sqlite3.OperationalError):  # as does a cache that is full or read-only
+        cache.put(key, {"stamp": stamp, "content": content})
+    return content
