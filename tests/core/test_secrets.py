@@ -25,6 +25,7 @@ def test_an_entry_that_names_a_credential_is_left_out(name):
         "https://www.youtube.com/watch?v=abc_12",
         "See https://commons.wikimedia.org/w/index.php?title=File:A_b.jpg&oldid=3#top, or https://a.org/@ann/home/x/1.",
         "The secret: a key and/or a token, 3/4 of it <think>a</think><answer>b</answer> on /r/pics",
+        {"baselines": {"file_headers": {"auroc": 0.5}}},
         "real/home/1.jpg",
         "facebook/dinov2-small",
         "Basic understanding of a task-specific-model-name-2",

@@ -65,18 +65,8 @@ def test_a_public_push_needs_no_private_storage(writer, cli):
     assert "ood/test-00000.parquet" in writer.repos["dataset", "ns/sofake"].files
 
 
-def test_rows_of_an_earlier_private_push_are_gone_before_a_repository_opens(writer, cli, tmp_path):
-    cli("push", "ns")
-    repo, shown = writer.repos["dataset", "ns/sofake"], set()
-    old = repo.files["ood/test-00000.parquet"]
-    cli("pull", class_folders(tmp_path / "new", 1, 20), "--config", "ood", "--license", "MIT", "--replace")
-    writer.trouble = lambda request: None if repo.private else shown.update(repo.files.values())
-    cli("push", "ns", "--public")
-    assert (bool(shown), old in shown, "ood/test-00000.parquet" in repo.files) == (True, False, True)
-
-
 def test_a_large_push_goes_in_batches_and_resumes(writer, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("sofake.hub.upload._FILES_IN_COMMIT", 4)
+    monkeypatch.setattr("sofake.hub.remote._FILES_IN_COMMIT", 4)
     sofake.build(cheap_recipe(photo_folder(tmp_path / "photos", 4, 30), editors=[], shard_size=1), audit=False)
     writer.trouble = lambda request: (400, {}) if commits(writer) == 2 else None
     assert "Run it again" in cli("push", "ns", expect=2)

@@ -6,16 +6,11 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import pytest
 from huggingface_hub import DatasetCard, ModelCard
-from PIL import Image
 
 import sofake
-from sofake.core.images import encode, open_image
-from sofake.data.shards import read_parquet
 from sofake.hub.licenses import may_publish
-from sofake.hub.positions import has_position, without_position
 from support.commands import call, python
 from support.hub import Hub
 from support.pictures import class_folders, photo
@@ -220,7 +215,7 @@ def test_rows_without_a_licence_are_not_made_public(writer, cli, tmp_path):
     assert writer.repos == {}
     cli("push", "ns", "--public", "--override-licenses")
     assert not writer.repos["dataset", "ns/sofake"].private
-    assert "would be public" in cli("push", "ns", expect=2)
+    assert "would be public" in cli("push", "ns", "--public", expect=2)
 
 
 @pytest.mark.parametrize(
@@ -246,49 +241,18 @@ def test_licences(license, allowed):
     assert may_publish(license) == allowed
 
 
-def located(format):
-    exif = Image.Exif()
-    exif[0x010F] = "a camera"
-    exif.get_ifd(0x8825).update({1: "N", 2: (48.0, 51.0, 30.0)})
-    return encode(photo(0), format, exif=exif)
-
-
-@pytest.mark.parametrize(
-    "data",
-    [*map(located, ("JPEG", "PNG", "WEBP")), encode(photo(0), "JPEG", xmp=b"<exif:GPSLatitude>48</exif:GPSLatitude>")],
-    ids=len,
-)
-def test_a_position_is_removed_and_the_pixels_kept(data):
-    cleaned = without_position(data)
-    assert (has_position(data), has_position(cleaned)) == (True, False)
-    assert np.array_equal(open_image(cleaned), open_image(data))
-    assert cleaned.startswith(b"\xff\xd8") == data.startswith(b"\xff\xd8")
-
-
-def test_no_position_is_uploaded(writer, cli, tmp_path):
-    (class_folders(tmp_path / "data", 1) / "real/home.jpg").write_bytes(located("JPEG"))
-    cli("pull", "data", "--config", "ood")
-    cli("push", "ns")
-    for folder, positions in ((tmp_path / "sofake", 1), (checkout(writer, "dataset", "sofake", tmp_path / "sent"), 0)):
-        assert (
-            sum(has_position(row["image"]["bytes"]) for row in read_parquet(folder / "ood/test-00000.parquet"))
-            == positions
-        )
-
-
-def test_users_text_stays_text_in_a_card_and_a_secret_stops_the_push(cli, tmp_path):
+def test_users_text_stays_text_in_a_card(cli, tmp_path):
     cli(
         "pull",
         class_folders(tmp_path / "data", 1),
         "--config",
         "ood",
         "--license",
-        "<img src=x>\n---\n```\n[a](b) hf_" + "x" * 34,
+        "<img src=x>\n---\n```\n[a](b)",
     )
     card = DatasetCard.load(tmp_path / "sofake/README.md")
     assert card.data.license == "other"
     assert not any("<img" in line for line in card.text.splitlines() if not line.startswith("    "))
-    assert "access token" in cli("push", "ns", "--dry-run", expect=2)
 
 
 def test_a_config_that_the_workspace_lacks_is_removed_only_on_request(writer, cli, tmp_path):
@@ -299,8 +263,9 @@ def test_a_config_that_the_workspace_lacks_is_removed_only_on_request(writer, cl
     assert "removed set/test-00000.parquet" in cli("push", "ns", "--out", "ood", "--replace")
 
 
-def test_a_local_path_in_a_row_stops_the_push(cli, tmp_path):
+def test_the_users_own_token_stops_the_push_in_any_shape(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "an-unusual-token")
     photo(0).save(tmp_path / "a.jpg")
-    (tmp_path / "list.csv").write_text("path,label,group\na.jpg,real,/home/ann/holiday/a.jpg\n")
+    (tmp_path / "list.csv").write_text("path,label,caption\na.jpg,real,it is an-unusual-token\n")
     cli("pull", "list.csv", "--config", "ood")
-    assert "A row of sofake/ood/test-00000.parquet holds a path" in cli("push", "ns", "--dry-run", expect=2)
+    assert "of sofake/ood/test-00000.parquet holds your Hub token" in cli("push", "ns", "--dry-run", expect=2)

@@ -16,11 +16,25 @@ _LFS = (".parquet", ".safetensors", ".tar", ".jpg")
 
 
 @dataclass
+class Commit:
+    id: str
+    title: str
+    description: str
+    files: dict
+
+
+@dataclass
 class Repo:
     files: dict = field(default_factory=dict)
     private: bool = False
     gated: bool = False
     commits: int = 0
+    history: list = field(default_factory=list)
+    """The oldest commit first."""
+
+    def commit(self, title, description=""):
+        self.commits += 1
+        self.history.append(Commit(self.sha, title, description, dict(self.files)))
 
     @property
     def sha(self):
@@ -92,7 +106,10 @@ class Hub(Server):
         if repo.gated and not role and action == "resolve":
             return 401, {"error": "gated"}, {"X-Error-Code": "GatedRepo"}
         if action in ("revision", "tree", "resolve") and revision not in ("main", repo.sha):
-            return _missing("RevisionNotFound")
+            earlier = [commit for commit in repo.history if commit.id == revision]
+            if not earlier:
+                return _missing("RevisionNotFound")
+            repo = Repo(earlier[0].files, repo.private, commits=repo.history.index(earlier[0]) + 1)
         handler = getattr(self, f"_{action.replace('-', '_')}", None)
         return handler(repo, request, match[3], rest) if handler else _missing("EntryNotFound")
 
@@ -180,8 +197,27 @@ class Hub(Server):
                 repo.files[value["path"]] = (
                     self.blobs[value["oid"]] if kind == "lfsFile" else base64.b64decode(value["content"])
                 )
-        repo.commits += 1
+        repo.commit(lines[0]["value"]["summary"], lines[0]["value"]["description"])
         return 200, {"commitUrl": f"{self.url}/{name}/commit/{repo.sha}", "commitOid": repo.sha}
+
+    def _commits(self, repo, request, name, rest):
+        # Files that a test put there count as a commit by hand.
+        last = repo.history[-1].files if repo.history else {}
+        by_hand = [Commit(repo.sha, "Upload files", "", repo.files)] if repo.files != last else []
+        return 200, [
+            {
+                "id": commit.id,
+                "title": commit.title,
+                "message": commit.description,
+                "authors": [],
+                "date": "2026-01-01T00:00:00.000Z",
+            }
+            for commit in reversed(repo.history + by_hand)
+        ]
+
+    def _refs(self, repo, request, name, rest):
+        main = {"name": "main", "ref": "refs/heads/main", "targetCommit": repo.sha}
+        return 200, {"branches": [main], "converts": [], "tags": [], "pullRequests": []}
 
     def _settings(self, repo, request, name, rest):
         body = json.loads(request.body)

@@ -6,6 +6,7 @@ import re
 import struct
 import tarfile
 import zlib
+from pathlib import Path
 
 import pyarrow.parquet as pq
 from PIL import Image, ImageCms, PngImagePlugin
@@ -20,6 +21,9 @@ PLACE = "12 Marzipan Street"
 HOME = "/home/zquillfeather/Pictures"
 WORDS = (KEY, "planted9", "plantedpassword", "plantedsignature", "quillfeather", "marzipan")
 TEXT = f"{OWNER}, {PLACE}, {HOME}/a.jpg, {LINK}, {KEY}, {TOKEN}"
+
+FIRST_RELEASE = Path(__file__).parents[1] / "hub" / "first_release"
+"""A workspace that the first release made from `support.planted_inputs.make_dataset`."""
 
 
 def profile(description=OWNER):

@@ -195,10 +195,9 @@ def _pushed(result: Record) -> Iterator[str]:
         yield f"{title}: {len(files)} files, {sum(files.values()) / 1e6:.1f} MB{sent}"
         yield from (f"    {name}  {size:,}" for name, size in files.items() if result["dry_run"])
         yield from (f"    removed {name}" for name in repository["removed"])
-    yield (
-        "Nothing was sent."
-        if result["dry_run"]
-        else "Published."
-        if result["public"]
-        else "Published; new repositories are private."
-    )
+    if result["dry_run"]:
+        yield "Nothing was sent, and the Hub was not asked what it already holds."
+        return
+    for title, public in (("Public, for anyone to read", True), ("Private", False)):
+        if names := [repository["id"] for repository in result["repositories"] if repository["public"] is public]:
+            yield f"{title}: {', '.join(names)}."

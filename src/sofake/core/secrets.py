@@ -15,7 +15,10 @@ _CREDENTIAL_NAME = re.compile(
     r"|token|secrets?|passwords?|passwd|passphrase|authori[sz]ation|authentication|credentials?|signature|cookies?"
     r")(?:_?\d+|_value)?$"
 )
-_VOCABULARY_TOKEN = re.compile(r"(?:^|_)(?:bos|eos|pad|unk|sep|cls|mask|image|video|stop|start|end|per)_token$")
+# A tokenizer's special tokens, and the baseline that looks only at files' headers.
+_HARMLESS_NAME = re.compile(
+    r"(?:^|_)(?:bos|eos|pad|unk|sep|cls|mask|image|video|stop|start|end|per)_token$|^file_headers$"
+)
 
 _TOKEN = re.compile(
     r"(?<![A-Za-z0-9])(?:"
@@ -73,7 +76,7 @@ def without_secrets(value: Any) -> Any:
 
 def names_credential(name: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower().strip("_")
-    return bool(_CREDENTIAL_NAME.search(words)) and not _VOCABULARY_TOKEN.search(words)
+    return bool(_CREDENTIAL_NAME.search(words)) and not _HARMLESS_NAME.search(words)
 
 
 def _is_credential(key: object, value: object) -> bool:

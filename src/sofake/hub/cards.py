@@ -12,10 +12,10 @@ from sofake.core.names import DATASET, SHEET_FILE
 from sofake.core.resources import render
 from sofake.data.published import SO_FAKE
 from sofake.hub.licenses import hub_license
+from sofake.hub.results import held_out_scores, other_metric_version
 from sofake.models.stored import training_note
 from sofake.storage.configs import read_configs
 from sofake.storage.models import ModelRecord, PolicyRecord
-from sofake.storage.results import read_scores
 
 _TAGS = ["image-forensics", "deepfake-detection", "so-fake"]
 _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "100K<n<1M"), (10**7, "1M<n<10M"))
@@ -56,7 +56,7 @@ def dataset_card(folder: Path, namespace: str | None = None) -> str:
 def model_card(model: ModelRecord, folder: Path, namespace: str | None = None) -> str:
     if model.trained_on is None:
         raise SofakeError(f"{folder} holds a model that has not been trained. Put a merged model there.")
-    name, results, trained = folder.resolve().name, read_scores(folder), model.trained_on.dataset
+    name, results, trained = folder.resolve().name, held_out_scores(folder), model.trained_on.dataset
     measured = [
         EvalResult(
             task_type="image-classification",
@@ -88,6 +88,7 @@ def model_card(model: ModelRecord, folder: Path, namespace: str | None = None) -
         model=model,
         note=training_note(model),
         results=results,
+        other_metric_version=other_metric_version,
         as_code=_as_code,
         citation=SO_FAKE,
     )

@@ -2,46 +2,26 @@
 
 import hashlib
 import io
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from huggingface_hub import HfApi, RepoFile
-from huggingface_hub.errors import RepositoryNotFoundError
+from huggingface_hub import RepoFile
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER
 from sofake.core.names import SCORES_FILE, SHEET_FILE
-from sofake.hub.positions import shard_without_positions
 from sofake.hub.repositories import Files, Repository
-from sofake.storage.configs import ConfigRecord
-from sofake.storage.steps import Checksum
+from sofake.models.image_hashes import TRAINING_HASHES_FILE
 
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
 _NUMBER = "[0-9]" * 5
 _OURS = (
     *("model.safetensors*", f"model-{_NUMBER}-of-*.safetensors", "evidence/*", "segmenter/*", SCORES_FILE),
     *("recipes/sft.yaml", "recipes/grpo.yaml", "vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
+    TRAINING_HASHES_FILE,
 )
 _IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, SHEET_FILE, "recipe.yaml")
-
-
-@dataclass(frozen=True)
-class Remote:
-    """A repository as the Hub has it."""
-
-    public: bool
-    files: dict[str, RepoFile]
-
-
-def read_remote(api: HfApi, repo_id: str, kind: str) -> Remote | None:
-    try:
-        public = not api.repo_info(repo_id, repo_type=kind).private
-    except RepositoryNotFoundError:
-        return None
-    entries = api.list_repo_tree(repo_id, repo_type=kind, recursive=True)
-    return Remote(public, {entry.path: entry for entry in entries if isinstance(entry, RepoFile)})
 
 
 def stale_files(repository: Repository, remote: Collection[str], replace: bool) -> list[str]:
@@ -57,19 +37,17 @@ def stale_files(repository: Repository, remote: Collection[str], replace: bool) 
     return sorted(stale, key=lambda name: name.endswith(MARKER))  # last, so that a stopped push still finds the rest
 
 
-def changed_files(repository: Repository, remote: Remote | None, copies: Path) -> Files:
+def changed_files(files: Files, held: Mapping[str, RepoFile]) -> Files:
     """The files that the Hub lacks or has otherwise, as they are sent: a file's description comes after the file."""
-    files = _without_positions(repository.files, copies)
-    held = remote.files if remote else {}
     names = sorted(files, key=lambda name: (name == "README.md", name.endswith(MARKER), name))
-    return {name: files[name] for name in names if name not in held or not _is_same(files[name], held[name])}
+    return {name: files[name] for name in names if name not in held or not is_same(files[name], held[name])}
 
 
 def size_of(content: Path | bytes) -> int:
     return len(content) if isinstance(content, bytes) else content.stat().st_size
 
 
-def _is_same(content: Path | bytes, held: RepoFile) -> bool:
+def is_same(content: Path | bytes, held: RepoFile) -> bool:
     """The Hub knows a large file by its SHA-256, and a small one by git's hash."""
     if size_of(content) != held.size:
         return False
@@ -77,18 +55,3 @@ def _is_same(content: Path | bytes, held: RepoFile) -> bool:
     with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
         ours = hashlib.file_digest(file, lambda: start).hexdigest()
     return ours == (held.lfs.sha256 if held.lfs else held.blob_id)
-
-
-def _without_positions(files: Files, copies: Path) -> Files:
-    """A shard that loses its GPS tags is sent as a copy, and its config's record with that copy's checksum."""
-    cleaned = dict(files)
-    for name, shard in files.items():
-        if isinstance(shard, Path) and shard.suffix == ".parquet":
-            cleaned[name] = sent = shard_without_positions(shard, copies / name)
-            if sent != shard:
-                marker = f"{shard.parent.name}/{MARKER}"
-                config = ConfigRecord.read(sent.parent if (copies / marker).exists() else shard.parent)
-                checksums = (config.checksums or {}) | {shard.name: Checksum.of(sent)}
-                config.model_copy(update={"checksums": checksums}).write(sent.parent)
-                cleaned[marker] = copies / marker
-    return cleaned

@@ -1,40 +1,40 @@
-"""Keeping tokens and local paths off the Hub."""
+"""A last look at what is about to be sent, for the user's own token and folders in a form that cleaning missed."""
 
-import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from huggingface_hub import get_token
 
 from sofake.core.errors import SofakeError
 from sofake.data.schema import TEXT_COLUMNS
+from sofake.data.shards import read_parquet
 from sofake.hub.repositories import Repository
 
 _TEXT = (".md", ".json", ".yaml", ".txt", ".html", ".csv", ".jinja")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt")
-_TOKEN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[A-Za-z0-9_-]{30,})")
-_HOME = re.compile(r"(?:(?<![\w.:/-])|file://)/(?:home|Users)/[\w.-]+/|\b[A-Z]:\\+Users\\")
+_SHORTEST_TOKEN = 12
 
 
 def check_secrets(repository: Repository, workspace: Path) -> None:
+    folders = [folder for folder in (workspace.resolve(), Path.home()) if len(folder.parts) > 2]
+    secrets = {f"{folder}/": f"the local path {folder}" for folder in folders}
+    if (token := get_token()) and len(token) >= _SHORTEST_TOKEN:
+        secrets[token] = "your Hub token"
+    for place, text in _texts(repository):
+        for secret, description in secrets.items():
+            if secret in text:
+                raise SofakeError(
+                    f"{place} holds {description}. Take it out of the input that it came from, "
+                    "make that part again with --replace, and push again."
+                )
+
+
+def _texts(repository: Repository) -> Iterator[tuple[str, str]]:
+    """Each text, after the words that say where it is."""
     for name, content in repository.files.items():
         if name.endswith(_TEXT) and name not in _VOCABULARIES:
-            text = (content if isinstance(content, bytes) else content.read_bytes()).decode(errors="replace")
-            _check_text(f"{repository.name}/{name}", text, workspace)
+            data = content if isinstance(content, bytes) else content.read_bytes()
+            yield f"{repository.name}/{name}", data.decode(errors="replace")
         elif name.endswith(".parquet") and isinstance(content, Path):
-            _check_text(f"A row of {repository.name}/{name}", _shard_text(content), workspace)
-
-
-def _check_text(name: str, text: str, workspace: Path) -> None:
-    token = get_token()
-    if _TOKEN.search(text) or (token and len(token) >= 12 and token in text):
-        raise SofakeError(f"{name} holds what looks like an access token. Take it out, then push again.")
-    folders = [f"{folder}/" for folder in (workspace.resolve(), Path.home()) if len(folder.parts) > 2]
-    if _HOME.search(text) or any(folder in text for folder in folders):
-        raise SofakeError(f"{name} holds a path on this machine. Take it out, then push again.")
-
-
-def _shard_text(shard: Path) -> str:
-    import pyarrow.parquet as pq
-
-    table = pq.read_table(shard, columns=["id", "group", "provenance", *TEXT_COLUMNS])
-    return "\n".join(text for column in table.columns for text in column.to_pylist() if text)
+            for row in read_parquet(content, ["id", "group", "provenance", *TEXT_COLUMNS]):
+                yield f"The row {row['id']} of {repository.name}/{name}", "\n".join(filter(None, row.values()))

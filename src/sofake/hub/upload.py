@@ -1,28 +1,25 @@
 """Sending repositories to the Hub, in commits small enough to succeed. A push that stops goes on from the last."""
 
 import contextlib
-import functools
 import logging
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import httpx2
-from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub import HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError
 
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.retries import status_of, with_retries
-from sofake.hub.changes import Remote, changed_files, read_remote, stale_files
-from sofake.hub.licenses import check_licenses
+from sofake.hub.changes import changed_files, stale_files
+from sofake.hub.history import uncleared_file
+from sofake.hub.licenses import may_publish
+from sofake.hub.ownership import Ownership, log_push, ownership
+from sofake.hub.remote import PushStamp, RemoteRepository, RemoteState
 from sofake.hub.repositories import Files, Repository
 
 logger = logging.getLogger(__name__)
-
-_FILES_IN_COMMIT = 50  # the Hub gives up on a commit after 60 s
-_HOLD_ROWS = (".parquet", ".tar", ".jpg")
 
 
 @dataclass(frozen=True)
@@ -32,86 +29,110 @@ class Pushed:
     sent: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     skipped: str | None = None
+    public: bool | None = None
+    """As the Hub says after the push. None if the repository was skipped."""
+
+
+@dataclass(frozen=True)
+class _PlannedPush:
+    repository: Repository
+    remote: RemoteRepository
+    state: RemoteState | None
+    """None if the repository is yet to be made."""
+    changed: Files
+    stale: list[str]
 
 
 def upload(
     repositories: Sequence[Repository],
     namespace: str,
-    scratch: Path,
+    workspace: Path,
     *,
     public: bool,
     override_licenses: bool,
     replace: bool,
 ) -> dict[str, Pushed]:
     """Push each repository, and say by its name what was done. Every check comes before the first write."""
-    api, planned = HfApi(), []
+    api = HfApi()
     with _explained():
         _check_access(api, namespace)
-        for repository in repositories:
-            target = _Target(api, f"{namespace}/{repository.name}", repository.kind)
-            remote = target.read()
-            if remote and remote.public and not override_licenses:
-                check_licenses(repository.licenses)
-            stale = stale_files(repository, remote.files if remote else (), replace)
-            planned.append((repository, target, remote, stale))
-        scratch.mkdir(parents=True, exist_ok=True)
-        done = {}
-        for repository, target, remote, stale in planned:
-            if remote is None and (refusal := target.create(repository.sdk, public)):
-                logger.warning("%s is left out. %s", target.repo_id, refusal)
-                done[repository.name] = Pushed(skipped=refusal)
-                continue
-            with tempfile.TemporaryDirectory(dir=scratch) as copies:
-                changed = changed_files(repository, remote, Path(copies))
-                if public and remote and not remote.public:
-                    # It opens before the upload, as private storage is small. Rows that were never checked go first.
-                    outdated = [name for name in changed if name in remote.files and name.endswith(_HOLD_ROWS)]
-                    target.change({}, [*outdated, *stale])
-                    target.make_public()
-                target.change(changed, stale)
-            done[repository.name] = Pushed(list(changed), stale)
-    return done
+        plans = [_plan(api, namespace, repository, replace) for repository in repositories]
+        if not replace:
+            _check_ownership(plans, workspace)
+        for plan in plans:
+            _check_visibility(plan, public)
+        return {plan.repository.name: _send(plan, workspace, public, override_licenses) for plan in plans}
 
 
-@dataclass(frozen=True)
-class _Target:
-    """One repository on the Hub. The client retries only its uploads of files, so the other calls are retried here."""
+def _plan(api: HfApi, namespace: str, repository: Repository, replace: bool) -> _PlannedPush:
+    remote = RemoteRepository(api, f"{namespace}/{repository.name}", repository.kind)
+    state = remote.read()
+    held = state.files if state else {}
+    changed = changed_files(repository.files, held)
+    return _PlannedPush(repository, remote, state, changed, stale_files(repository, held, replace))
 
-    api: HfApi
-    repo_id: str
-    kind: str
 
-    def read(self) -> Remote | None:
-        return with_retries(lambda: read_remote(self.api, self.repo_id, self.kind))
+def _check_ownership(plans: Sequence[_PlannedPush], workspace: Path) -> None:
+    existing = [(plan, plan.state) for plan in plans if plan.state]
+    judged = [(plan, state, ownership(plan.repository, plan.remote, state, workspace)) for plan, state in existing]
+    made_any = any(owner is Ownership.MADE_HERE for _, _, owner in judged)
+    foreign = []
+    for plan, state, owner in judged:
+        # A Space has no rows or weights to tell by. One from before pushes were stamped goes with its dataset or model.
+        goes_with_ours = made_any and plan.repository.kind == "space" and _is_from_first_release(state)
+        if owner is Ownership.FOREIGN and not goes_with_ours:
+            foreign.append(plan.remote.repo_id)
+    if foreign:
+        raise SofakeError(
+            f"The Hub already has {', '.join(foreign)}, with content that this workspace did not push and does not "
+            "hold. Nothing was sent. Pass --replace to overwrite it, leave it out with --only, or push to another "
+            "namespace."
+        )
 
-    def create(self, sdk: str | None, public: bool) -> str | None:
-        """Returns why not, if it is a Space that the account's plan does not allow."""
-        settings: dict[str, Any] = {"repo_type": self.kind, "private": not public, "space_sdk": sdk}
-        try:
-            with_retries(lambda: self.api.create_repo(self.repo_id, exist_ok=True, **settings))
-        except HfHubHTTPError as error:
-            if self.kind != "space" or status_of(error) != 402:
-                raise
-            return "The Hub creates this Space only on a paid plan. `sofake serve` shows the demo on your own machine."
-        return None
 
-    def make_public(self) -> None:
-        with_retries(lambda: self.api.update_repo_settings(self.repo_id, repo_type=self.kind, private=False))
+def _is_from_first_release(state: RemoteState) -> bool:
+    return state.last_push is not None and PushStamp.of(state.last_push) is None
 
-    def change(self, files: Files, removed: Sequence[str]) -> None:
-        names = [*files, *removed]
-        for start in range(0, len(names), _FILES_IN_COMMIT):
-            batch = names[start : start + _FILES_IN_COMMIT]
-            additions = [CommitOperationAdd(name, files[name]) for name in batch if name in files]
-            self.api.preupload_lfs_files(self.repo_id, additions, repo_type=self.kind, free_memory=False)
-            with_retries(functools.partial(self._commit, additions, [name for name in batch if name not in files]))
 
-    def _commit(self, additions: list[CommitOperationAdd], removed: list[str]) -> None:
-        if removed:  # a commit whose answer was lost may have gone through, and a file cannot be removed twice
-            removed = [entry.path for entry in self.api.get_paths_info(self.repo_id, removed, repo_type=self.kind)]
-        operations: list[CommitOperation] = [*additions, *map(CommitOperationDelete, removed)]
-        if operations:
-            self.api.create_commit(self.repo_id, operations, repo_type=self.kind, commit_message="Publish with sofake")
+def _check_visibility(plan: _PlannedPush, public: bool) -> None:
+    state, name = plan.state, plan.remote.repo_id
+    if state is None:
+        return
+    if state.public and not public and (plan.changed or plan.stale):
+        raise SofakeError(
+            f"{name} is public, so anyone could read what is sent to it. Nothing was sent. "
+            "Pass --public to publish, or leave it out with --only."
+        )
+    if public and not state.public and (file := uncleared_file(plan.repository, plan.remote)):
+        raise SofakeError(
+            f"{name} stays private, as opening it would show its history, and {file} was never cleared for "
+            "publishing: it may hold unlicensed rows, image metadata or credentials. Nothing was sent. Rename or "
+            "delete the repository in its settings on the Hub, and push again with --public to make a new one."
+        )
+    if state.public and _is_from_first_release(state) and (file := uncleared_file(plan.repository, plan.remote)):
+        logger.warning(
+            "%s is already public, and its history keeps %s, which an earlier release sent and which may hold image "
+            "metadata or credentials. Revoke any key that was in a recipe. To remove the history, delete the "
+            "repository on the Hub and push again.",
+            name,
+            file,
+        )
+
+
+def _send(plan: _PlannedPush, workspace: Path, public: bool, override_licenses: bool) -> Pushed:
+    repository, remote, state = plan.repository, plan.remote, plan.state
+    if state is None and (refusal := remote.create(repository.sdk, public)):
+        logger.warning("%s is left out. %s", remote.repo_id, refusal)
+        return Pushed(skipped=refusal)
+    if public and state and not state.public:
+        remote.make_public()  # before the upload, as private storage is small
+    if plan.changed or plan.stale:
+        cleared = override_licenses or all(map(may_publish, repository.licenses))
+        # The log is written first, so that a push which is stopped still knows its own commits.
+        remote.change(plan.changed, plan.stale, PushStamp(log_push(workspace), cleared))
+    elif state and state.last_push and (stamp := PushStamp.of(state.last_push)):
+        log_push(workspace, stamp.push_id)  # it equals this workspace, which may therefore go on from it
+    return Pushed(list(plan.changed), plan.stale, public=remote.is_public())
 
 
 def _check_access(api: HfApi, namespace: str) -> None:

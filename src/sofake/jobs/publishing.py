@@ -1,6 +1,8 @@
 """Publishing a workspace to the Hub."""
 
 import re
+import shutil
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,8 @@ from sofake.core.files import PathLike
 from sofake.hub.changes import size_of
 from sofake.hub.licenses import check_licenses
 from sofake.hub.privacy import check_secrets
-from sofake.hub.repositories import PARTS, repositories
-from sofake.hub.upload import upload
+from sofake.hub.repositories import PARTS, Repository, repositories
+from sofake.hub.upload import Pushed, upload
 
 
 def push(
@@ -30,43 +32,50 @@ def push(
         namespace: your user name or organisation on the Hub.
         out: the workspace.
         only: send just these parts: `dataset`, `models` (or `r1`, `evidence`), `metrics`, `leaderboard`, `demo`.
-        public: make the repositories public. New ones are otherwise private.
+        public: make the repositories public, and allow writing to those that are. New ones are otherwise private.
         dry_run: make the same checks on the files, content included, and use no network.
         override_licenses: you hold the rights to rows whose licence does not allow publishing.
-        replace: allow removing a config from the Hub that the workspace lacks.
+        replace: allow overwriting what this workspace did not push, and removing a config that it lacks.
 
     Returns:
         The `repositories`, each with its `files` and their sizes, and the files `removed` from it. After a real
-        push each also has the files that were `sent`, and `skipped`: null, or why the Hub would not create it.
+        push each also has the files that were `sent`, whether it is `public`, and `skipped`: null, or why the Hub
+        would not create it.
     """
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", namespace):
         raise SofakeError(
             f"'{namespace}' is not a namespace. Give your user name or organisation alone, with no slash."
         )
-    if not (found := list(repositories(Path(out), namespace, _parts(only)))):
-        raise SofakeError(
-            f"There is nothing {'of that ' if only else ''}to publish in {Path(out).resolve()}. "
-            "Run `sofake run`, or name a workspace with --out."
-        )
-    for repository in found:
-        check_secrets(repository, Path(out))
-        if public and not override_licenses:
-            check_licenses(repository.licenses)
-    done = {}
-    if not dry_run:
-        done = upload(
-            found, namespace, Path(out, "runs"), public=public, override_licenses=override_licenses, replace=replace
-        )
-    listed = [
-        {
-            "id": f"{namespace}/{repository.name}",
-            "type": repository.kind,
-            **(vars(done[repository.name]) if done else {"removed": []}),
-            "files": {name: size_of(content) for name, content in sorted(repository.files.items())},
-        }
-        for repository in found
-    ]
+    workspace, parts = Path(out), _parts(only)
+    copies = workspace / "runs" / f"push-{uuid.uuid4().hex[:8]}"
+    try:
+        if not (found := list(repositories(workspace, namespace, parts, copies))):
+            raise SofakeError(
+                f"There is nothing {'of that ' if only else ''}to publish in {workspace.resolve()}. "
+                "Run `sofake run`, or name a workspace with --out."
+            )
+        for repository in found:
+            check_secrets(repository, workspace)
+            if public and not override_licenses:
+                check_licenses(repository.licenses)
+        done = {}
+        if not dry_run:
+            done = upload(
+                found, namespace, workspace, public=public, override_licenses=override_licenses, replace=replace
+            )
+        listed = [_described(repository, namespace, done.get(repository.name)) for repository in found]
+    finally:
+        shutil.rmtree(copies, ignore_errors=True)
     return {"dry_run": dry_run, "public": public, "repositories": listed}
+
+
+def _described(repository: Repository, namespace: str, pushed: Pushed | None) -> dict[str, Any]:
+    return {
+        "id": f"{namespace}/{repository.name}",
+        "type": repository.kind,
+        **(vars(pushed) if pushed else {"removed": []}),
+        "files": {name: size_of(content) for name, content in sorted(repository.files.items())},
+    }
 
 
 def _parts(only: Sequence[str] | None) -> set[str]:

@@ -1,0 +1,130 @@
+"""One repository on the Hub. The client retries only its uploads of files, so the other calls are retried here."""
+
+import functools
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, GitCommitInfo, HfApi, RepoFile
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
+
+from sofake.core.retries import status_of, with_retries
+from sofake.hub.repositories import Files
+
+COMMIT_TITLE = "Publish with sofake"
+
+_FILES_IN_COMMIT = 50  # the Hub gives up on a commit after 60 s
+_STAMP = re.compile(r"^Push: (\w+)\s+Cleared for publishing: (yes|no)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class PushStamp:
+    """What each commit's description says of the push that made it. The first release wrote none."""
+
+    push_id: str
+    """Random. Only the workspace that pushed has it in its log."""
+    cleared: bool
+    """Whether the licences of its rows allow publishing them, or the user vouched for that."""
+
+    def __str__(self) -> str:
+        return f"Push: {self.push_id}\nCleared for publishing: {'yes' if self.cleared else 'no'}"
+
+    @classmethod
+    def of(cls, commit: GitCommitInfo) -> Self | None:
+        found = _STAMP.search(commit.message) if commit.title == COMMIT_TITLE else None
+        return cls(found[1], found[2] == "yes") if found else None
+
+
+@dataclass(frozen=True)
+class RemoteState:
+    """A repository as the Hub had it before the push."""
+
+    public: bool
+    files: dict[str, RepoFile]
+    commits: list[GitCommitInfo]
+    """The newest first."""
+
+    @property
+    def last_push(self) -> GitCommitInfo | None:
+        """The latest commit that sofake made. Any later ones were made by hand."""
+        return next((commit for commit in self.commits if commit.title == COMMIT_TITLE), None)
+
+
+@dataclass(frozen=True)
+class RemoteRepository:
+    api: HfApi
+    repo_id: str
+    kind: str
+
+    def read(self) -> RemoteState | None:
+        try:
+            public = self.is_public()
+        except RepositoryNotFoundError:
+            return None
+        return RemoteState(public, self.files(), self.commits())
+
+    def is_public(self) -> bool:
+        return not with_retries(lambda: self.api.repo_info(self.repo_id, repo_type=self.kind)).private
+
+    def files(self, revision: str | None = None) -> dict[str, RepoFile]:
+        def listed() -> dict[str, RepoFile]:
+            entries = self.api.list_repo_tree(self.repo_id, repo_type=self.kind, revision=revision, recursive=True)
+            return {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
+
+        return with_retries(listed)
+
+    def commits(self, revision: str | None = None) -> list[GitCommitInfo]:
+        return with_retries(lambda: self.api.list_repo_commits(self.repo_id, repo_type=self.kind, revision=revision))
+
+    def every_commit(self) -> list[GitCommitInfo]:
+        """Those of each branch, tag and pull request: all that a reader of the repository can reach."""
+        refs = with_retries(
+            lambda: self.api.list_repo_refs(self.repo_id, repo_type=self.kind, include_pull_requests=True)
+        )
+        tips = dict.fromkeys(ref.target_commit for ref in (*refs.branches, *refs.tags, *(refs.pull_requests or ())))
+        return list({commit.commit_id: commit for tip in tips for commit in self.commits(tip)}.values())
+
+    def download(self, name: str, revision: str | None = None) -> bytes:
+        with tempfile.TemporaryDirectory() as cache:
+            options: dict[str, Any] = {"repo_type": self.kind, "revision": revision, "cache_dir": cache}
+            return Path(with_retries(lambda: self.api.hf_hub_download(self.repo_id, name, **options))).read_bytes()
+
+    def create(self, sdk: str | None, public: bool) -> str | None:
+        """Returns why not, if it is a Space that the account's plan does not allow."""
+        settings: dict[str, Any] = {"repo_type": self.kind, "private": not public, "space_sdk": sdk}
+        try:
+            with_retries(lambda: self.api.create_repo(self.repo_id, exist_ok=True, **settings))
+        except HfHubHTTPError as error:
+            if self.kind != "space" or status_of(error) != 402:
+                raise
+            return "The Hub creates this Space only on a paid plan. `sofake serve` shows the demo on your own machine."
+        return None
+
+    def make_public(self) -> None:
+        with_retries(lambda: self.api.update_repo_settings(self.repo_id, repo_type=self.kind, private=False))
+
+    def change(self, files: Files, removed: Sequence[str], stamp: PushStamp) -> None:
+        names = [*files, *removed]
+        for start in range(0, len(names), _FILES_IN_COMMIT):
+            batch = names[start : start + _FILES_IN_COMMIT]
+            additions = [CommitOperationAdd(name, files[name]) for name in batch if name in files]
+            self.api.preupload_lfs_files(self.repo_id, additions, repo_type=self.kind, free_memory=False)
+            with_retries(
+                functools.partial(self._commit, additions, [name for name in batch if name not in files], stamp)
+            )
+
+    def _commit(self, additions: list[CommitOperationAdd], removed: list[str], stamp: PushStamp) -> None:
+        if removed:  # a commit whose answer was lost may have gone through, and a file cannot be removed twice
+            removed = [entry.path for entry in self.api.get_paths_info(self.repo_id, removed, repo_type=self.kind)]
+        operations: list[CommitOperation] = [*additions, *map(CommitOperationDelete, removed)]
+        if operations:
+            self.api.create_commit(
+                self.repo_id,
+                operations,
+                repo_type=self.kind,
+                commit_message=COMMIT_TITLE,
+                commit_description=str(stamp),
+            )
