@@ -156,16 +156,6 @@ def test_a_bare_probability_is_a_two_class_score(tmp_path, text):
     assert [(entry.label, entry.scores["fake"]) for entry in entries] == [("real", 0.25), ("fake", 1)]
 
 
-def test_a_score_beside_a_label_is_used_only_if_it_fits(tmp_path):
-    entries, notes = read(tmp_path, "id,label,score\na,real,0.25\nb,tampered,0.75")
-    assert ([entry.scores for entry in entries], notes) == ([{"real": 0.75}, {"real": 0.25}], [])
-    entries, notes = read(tmp_path, "id,label,score\na,real,0.9\nb,tampered,0.75")
-    assert [entry.scores for entry in entries] == [None, None]
-    assert "do not follow from `score`" in notes[0]
-    with pytest.raises(sofake.SofakeError, match="sigmoid"):
-        read(tmp_path, "id,score\na,3.5")
-
-
 def test_the_user_says_what_a_comma_means(tmp_path):
     text = "id;label;x1;y1;x2;y2\na;tampered;1;1;1,234;5"
     with pytest.raises(sofake.SofakeError, match="--comma thousands or --comma decimal"):

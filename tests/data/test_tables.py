@@ -1,5 +1,6 @@
 import io
 import json
+import tarfile
 
 import openpyxl
 import pyarrow as pa
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 
 from sofake.core.errors import SofakeError
 from sofake.core.text import from_spreadsheet_text, spreadsheet_text
+from sofake.data.card import Card
+from sofake.data.shards import read_webdataset
 from sofake.data.tables import read_number, read_table
 
 CSV = 'id,label,score_real\né 1,real,0.75\n"a,b",tampered,0.5\n'
@@ -64,19 +67,71 @@ def test_every_form_reads_as_the_clean_file(tmp_path, form):
         ("cp1251", "кот"),
         ("cp1251", "Москва зимой"),
         ("cp1252", "Müller_straße"),
+        ("cp1252", "crème brûlée"),
+        ("cp1252", "café"),
+        ("cp1252", "niño en São Paulo"),
+        ("cp1250", "Žluťoučký kůň"),
+        ("cp1250", "zażółć gęślą jaźń"),
+        ("cp1253", "Αθήνα τη νύχτα"),
+        ("cp1254", "Beşiktaş'ta güneş doğuyor"),
         ("cp932", "東京の猫"),
+        ("cp936", "北京的天气很好"),
+        ("cp949", "서울의 고양이"),
+        ("cp950", "台北的夜市"),
     ],
 )
-def test_a_windows_code_page_is_read_as_its_own(tmp_path, encoding, name):
-    (tmp_path / "table").write_text(f"path,label\n{name}.jpg,real\n", encoding=encoding)
-    assert list(read_table(tmp_path / "table", ["path"])) == [{"path": f"{name}.jpg", "label": "real"}]
+@pytest.mark.parametrize("english_rows", [0, 200])
+def test_a_windows_code_page_is_read_as_its_own(tmp_path, caplog, encoding, name, english_rows):
+    english = "two people are walking in the rain.jpg,real\n" * english_rows
+    (tmp_path / "table").write_text(f"path,label\n{name}.jpg,real\n{english}", encoding=encoding)
+    assert next(read_table(tmp_path / "table", ["path"])) == {"path": f"{name}.jpg", "label": "real"}
+    assert not caplog.text
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("cp1251", "я"), ("cp1250", "Łódź"), ("cp1252", "é"), ("utf-8", "é")])
-def test_a_guessed_code_page_is_never_silent(tmp_path, caplog, encoding, name):
+@pytest.mark.parametrize(("encoding", "name"), [("cp1250", "Łódź"), ("cp1254", "şeker"), ("cp950", "貓")])
+def test_a_code_page_that_is_unsure_is_refused(tmp_path, encoding, name):
     (tmp_path / "table").write_text(f"path,label\n{name}.jpg,real\n", encoding=encoding)
-    list(read_table(tmp_path / "table", ["path"]))
-    assert ("save the file as UTF-8" in caplog.text) == (encoding != "utf-8")
+    with pytest.raises(SofakeError, match="save it as UTF-8"):
+        list(read_table(tmp_path / "table", ["path"]))
+
+
+def test_captions_in_an_archive_are_never_garbled(tmp_path, caplog):
+    captions = {"a": "Αθήνα τη νύχτα".encode("utf-8-sig"), "b": "şeker".encode("cp1254"), "c": "é".encode(), "d": b""}
+    with tarfile.open(tmp_path / "shard.tar", "w") as archive:
+        for key, caption in captions.items():
+            member = tarfile.TarInfo(f"{key}.txt")
+            member.size = len(caption)
+            archive.addfile(member, io.BytesIO(caption))
+    assert [record["text"] for _, record in read_webdataset(tmp_path / "shard.tar")] == ["Αθήνα τη νύχτα", "", "é", ""]
+    assert "shard.tar/b" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1253"])
+def test_a_card_is_read_in_its_own_encoding(tmp_path, encoding):
+    (tmp_path / "README.md").write_text("---\nlicense: ελεύθερη χρήση\n---\nText", encoding=encoding)
+    assert Card.read(tmp_path / "README.md").licenses == "ελεύθερη χρήση"
+
+
+def sheets(path, **rows_by_title):
+    book = openpyxl.Workbook()
+    for title, rows in rows_by_title.items():
+        sheet = book.create_sheet(title)
+        for cells in rows:
+            sheet.append(cells)
+    book.save(path)
+    return path
+
+
+def test_tables_on_two_sheets_are_refused(tmp_path):
+    path = sheets(tmp_path / "t.xlsx", May=[["path", "label"], ["a", "real"]], June=[["Path", "kind"], ["b", "real"]])
+    with pytest.raises(SofakeError, match="'May', 'June'"):
+        list(read_table(path, ["path", "label"]))
+
+
+def test_a_summary_and_an_empty_form_are_no_second_table(tmp_path):
+    header = ["path", "label"]
+    path = sheets(tmp_path / "t.xlsx", Sum=[["label", "n"], ["real", 1]], Form=[header], Rows=[header, ["a", "real"]])
+    assert list(read_table(path, header)) == [{"path": "a", "label": "real"}]
 
 
 @given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=8), st.sampled_from(["utf-8", "utf-16"]))

@@ -8,10 +8,13 @@ from typing import Self
 import pydantic
 import yaml
 
-from sofake.core.errors import SofakeError, first_line
+from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.data.source import known_split
+from sofake.data.text_encoding import text_encoding
 
 Patterns = str | list[str]
+
+_STARTS_WITH_YAML = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*-")  # after any byte order mark
 
 
 class SplitFiles(pydantic.BaseModel, coerce_numbers_to_str=True):
@@ -47,10 +50,15 @@ class Card(pydantic.BaseModel, coerce_numbers_to_str=True):
     @classmethod
     def read(cls, path: Path) -> Self:
         """The YAML at the top of a README.md. A missing file is an empty card."""
-        text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
-        block = re.match(r"\s*---(.*?)\n---", text, re.DOTALL)
+        data = path.read_bytes() if path.is_file() else b""
+        if not _STARTS_WITH_YAML.match(data):
+            return cls()
+        top = b"".join(data.partition(b"\n---")[:2])  # the prose below may be in any encoding
         try:
+            block = re.match(r"\s*---(.*?)\n---", top.decode(text_encoding(top)), re.DOTALL)
             return cls.parse(block and yaml.safe_load(block[1]), path)
+        except BadInput as error:
+            raise SofakeError(f"Cannot read {path}: {error}.") from error
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise SofakeError(f"The YAML at the top of {path} is not valid: {first_line(error)}. Mend it.") from error
 

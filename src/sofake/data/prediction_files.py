@@ -1,26 +1,46 @@
 """Reading a table of predictions, as `sofake detect` or another tool wrote it."""
 
+import contextlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sofake.core.boxes import CORNERS
 from sofake.core.errors import SofakeError
-from sofake.core.labels import FAKE, REAL, is_mapped, known_label, read_label
+from sofake.core.labels import FAKE, LABELS, REAL, is_mapped, known_label, read_label
+from sofake.data.label_column import (
+    ClassScored,
+    Scored,
+    ScoreMeaning,
+    are_independent,
+    follow_from_class_scores,
+    score_meaning,
+    scored_class,
+)
 from sofake.data.tables import Record, beside, class_names, read_number, read_table, refuse_repeats
 from sofake.metrics.inputs import Entry, read_entry
 
 _IDS = ("id", "path", "file", "filename", "file_name", "image", "image_path", "img_id")
-_LABELS = ("label", "pred", "prediction", "predicted_label")
+_PREDICTIONS = ("predicted_label", "prediction", "pred", "pred_label", "predicted_class", "pred_class", "predicted")
+_PREDICTIONS += ("predictions", "preds", "y_pred", "y_hat")
+_LABELS = (*_PREDICTIONS, "label")
+"""In order of preference: beside one of the others, `label` is the true label."""
+_TRUTHS = ("gt", "gt_label", "ground_truth", "truth", "true_label", "target", "y_true", "actual")
+_REPLIES = ("answer", "response", "reply", "completion", "output", "model_output", "verdict", "result")
+_VERDICT_FIELDS = {"uncertain", "error"}
+"""What marks the files of `sofake detect` and `eval`, whose label may rest on more than the scores."""
 _FORGED_CHANCES = ("prob_fake", "p_fake", "fake_prob", "fake_probability", "fake_score")
 _CHANCES = ("probability", "prob", "score")
 """Beside a label, one of these may just as well be the confidence in that label."""
+_OTHER_SCORES = re.compile(
+    r"((y|pred|predicted|model|anomaly|forgery|ai)_)?(score|logit|prob|proba|probability)s?|output"
+)
 _HEAT_MAPS = ("heat_map", "heatmap", "heat")
 _DOTTED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _DECIMAL_COMMA = re.compile(r"0,\d+|[\d.]+,(\d{1,2}|\d{4,})")
-_FRACTION = re.compile(r"\d*[.,]\d*[1-9]\d*(e-\d+)?|\de-\d+|[\d.,]+ ?%", re.IGNORECASE)
+_FRACTION = re.compile(r"\d*[.,]\d*[1-9]\d*(e-\d+)?|\d([.,]\d*)?e-\d+|[\d.,]+ ?%", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,8 +69,10 @@ class PredictionFile:
         if not records:
             raise SofakeError(f"{self.path} holds no predictions.")
         self._check_points(records)
+        _fill_in(records)
         self._name_classes(records)
         self._find_chances_among_labels(records)
+        self._check_labels_are_predictions(records)
         notes = self._settle_chances(records)
         predictions = []
         for number, record in enumerate(records, start=1):
@@ -87,34 +109,78 @@ class PredictionFile:
                 for column in _LABELS:
                     record.pop(column, None)
 
+    def _check_labels_are_predictions(self, records: list[Record]) -> None:
+        """Refuse a `label` that the detector's other output contradicts: it may be the truth, and score perfectly."""
+        columns = records[0].keys()
+        if "label" not in columns or columns & set(_PREDICTIONS) or columns >= _VERDICT_FIELDS:
+            return
+        for truth in columns & set(_TRUTHS):
+            labelled = (record for record in records if None not in (record["label"], record[truth]))
+            if are_independent((str(record["label"]), str(record[truth])) for record in labelled):
+                return
+        if contradicting := self._contradicting_reply(records) or self._contradicting_scores(records):
+            raise SofakeError(
+                f"In {self.path}, `label` does not follow from {contradicting}, so it may hold the true labels. "
+                "If it does, rename it `true_label`. If it holds the detector's, rename it `prediction`."
+            )
+
+    def _contradicting_reply(self, records: list[Record]) -> str | None:
+        for label, record in self._labelled(records):
+            for column in _REPLIES:
+                if not isinstance(record.get(column), str) or _number(record[column]) is not None:
+                    continue
+                said = read_entry(record[column]).label
+                if said is None and column != "answer":  # the others may hold anything
+                    continue
+                if said != label and not (FAKE in (said, label) and said and REAL not in (said, label)):
+                    return f"`{column}`"
+        return None
+
+    def _contradicting_scores(self, records: list[Record]) -> str | None:
+        """The names of the most explicit columns of scores, unless the labels follow from them."""
+        rows = [ClassScored(label, _class_scores(record)) for label, record in self._labelled(records)]
+        if rows := [row for row in rows if row.scores]:
+            names = [f"`{column}`" for column in records[0] if column == "scores" or scored_class(column)]
+            return None if follow_from_class_scores(rows) else " and ".join(names)
+        for column in (*_CHANCES, *filter(_OTHER_SCORES.fullmatch, records[0])):
+            if scored := self._scored(records, column):
+                return None if score_meaning(scored) else f"`{column}`"
+        return None
+
+    def _labelled(self, records: list[Record]) -> Iterator[tuple[str, Record]]:
+        """The rows that give a class, each with that class. A label that is unknown is refused later, with its row."""
+        for record in records:
+            given = _label(record)
+            try:
+                label = read_label(given, self.label_map, allow_fake=True)
+            except SofakeError:
+                reply = record.get("answer") if given is None else given
+                is_reply = isinstance(reply, str) and _number(reply) is None
+                label = (read_entry(reply).label or "") if is_reply else ""
+            if label:
+                yield label, record
+
+    def _scored(self, records: list[Record], column: str) -> list[Scored]:
+        if column not in records[0]:
+            return []
+        scores = ((label, _number(record[column])) for label, record in self._labelled(records))
+        return [Scored(label, score) for label, score in scores if score is not None]
+
     def _settle_chances(self, records: list[Record]) -> list[str]:
         """Take a column such as `score` for the chance of forgery, unless the labels beside it say otherwise."""
-        columns = {column for record in records for column in record}
-        column = next((name for name in (*_FORGED_CHANCES, *_CHANCES) if name in columns), None)
-        if column is None or "scores" in columns or any(map(_scored_label, columns)):
+        filled = {column for record in records for column, value in record.items() if value is not None}
+        column = next((name for name in (*_FORGED_CHANCES, *_CHANCES) if name in filled), None)
+        if column is None or "scores" in filled or any(map(_scored_label, filled)):
             return []
-        has_labels = not columns.isdisjoint((*_LABELS, "answer"))
-        if not has_labels or all(self._agrees(record, column) for record in records):
-            _rename(records, column, _FORGED_CHANCES[0])
-            return []
-        unused = (
-            "" if column in _FORGED_CHANCES else f" To use `{column}` as the chance of forgery, name it `prob_fake`."
-        )
-        return [
-            f"The labels in {self.path.name} do not follow from `{column}`, and are taken as the predictions. "
-            f"If they are the true labels, remove their column.{unused}"
-        ]
-
-    def _agrees(self, record: Record, column: str) -> bool:
-        """Whether the column's value, taken as the chance of forgery, gives the row's label."""
-        if record.get(column) is None:
-            return True
-        try:
-            chance = read_number(record[column], probability=True)
-            label = read_label(_label(record), self.label_map, allow_fake=True)
-        except SofakeError:
-            return False
-        return 0 <= chance <= 0.5 if label == REAL else 0.5 <= chance <= 1
+        scored = self._scored(records, column)
+        if column in _CHANCES and scored and not _are_chances_of_forgery(scored):
+            return [
+                f"`{column}` in {self.path.name} is not scored: beside these labels it is not a chance of forgery, "
+                "but perhaps the confidence in each. If it is that chance, name it `prob_fake`."
+            ]
+        for record in records:
+            record[_FORGED_CHANCES[0]] = record.pop(column)
+        return []
 
     def _predicted(self, record: Record) -> Predicted:
         mask = record.get("mask") or record.get("mask_path")
@@ -133,8 +199,11 @@ class PredictionFile:
             if FAKE in scores and not self.two_class:
                 raise SofakeError("A score for 'fake' makes these two-class predictions. Pass --two-class.")
             fields["scores"] = scores
-        elif chances := [record[column] for column in _FORGED_CHANCES if column in record]:
-            fields |= _chance_fields(chances[0], is_alone=not fields.keys() & {"label", "answer"})
+        elif _FORGED_CHANCES[0] in record:
+            fields["probability"] = _chance(record[_FORGED_CHANCES[0]])
+        is_blank = not fields.keys() & {"label", "answer", "scores"} and fields.get("probability") is None
+        if is_blank and any(map(_holds_chances, record)):
+            fields["label"] = None  # the row counts as unanswered
         if all(record.get(corner) is not None for corner in CORNERS):
             fields["bbox"] = [read_number(record[corner], comma=self.comma) for corner in CORNERS]
         if not {"label", "answer", "scores", "probability", "error"} & fields.keys():
@@ -161,22 +230,52 @@ def _name(record: Record) -> str:
 
 
 def _label(record: Record) -> object:
-    return next((record[column] for column in reversed(_LABELS) if column in record), None)
+    return next((record[column] for column in _LABELS if column in record), None)
 
 
-def _rename(records: list[Record], old: str, new: str) -> None:
+def _fill_in(records: list[Record]) -> None:
+    """Give every row all the columns, as in CSV. A row of JSON that lacks its prediction must not use its `label`."""
+    blank = dict.fromkeys(column for record in records for column in record if _is_judgement(column))
     for record in records:
-        if old in record:
-            record[new] = record.pop(old)
+        record.update(blank | record)
 
 
-def _chance_fields(value: object, *, is_alone: bool) -> Record:
-    if value is None:
-        return {"label": None} if is_alone else {}
-    chance = read_number(value, probability=True)
-    if not 0 <= chance <= 1:
+def _is_judgement(column: str) -> bool:
+    is_named = column in (*_LABELS, *_TRUTHS, *_CHANCES, "scores")
+    return is_named or bool(scored_class(column) or _OTHER_SCORES.fullmatch(column))
+
+
+def _holds_chances(column: str) -> bool:
+    return column in ("scores", *_FORGED_CHANCES, *_CHANCES) or bool(_scored_label(column))
+
+
+def _number(value: object) -> float | None:
+    try:
+        return None if value is None else read_number(value, probability=True)
+    except SofakeError:
+        return None
+
+
+def _chance(value: object) -> float | None:
+    chance = None if value is None else read_number(value, probability=True)
+    if chance is not None and not 0 <= chance <= 1:
         raise SofakeError(f"A chance of forgery is from 0 to 1, but this is {value}. Apply a sigmoid first.")
-    return {"probability": chance} if is_alone else {"scores": {REAL: 1 - chance}}
+    return chance
+
+
+def _are_chances_of_forgery(rows: list[Scored]) -> bool:
+    return score_meaning(rows) == ScoreMeaning.FORGERY and all(0 <= row.score <= 1 for row in rows)
+
+
+def _class_scores(record: Record) -> dict[str, float]:
+    """Every number that the row gives for a class, whether or not it is scored."""
+    given = {scored_class(column): value for column, value in record.items()}
+    with contextlib.suppress(SofakeError, ValueError, TypeError, RecursionError):  # refused later, with its row
+        stated = _scores(record)
+        named = stated.items() if isinstance(stated, dict) else zip(LABELS, stated, strict=True)
+        given |= {known_label(name): value for name, value in named}
+    numbers = {label: _number(value) for label, value in given.items() if label}
+    return {label: number for label, number in numbers.items() if number is not None}
 
 
 def _scored_label(column: str) -> str | None:

@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import logging
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ from sofake.core.folders import is_clutter
 from sofake.core.images import opened
 from sofake.data.schema import Row
 from sofake.data.tables import Record
+
+logger = logging.getLogger(__name__)
 
 # The Hub's viewer reads whole row groups, and gives up on large ones.
 _GROUP_ROWS = 64
@@ -66,12 +69,21 @@ def read_webdataset(path: Path) -> Iterator[tuple[str, Record]]:
             files = (member for member in archive if member.isfile() and not Path(member.name).name.startswith("."))
             for key, members in itertools.groupby(files, key=_sample_key):
                 read = {member.name: stream.read() for member in members if (stream := archive.extractfile(member))}
-                text = read.get(f"{key}.txt", b"").decode(errors="replace").strip()
+                text = _caption(read.get(f"{key}.txt", b""), f"{path.name}/{key}")
                 images = (data for name, data in read.items() if not is_clutter(Path(name).name))
                 stated = json.loads(read.get(f"{key}.json", "{}"))
                 yield key, {"text": text, **stated, "image": max(images, key=len, default=None)}
     except (tarfile.TarError, OSError, EOFError, ValueError, TypeError, RecursionError) as error:
         raise BadInput(f"the archive is damaged ({first_line(error)}); fetch it again") from error
+
+
+def _caption(data: bytes, sample: str) -> str:
+    """The format's text is UTF-8, and a caption alone is too short to tell any other encoding by."""
+    try:
+        return data.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        logger.warning("Left out the caption of %r, which is not UTF-8. Save the archive's captions as UTF-8.", sample)
+        return ""
 
 
 def _sample_key(member: tarfile.TarInfo) -> str:

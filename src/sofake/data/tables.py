@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import json
-import logging
 import os
 import re
 from collections import Counter
@@ -12,11 +11,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sofake.core.errors import SofakeError, first_line
+from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.core.text import from_spreadsheet_text, some
+from sofake.data.text_encoding import text_encoding
 from sofake.data.workbooks import Cells, workbook_rows
-
-logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 """A row of a table, by column name, as Arrow or the user's file gives it."""
@@ -25,8 +23,6 @@ COMMAS = ("decimal", "thousands")
 MAX_TEXT_BYTES = 1 << 30
 _TITLE_LINES = 30
 _EMPTY_CELLS = {"", "null", "none", "nan", "n/a", "#n/a", "na"}
-# Unicode, and what Excel saves on Western, Cyrillic and East Asian Windows. More choices make more wrong guesses.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1251", "cp1252", "cp932", "cp936", "cp949")
 
 
 def column_name(name: object) -> str:
@@ -113,7 +109,6 @@ def _cell(value: object) -> object:
 
 
 def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
-    import chardet
     import pyarrow.parquet as pq
 
     if path.is_fifo():
@@ -131,37 +126,29 @@ def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise SofakeError(f"{path} is over the limit of 1 GiB for a table in text. Save it as Parquet.")
         data = file.read()
-    encoding = chardet.detect(data, max_bytes=MAX_TEXT_BYTES, include_encodings=_ENCODINGS)["encoding"]
-    lines = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8", newline="")
+    try:
+        lines = io.TextIOWrapper(io.BytesIO(data), text_encoding(data), newline="")
+    except BadInput as error:
+        raise SofakeError(f"Cannot read {path}: {error} (in Excel, as CSV UTF-8 or .xlsx).") from error
     start = lines.read(4096).lstrip()
     lines.seek(0)
     if start.startswith("```"):
         raise SofakeError(f"{path} is wrapped in a Markdown code fence. Remove the lines that start with ```.")
     if not start:
         raise SofakeError(f"{path} is empty.")
-    if encoding and not encoding.lower().startswith("utf"):
-        _warn_of_guess(path, data.decode(encoding), encoding)
     is_json = re.match(r"\{|\[\s*[{\[\]]", start)
     yield from _json(path, lines, keys) if is_json else _delimited(path, lines, keys)
 
 
-def _warn_of_guess(path: Path, text: str, encoding: str) -> None:
-    """A few words cannot tell one code page from another, so the user is shown one to judge by."""
-    if word := re.search(r"[^\x00-\x7f]\w{0,30}", text):
-        logger.warning(
-            "%s is not Unicode. It was read as %s, which is a guess: if %r looks wrong, save the file as UTF-8.",
-            path,
-            encoding,
-            word[0],
-        )
-
-
 def _workbook(path: Path, keys: Collection[str]) -> Iterator[Record]:
-    def has_header(rows: Sequence[Cells]) -> bool:
-        return any(_has_key(cells, keys) for cells in rows[:_TITLE_LINES])
+    image_keys = set(keys) - {"label"}  # a sheet that only counts the labels is a summary, and lists no images
+
+    def has_table(rows: Sequence[Cells]) -> bool:
+        headers = (number for number, cells in enumerate(rows[:_TITLE_LINES]) if _has_key(cells, image_keys))
+        return any(any(cells) for header in headers for cells in rows[header + 1 :])
 
     text = io.StringIO(newline="")
-    csv.writer(text).writerows(workbook_rows(path, has_header) or [[]])
+    csv.writer(text).writerows(workbook_rows(path, has_table) or [[]])
     text.seek(0)
     return _delimited(path, text, keys)
 

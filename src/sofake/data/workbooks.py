@@ -1,6 +1,5 @@
 """The rows of an Excel workbook, as the text that a CSV file of it would hold."""
 
-import logging
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -8,15 +7,13 @@ from pathlib import Path
 
 from sofake.core.errors import SofakeError, first_line
 
-logger = logging.getLogger(__name__)
-
 Cells = list[str]
 
 _MAX_UNPACKED_BYTES = 1 << 30
 
 
-def workbook_rows(path: Path, has_header: Callable[[Sequence[Cells]], bool]) -> list[Cells]:
-    """The rows of the first sheet that `has_header`, or else of the first sheet. A formula gives its stored value."""
+def workbook_rows(path: Path, has_table: Callable[[Sequence[Cells]], bool]) -> list[Cells]:
+    """The rows of the one sheet that `has_table`, or else of the first sheet. A formula gives its stored value."""
     try:
         sheets = dict(_sheets(path))
     except (SofakeError, MemoryError):
@@ -25,9 +22,12 @@ def workbook_rows(path: Path, has_header: Callable[[Sequence[Cells]], bool]) -> 
         raise SofakeError(
             f"{path} is not an Excel workbook that can be read: {first_line(error)}. Save it as CSV."
         ) from error
-    titles = [title for title, rows in sheets.items() if has_header(rows)]
+    titles = [title for title, rows in sheets.items() if has_table(rows)]
     if len(titles) > 1:
-        logger.warning("%s has %d sheets with such a table. Only the first, %r, is read.", path, len(titles), titles[0])
+        raise SofakeError(
+            f"{path} has a table on each of the sheets {', '.join(map(repr, titles))}. "
+            "Put all the rows on one sheet, or hide the sheets that are not meant."
+        )
     return sheets[titles[0]] if titles else next(iter(sheets.values()), [])
 
 
