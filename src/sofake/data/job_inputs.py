@@ -2,14 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sofake.core.files import write_lines
 from sofake.core.hashing import digest
 from sofake.core.text import terminal_text
-from sofake.data.layout import Mappings
 from sofake.data.source import Source
 from sofake.data.versions import InputVersion, LocalSource
 from sofake.storage.memo import open_memo
@@ -29,20 +28,35 @@ class JobInputs:
 
     @classmethod
     def of_pull(
-        cls, folder: Path, source: Source, mappings: Mappings, settings: RecipeValues, fingerprint: Callable[[str], str]
+        cls,
+        folder: Path,
+        source: Source,
+        settings: RecipeValues,
+        conventions: Mapping[str, object],
+        fingerprint: Callable[[str], str],
     ) -> "JobInputs":
-        """`fingerprint` gives the pull's own for a version of its source."""
-        settings = settings | {"mask_color": mappings.mask_color, "exif_frame": mappings.exif_frame}
-        if not isinstance(source, LocalSource):
-            return cls(folder, settings, lambda: [InputVersion(source.name, source.version)])
+        """The inputs of a pull.
 
-        def stamp_fingerprint() -> str:
+        Args:
+            folder: The config's folder in `runs/`.
+            source: What is pulled.
+            settings: Those that the config's record keeps.
+            conventions: What the user said of masks and boxes, such as `mask_color`.
+            fingerprint: Gives the pull's own for a version of its source.
+        """
+        given = {name: value for name, value in conventions.items() if value}
+        if not isinstance(source, LocalSource):
+            return cls(folder, settings | given, lambda: [InputVersion(source.name, source.version)])
+
+        def stamp_fingerprint() -> str | None:
+            if given.keys() - {"mask_color", "exif_frame"}:  # release 0.1.0 had no others
+                return None
             version = source.stamp_version()
-            if mappings.mask_color or mappings.exif_frame:
-                version = digest(version, mappings.mask_color, mappings.exif_frame)
+            if given:
+                version = digest(version, given.get("mask_color"), given.get("exif_frame"))
             return fingerprint(replace(source, files_version=version).version)
 
-        return cls(folder, settings, source.inputs, stamp_fingerprint)
+        return cls(folder, settings | given, source.inputs, stamp_fingerprint)
 
     def store(self, fingerprint: str) -> None:
         write_lines(self._list(fingerprint), self._versions())
