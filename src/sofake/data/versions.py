@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -46,7 +46,7 @@ def versioned_by_content(source: Source, root: Path, files: Mapping[str, Path]) 
     def inputs() -> Iterator[InputVersion]:
         return file_versions(root, files.items())
 
-    fields = vars(source) | {"files_version": combined(inputs())}
+    fields: dict[str, Any] = vars(source) | {"files_version": combined(inputs())}
     return LocalSource(**fields, inputs=inputs, stamp_version=lambda: source.files_version)
 
 
