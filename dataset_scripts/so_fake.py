@@ -16,7 +16,8 @@ import datasets
 
 from sofake.core.records import Drop
 from sofake.data.layout import Mappings
-from sofake.data.published import PUBLISHED, SO_FAKE, open_upstream
+from sofake.data.opening import open_dataset
+from sofake.data.published import PUBLISHED, SO_FAKE
 from sofake.data.pull import Pull
 from sofake.data.schema import features, to_row
 from sofake.data.source import Selection
@@ -36,7 +37,7 @@ class SoFake(datasets.GeneratorBasedBuilder):
     BUILDER_CONFIGS = tuple(SoFakeConfig(name=name, description=PUBLISHED[name].repository) for name in ("set", "ood"))
 
     def __init__(self, config_name="set", source=None, revision=None, **options):
-        upstream = open_upstream(source or config_name, None, revision, Mappings())
+        upstream = open_dataset(source or config_name, Mappings(), revision=revision).source
         self._pull = Pull(upstream)
         # The version is part of the cache's key, so changed files are never answered with the old rows.
         super().__init__(

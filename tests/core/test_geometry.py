@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from sofake.core.boxes import box_iou, convert_box, read_box, tidy_box, whole_box
+from sofake.core.conventions import Conventions
 from sofake.core.errors import BadInput
 from sofake.core.images import encode
-from sofake.core.masks import fit_mask, mask_box, mask_iou, read_mask
+from sofake.core.masks import MaskPicture, fit_mask, mask_box, mask_iou, read_mask
+from sofake.core.placement import place_predicted_mask
 from sofake.core.propagation import CONDITIONS, Picture, propagate
 from support.pictures import block
 
@@ -42,7 +44,7 @@ def test_every_form_gives_the_same_mask(source):
 
 def test_a_faint_heat_map_is_empty_only_when_declared():
     assert read_mask(BYTES * 100).any()
-    assert not read_mask(BYTES * 100, heat_map=True).any()
+    assert not place_predicted_mask(MaskPicture.read(BYTES * 100), None, Conventions(heat_maps=True)).mask.any()
 
 
 def test_another_size_is_resized_and_another_shape_refused():

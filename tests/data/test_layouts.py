@@ -12,10 +12,11 @@ from PIL import Image
 
 import sofake
 from sofake.cli.arguments import parser
+from sofake.core.conventions import Conventions
 from sofake.core.folders import image_files
 from sofake.core.images import encode
 from sofake.data.layout import Mappings
-from sofake.data.overview import show_overview
+from sofake.data.opening import open_dataset
 from sofake.data.reader import open_source
 from sofake.data.source import read_samples
 from support.pictures import block, photo
@@ -132,7 +133,7 @@ def test_the_overview_says_what_was_understood(tmp_path, caplog):
     names = ("real/a.jpg", "tampered/sd/b.jpg", "tampered/sd/c.jpg", "masks/b.png", "masks/z.png", "real/a.npy")
     tree(tmp_path / "test", *names)
     tree(tmp_path / "train", "real/a.jpg")
-    [warning] = show_overview(open_source(tmp_path), "test")
+    [warning] = open_dataset(tmp_path, Mappings(), split="test").warnings
     assert re.match("1 tampered rows have no mask.* test/tampered/sd/c.jpg", warning)
     assert caplog.messages[0].splitlines()[1:] == [
         "  test: 2 tampered, 1 real",
@@ -191,9 +192,10 @@ def test_masks_inside_parquet_are_counted_and_doubted(tmp_path):
     masks = [encode(Image.fromarray(~block(SIZE, BOX))), None]
     table = pd.DataFrame({"image": [encode(photo(0, SIZE))] * 2, "label": "tampered", "mask": masks})
     table.to_parquet(tmp_path / "test.parquet")
-    missing, inverted = show_overview(open_source(tmp_path))
+    with pytest.raises(sofake.SofakeError, match="--mask-color black"):
+        open_dataset(tmp_path, Mappings())
+    [missing] = open_dataset(tmp_path, Mappings(conventions=Conventions("black"))).warnings
     assert missing.startswith("1 tampered rows have no mask")
-    assert "--mask-color black" in inverted
 
 
 def test_ids_and_versions_of_class_folders_are_as_released(tmp_path):

@@ -13,8 +13,9 @@ from PIL import Image
 
 import sofake
 from sofake.core.answers import Answer, parse_answer, write_answer
+from sofake.core.conventions import Conventions
 from sofake.core.masks import mask_iou
-from sofake.core.verdicts import FRACTIONAL_BOX, MISSHAPEN_MASK
+from sofake.core.placement import Canvas
 from sofake.metrics.inputs import read_entry
 from support import sources
 from support.pictures import block, photo
@@ -95,18 +96,19 @@ def test_a_heat_map_at_the_models_own_size_is_stretched(value):
     assert mask_iou(verdict.mask, block()) > 0.97
 
 
-def test_a_binary_mask_of_another_shape_is_left_out_and_the_label_still_counts():
-    verdict = returning({"label": "tampered", "mask": HEAT > 0.5})
-    assert (verdict.label, verdict.mask, verdict.warnings[0]) == ("tampered", None, MISSHAPEN_MASK)
+def test_a_binary_mask_at_the_models_own_size_is_stretched():
+    assert mask_iou(returning({"label": "tampered", "mask": HEAT > 0.5}).mask, block()) == 1
 
 
-def test_corners_in_fractions_get_a_warning_that_names_the_option():
+@pytest.mark.parametrize("frame", [None, (1000, 1000), "pixels", (1, 1)])
+def test_corners_in_fractions_are_scaled_under_any_frame(frame):
     entry = read_entry("<answer>TAMPERED (0.25,0.25),(0.5,0.75)</answer>")
-    assert entry.verdict((1000, 1000), (160, 128)).warnings == [FRACTIONAL_BOX]
-    assert "--box-frame 1" in read_entry(entry.verdict(None, (160, 128))).notes[0]
-    assert read_entry(f"<answer>{REGION}</answer>").verdict("pixels", (160, 128)).bbox == (1, 2, 30, 40)
-    in_fractions = entry.verdict((1, 1), (160, 128))
-    assert (in_fractions.bbox, in_fractions.warnings) == ((40, 32, 80, 96), [])
+    assert entry.verdict(Canvas((160, 128)), Conventions(box_frame=frame)).bbox == (40, 32, 80, 96)
+
+
+def test_corners_in_pixels_stay():
+    entry = read_entry(f"<answer>{REGION}</answer>")
+    assert entry.verdict(Canvas((160, 128)), Conventions(box_frame="pixels")).bbox == (1, 2, 30, 40)
 
 
 @pytest.mark.parametrize("size", [(3000, 2000), (333, 500), (40, 30)])

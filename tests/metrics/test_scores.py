@@ -6,6 +6,7 @@ from PIL import Image
 from rouge_score.rouge_scorer import RougeScorer
 from sklearn import metrics as sk
 
+from sofake.core.conventions import Conventions
 from sofake.core.labels import LABELS
 from sofake.forge.explain import Facts, templated
 from sofake.metrics.bootstrap import percentiles, replicates, score_replicates
@@ -21,8 +22,10 @@ EDITED = {"label": "tampered", "mask": MASK}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def scores(predictions, references, **options):
-    return summarise(tabulate(map(compare, predictions, references), **{"css_model": None} | options))
+def scores(predictions, references, box_frame=None, css_model=None):
+    said = Conventions(box_frame=box_frame)
+    pairs = zip(predictions, references, strict=True)
+    return summarise(tabulate((compare(*pair, said) for pair in pairs), css_model=css_model))
 
 
 def close(value):
@@ -162,8 +165,10 @@ def test_an_unparsed_answer_is_wrong_everywhere():
     assert (result["accuracy"], result["binary_accuracy"], result["unparsed"], result["auroc"]) == (0.5, 0.5, 0.5, 0)
 
 
-def test_ranking_is_null_if_a_readable_answer_has_no_scores():
-    assert scores(["real", {"label": "tampered", "scores": {"real": 0.2}}], [0, 2])["auroc"] is None
+def test_a_row_without_scores_gets_the_worst_and_ranking_is_null_if_most_have_none():
+    scored = [{"label": "real", "scores": {"real": 0.9}}, {"label": "tampered", "scores": {"real": 0.2}}]
+    assert scores([*scored, "tampered"], [0, 2, 2])["auroc"] == 0.5
+    assert scores([*scored, "real", "real", "tampered"], [0, 2, 0, 0, 2])["auroc"] is None
 
 
 def test_a_box_gets_box_iou_and_no_mask_score():
@@ -180,10 +185,11 @@ def test_a_box_in_an_answer_needs_its_frame():
 
 def test_faulty_masks_are_reported():
     small, square, empty = ({"label": 2, "mask": mask} for mask in (MASK[::2, ::2], np.ones((9, 9)), MASK & False))
-    pairs = [(small, EDITED), (square, EDITED), (EDITED, empty)]
+    size = {"width": 160, "height": 128}
+    pairs = [(EDITED, small | size), (EDITED, square | size), (EDITED, empty), ({"label": 2, "mask": b"junk"}, EDITED)]
     assert scores(*zip(*pairs, strict=True))["iou"] == 0.5
-    for pair, word in zip(pairs, ("resized", "another shape", "empty"), strict=True):
-        assert word in compare(*pair).notes[0]
+    for pair, words in zip(pairs, ("resized", "another shape", "empty", "cannot be read"), strict=True):
+        assert words in compare(*pair).notes[0]
 
 
 def test_swapping_explanations_between_images_lowers_both_checks():

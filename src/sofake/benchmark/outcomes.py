@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
 from sofake.core.boxes import Box, Size
+from sofake.core.conventions import ALREADY_PLACED, PREDICTED_OPTIONS, UPRIGHT, Conventions, OptionNames
 from sofake.core.errors import BadInput, Damaged
 from sofake.core.files import write_file, write_lines
 from sofake.core.hashing import digest
+from sofake.core.images import open_image
 from sofake.core.masks import Mask, mask_png
 from sofake.core.records import Drop, Sample
 from sofake.core.verdicts import UNREADABLE, Verdict
 from sofake.data.headers import header_features
-from sofake.data.source import Selection
+from sofake.data.source import Selection, sample_name
 from sofake.metrics.comparison import Comparison, compare
+from sofake.metrics.review import PredictionReview
 from sofake.storage.records import Record, Stored
 from sofake.storage.steps import is_whole
 
@@ -25,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 CLEAN = "clean"
 NO_PREDICTION = "no prediction"
+_OF_A_SAMPLE = Conventions(exif_frame=UPRIGHT, box_frame="pixels")
 
 
 def _with_id_and_failure(values: Any) -> Any:
@@ -67,6 +71,7 @@ class CleanOutcome(Outcome):
     hash: str
     subset: str | None = None
     """The part of a benchmark that the row is distributed in, which pairs a generator with its real images."""
+    row_name: str | None = None
 
 
 class Skipped(Stored):
@@ -162,11 +167,18 @@ class Outcomes:
             raise Damaged(path, f"it has {len(lines)} rows, not {len(piece)}", Outcome.mend)
         return lines
 
+    def review(self, conventions: Conventions) -> PredictionReview:
+        """Of the clean images' predictions, which were read under these conventions."""
+        review = PredictionReview(conventions, OptionNames(renamed=PREDICTED_OPTIONS))
+        for outcome in self.read(CleanOutcome):
+            review.add(outcome.comparison, outcome.row_name or outcome.prediction.id)
+        return review
+
     def scored(self, sample: Sample, reference: Reference, verdict: Verdict, condition: str) -> Outcome:
         # Colours are checked on the clean image alone, and it is opened only where there is a claim to check.
-        image = sample.image if verdict.explanation and condition == CLEAN else None
+        image = open_image(sample.image) if verdict.explanation and condition == CLEAN else None
         known = {"caption": sample.caption, "generator": sample.generator, "provenance": sample.provenance}
-        comparison = compare(verdict, {**reference, **known, "image": image})
+        comparison = compare(verdict, {**reference, **known, "image": image}, ALREADY_PLACED, _OF_A_SAMPLE)
         outcome = Outcome(id=sample.id, group=sample.group, comparison=comparison, failure=_failure(verdict.error))
         if condition != CLEAN:
             return outcome
@@ -181,6 +193,7 @@ class Outcomes:
             slices={"generator": sample.generator, "source": sample.source, "category": sample.category},
             subset=str(sample.provenance.get("subset") or sample.generator or "") or None,
             explained_by=sample.provenance.get("explained_by", "the dataset") if sample.explanation else None,
+            row_name=sample_name(sample),
             headers=header_features(sample.image),
             hash=digest(
                 sample.id, sample.image, sample.label, sample.group, sample.mask or b"", sample.bbox, sample.explanation

@@ -11,6 +11,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from sofake.benchmark.outcomes import CLEAN, Outcome, Outcomes, Piece, Reference, Skipped, reference_of, skipped
+from sofake.core.conventions import Conventions
 from sofake.core.errors import BadInput
 from sofake.core.execute import Executor
 from sofake.core.images import open_image
@@ -24,8 +25,8 @@ from sofake.detection.spec import DetectorSpec
 
 def run_detector(
     model: DetectorSpec | PanelDetector, outcomes: Outcomes, conditions: Sequence[str], executor: Executor
-) -> None:
-    """Fill in the outcomes that are not on disk yet, and those that failed."""
+) -> list[str]:
+    """Fill in the outcomes that are not on disk yet, and those that failed. Returns what the user should be told."""
     spec = model if isinstance(model, DetectorSpec) else replace(model.spec, scoring=True)
     load: Callable[[], PanelDetector] = spec.load
     if isinstance(model, PanelDetector) and executor == Executor():  # other processes load their own
@@ -33,6 +34,8 @@ def run_detector(
     tasks = [(piece, condition) for condition in conditions for piece in outcomes.remaining(condition)]
     start = functools.partial(_Runner, load, Outcomes(outcomes.folder.absolute(), []))
     executor.run(start, tasks, f"Scoring {Path(spec.model).name}")
+    review = outcomes.review(Conventions(stretch_masks=True))  # a detector is shown the image upright
+    return [*review.survey.check(), *review.blank_notes()]
 
 
 class _Runner:

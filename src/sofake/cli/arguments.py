@@ -7,6 +7,7 @@ from sofake.core.names import POLICY
 from sofake.core.version import __version__
 
 _EXIF_FRAMES = ("upright", "stored")
+_MASK_COLORS = ("white", "black", "red", "green", "blue", "nonzero")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -58,13 +59,14 @@ def parser() -> argparse.ArgumentParser:
     add("--seed", type=int)
     _add(add)
     _annotations(add)
+    _box_frame(add)
     add("--revision", help="the Hub revision to read")
     add("--source-config", metavar="NAME", help="the source's own config to read")
     add("--license", help="the licence of rows that state none")
     add("--normalize", action="store_true", help="re-encode every image by the builder's policy")
     add("--explain", action="store_true", help="give rows without an explanation a templated one")
 
-    command("audit", "look for shortcuts, leaks, duplicates and broken masks", _dataset, _label_map)
+    command("audit", "look for shortcuts, leaks, duplicates and broken masks", _dataset, _label_map, _box_frame)
 
     add = command("train", "train the evidence head, SFT or GRPO", _replace, _overrides)
     add("recipe", help="evidence.yaml, an sft.yaml or a grpo.yaml")
@@ -111,7 +113,8 @@ def parser() -> argparse.ArgumentParser:
     add("--name", help="the model's name in the result")
     add("--heat-maps", action="store_true", help="the masks are probabilities from 0 to 255")
     add("--two-class", action="store_true", help="accept the label `fake`, and give the two-class scores")
-    add("--stretch-masks", action="store_true", help="stretch masks of the model's own size over their images")
+    add("--stretch-masks", action="store_true", help="even if they have the shape of their image turned sideways")
+    add("--predicted-mask-color", choices=_MASK_COLORS, help="as --mask-color, for the predicted masks")
     add("--predicted-exif-frame", choices=_EXIF_FRAMES, help="as --exif-frame, for the predicted masks and boxes")
     add("--comma", choices=("decimal", "thousands"), help="what the comma means in a box corner such as 1,234")
 
@@ -179,18 +182,23 @@ def _dataset(add: Any) -> None:
 def _annotations(add: Any) -> None:
     add(
         "--mask-color",
-        choices=("white", "black", "red", "green", "blue", "nonzero"),
-        help="what marks the edit in the dataset's masks (default: told from each mask)",
+        choices=_MASK_COLORS,
+        help="what marks the edit in the dataset's masks, where they do not show it",
     )
     add(
         "--exif-frame",
         choices=_EXIF_FRAMES,
-        help="which pixels the dataset's masks and boxes follow where EXIF turns a photograph (default: upright)",
+        help="which pixels the dataset's masks and boxes follow where EXIF turns a photograph",
     )
 
 
+def _box_frame(add: Any) -> None:
+    add("--box-frame", type=_frame, metavar="W[xH]|pixels", help="the frame that the dataset's boxes are written in")
+
+
 def _scoring(add: Any) -> None:
-    add("--box-frame", type=_frame, metavar="W[xH]|pixels", help="the frame that boxes in raw answers are written in")
+    add("--box-frame", type=_frame, metavar="W[xH]|pixels", help="the frame that the predicted boxes are written in")
+    add("--dataset-box-frame", type=_frame, metavar="W[xH]|pixels", help="the same, for the dataset's boxes")
     add("--dataset-label-map", type=_pairs, metavar="THEIRS=OURS,...", help="as --label-map, for the dataset's labels")
 
 

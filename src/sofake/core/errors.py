@@ -1,7 +1,7 @@
 """Errors whose message is meant for the user: each names the cause and the mend."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class SofakeError(Exception):
@@ -36,3 +36,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def check_choice(value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise SofakeError(f"Unknown choice '{value}'. {suggest(str(value), choices)}")

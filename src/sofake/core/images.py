@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms, PngImagePlugin, UnidentifiedImageError
 
 from sofake.core.boxes import Size
@@ -143,6 +144,36 @@ def image_size(source: ImageSource) -> Size:
         if image.format == "TIFF":
             return upright(image).size
         return (image.height, image.width) if orientation(image) >= 5 else image.size
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """Nested lists, or a tensor of any type on any device, as a NumPy array."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() else values  # NumPy has no bfloat16
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise BadInput("an array's rows must all have the same length") from error
+
+
+def channels_last(values: NDArray[Any]) -> NDArray[Any]:
+    """A picture's array as rows, columns and perhaps channels, also from a batch of one or from torch's layout."""
+    while values.ndim > 3 and values.shape[0] == 1:
+        values = values[0]
+    if values.ndim == 3 and values.shape[0] <= 4 < values.shape[2]:
+        values = np.moveaxis(values, 0, 2)
+    return values[..., 0] if values.ndim == 3 and values.shape[2] == 1 else values
+
+
+def image_of_array(values: Any) -> Image.Image:
+    """An array or a tensor as an image. Floats run from 0 to 1, or to 255."""
+    pixels = channels_last(as_array(values))
+    if pixels.ndim not in (2, 3) or pixels.size == 0 or (pixels.ndim == 3 and pixels.shape[2] > 4):
+        raise BadInput(f"an array of the shape {pixels.shape} is not one image")
+    if pixels.dtype.kind == "f" and pixels.max() <= 1:
+        pixels = np.rint(pixels * 255)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
 def encode(image: Image.Image, format: str = "PNG", **options: Any) -> bytes:

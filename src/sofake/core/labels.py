@@ -22,6 +22,13 @@ _SPELLINGS = {name: name for name in (*LABELS, FAKE)} | {
 }
 
 
+def chance_of_forgery(scores: Mapping[str, float]) -> float:
+    """The forged classes' scores as they are given. 1 minus that of `real` would round a confident one to 0."""
+    forged = scores.get(FAKE, scores.get(FULL_SYNTHETIC, 0) + scores.get(TAMPERED, 0))
+    leaves_some_out = REAL in scores and (len(scores) == 1 or abs(scores[REAL] + forged - 1) > 0.02)
+    return min(max(1 - scores[REAL] if leaves_some_out else forged, 0), 1)
+
+
 def _key(value: object) -> str:
     text = re.sub(r"[\s_-]+", "_", str(value).strip().lower())
     return re.sub(r"^(\d+)[.,]0+$", r"\1", text)  # spreadsheets turn 1 into 1.0

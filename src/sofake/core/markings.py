@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MASK_COLORS = ("white", "black", "red", "green", "blue", "nonzero")
-"""What a user may say marks the region."""
+from sofake.core.conventions import Cue
 
 _CHANNELS = ("red", "green", "blue")
 _HIGHEST_REGION_NUMBER = 63
+_IGNORED = 255
+"""Segmentation datasets number their regions from 1, and give this to pixels that belong to none."""
+_HIGHEST_NOISE = 20
 _MOST_FLAT_LEVELS = 16
 _LEAST_COLOURFUL = 48
 
@@ -23,43 +25,63 @@ def marked(values: NDArray[Any], color: str | None = None, *, lossy: bool = Fals
         lossy: The picture was a JPEG, whose faint values are ringing and not regions.
     """
     levels = one_channel(values)
-    bright = np.asarray(levels > max(int(levels.max()), 0) // 2)
     if color in _CHANNELS:
         return _of_colour(values, _CHANNELS.index(color))
-    if color == "nonzero":
+    if color == "black":
+        return _dark(levels)
+    if color == "white":
+        return _white(values, levels)
+    if color == "nonzero" and not lossy:
         return np.asarray(levels > 0)
-    if color == "white" and _is_coloured(values):
-        return np.asarray(bright & (values[..., :3].min(axis=2) > levels // 2))
-    if color is not None:
-        return bright if color == "white" else ~bright
     if _has_coloured_ground(values, levels):
         distance = np.abs(values[..., :3].astype(np.int32) - _ground(values)).max(axis=2)
         return np.asarray(distance > distance.max() // 2)
-    has_regions = levels.max() <= _HIGHEST_REGION_NUMBER or (_is_coloured(values) and _is_flat(levels))
-    return np.asarray(levels > 0) if has_regions and not lossy and levels.min() == 0 else bright
+    if _is_binary(levels):
+        return np.asarray(levels > 0)
+    if has_ignore_band(levels):
+        return np.asarray((levels > 0) & (levels != _IGNORED))
+    is_numbered = levels.max() <= _HIGHEST_REGION_NUMBER or (_is_coloured(values) and _is_flat(levels))
+    if is_numbered and not lossy and levels.min() == 0:
+        return np.asarray(levels > 0)
+    return np.asarray(levels > _cut(levels))
 
 
-def marking_doubt(values: NDArray[Any], *, lossy: bool = False) -> str | None:
-    """Why `marked` may be wrong without a `color`, with the colours to choose from. None if the marking is plain."""
-    levels, region = one_channel(values), marked(values, lossy=lossy)
-    if region.all():
-        return "mark the whole image. If that is meant, pass --mask-color white"
+def marking_cues(values: NDArray[Any], region: NDArray[np.bool_]) -> list[Cue]:
+    """What a picture shows of how its collection marks edits, given the `region` that was read from it."""
+    levels = one_channel(values)
     if _has_coloured_ground(values, levels):
-        return (
-            "have two colours, and the one that does not fill the border is taken as the edit. "
-            "Name the edit's colour with --mask-color, such as --mask-color green"
-        )
-    if region.mean() > 0.5 and _border(region).mean() > 0.9:
-        return (
-            "look black on white, and the white is taken as the edit. "
-            "Pass --mask-color black if the black is the edit, or else --mask-color white"
-        )
-    if not lossy and levels.min() == 0 and _has_solid_part((levels > 0) & ~region) and _is_flat(levels):
-        return (
-            "have regions in several greys, and the darker ones are left out. "
-            "Pass --mask-color nonzero if all are edits, or else --mask-color white"
-        )
-    return None
+        has_white = (values[..., :3].min(axis=2) > 255 - _LEAST_COLOURFUL).any()
+        return [Cue.LIGHT_ON_DARK if has_white else Cue.TWO_COLOURS]
+    if region.all():  # it may still be grey on white
+        region = ~_dark(levels)
+    if region.all() or not region.any():
+        return []
+    light_border = _border(region).mean()
+    is_ground = light_border > 0.9 or (light_border > 0.5 and region.mean() > 0.5)
+    return [Cue.DARK_ON_LIGHT if is_ground else Cue.LIGHT_ON_DARK]
+
+
+def level_cues(values: NDArray[Any], full_scale: int) -> list[Cue]:
+    """Whether a predicted picture of integers looks like a drawn mask or like probabilities."""
+    levels = one_channel(values)
+    top = int(levels.max())
+    if top <= 0 or levels.min() == full_scale or _is_coloured(values):
+        return []
+    if top == 1 or has_ignore_band(levels):
+        return [Cue.ZERO_AND_ONE]
+    if _is_graded(levels):
+        return [Cue.GRADED]
+    if top <= full_scale // 2:
+        return [Cue.FAINT]
+    has_dark_region = not _is_binary(levels) and _cut(levels) <= top // 4
+    return [Cue.BRIGHT, Cue.SEVERAL_GREYS] if has_dark_region else [Cue.BRIGHT]
+
+
+def has_ignore_band(levels: NDArray[Any]) -> bool:
+    """Whether regions numbered from 1 lie on 0, with 255 around them or wherever else nothing is known."""
+    if levels.max() != _IGNORED or levels.min() != 0 or not (levels == 1).any():
+        return False
+    return not ((levels > _HIGHEST_NOISE) & (levels < _IGNORED)).any() and _has_solid_part(levels == 1)
 
 
 def one_channel(values: NDArray[Any]) -> NDArray[Any]:
@@ -109,11 +131,75 @@ def _border(values: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
 
 
+def _white(values: NDArray[Any], levels: NDArray[Any]) -> NDArray[np.bool_]:
+    bright = levels > max(int(levels.max()), 0) // 2
+    if _is_coloured(values):
+        bright &= values[..., :3].min(axis=2) > levels // 2
+    return np.asarray(bright)
+
+
+def _dark(levels: NDArray[Any]) -> NDArray[np.bool_]:
+    lowest, highest = int(levels.min()), int(levels.max())
+    if highest - lowest <= highest // 8:  # one tone, with its noise
+        return np.full(levels.shape, highest == 0)
+    return np.asarray(levels <= (lowest + highest) // 2)
+
+
+def _cut(levels: NDArray[Any]) -> int:
+    """The highest level that is not marked: half that of the darkest region, or half the scale of a heat map."""
+    top = max(int(levels.max()), 0)
+    if _is_graded(levels):
+        return 127 if 127 < top <= 255 else top // 2
+    noise = 0 if _is_flat(levels) else _HIGHEST_NOISE * max(top // 255, 1)
+    darkest = min((level for level in _solid_levels(levels) if level > noise), default=top)
+    is_another_region = darkest < 0.8 * top  # a JPEG overshoots its region's level
+    return (darkest if is_another_region else top) // 2
+
+
+def _is_graded(levels: NDArray[Any]) -> bool:
+    """Whether the levels vary as probabilities do, as against flat regions with hard edges on a ground of 0."""
+    top = int(levels.max())
+    if top <= 3:
+        return False
+    if levels.min() > 0:
+        return True
+    if _is_binary(levels):
+        return False
+    signed = levels.astype(np.int32)
+    steepest = max(np.abs(np.diff(signed, axis=axis)).max(initial=0) for axis in (0, 1))
+    if steepest <= top // 3:
+        return True
+    tolerance = 0.15 * top
+    plateaus = [level for level in _solid_levels(levels) if level > tolerance]
+    if len(plateaus) > _MOST_FLAT_LEVELS:
+        return top > _HIGHEST_REGION_NUMBER
+    raised = signed[signed > tolerance]
+    on_a_plateau = np.any([np.abs(raised - level) <= tolerance for level in (*plateaus, top)], axis=0)
+    return bool(on_a_plateau.mean() < 0.5)
+
+
+def _is_binary(levels: NDArray[Any]) -> bool:
+    return bool(np.count_nonzero(levels) == np.count_nonzero(levels == levels.max()) or not levels.any())
+
+
 def _is_flat(levels: NDArray[Any]) -> bool:
     """Whether the picture has a few flat areas, as against soft edges."""
     return len(np.unique(levels)) <= _MOST_FLAT_LEVELS
 
 
+def _solid_levels(levels: NDArray[Any]) -> list[int]:
+    """The levels that fill a square of four pixels a side somewhere, and so are more than a smoothed edge."""
+    corner, *others = _square_samples(levels)
+    is_solid = np.all([corner == other for other in others], axis=0)
+    return [int(level) for level in np.unique(corner[is_solid])]
+
+
 def _has_solid_part(pixels: NDArray[np.bool_]) -> bool:
-    """Whether some pixels are more than the thin line of a smoothed edge."""
-    return bool((pixels[:-3, :-3] & pixels[3:, :-3] & pixels[:-3, 3:] & pixels[3:, 3:] & pixels[1:-2, 1:-2]).any())
+    return bool(np.all(_square_samples(pixels), axis=0).any())
+
+
+def _square_samples(values: NDArray[Any]) -> list[NDArray[Any]]:
+    """For each square of four pixels a side, its four corners and two pixels inside it."""
+    height, width = (max(side - 3, 0) for side in values.shape)
+    offsets = ((0, 0), (0, 3), (3, 0), (3, 3), (1, 1), (2, 2))
+    return [values[down : down + height, across : across + width] for down, across in offsets]

@@ -3,93 +3,111 @@
 import io
 import os
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from sofake.core.boxes import Box, Size, iou
+from sofake.core.conventions import Cue
 from sofake.core.errors import BadInput, first_line
-from sofake.core.images import encode, opened, read_bytes, upright
-from sofake.core.markings import marked, marking_doubt, one_channel
+from sofake.core.images import as_array, channels_last, encode, opened, orientation, read_bytes, upright
+from sofake.core.markings import has_ignore_band, level_cues, marked, marking_cues, one_channel
 
 Mask = NDArray[np.bool_]
+HeatMap = NDArray[np.float32]
+"""Each place's chance of having been edited. It has any size and shape, and is stretched over the whole image."""
 
 
-def read_mask(source: Any, *, heat_map: bool = False, color: str | None = None) -> Mask:
-    """A binary mask from an image, an array, or a file of either.
+@dataclass(frozen=True, eq=False)
+class MaskPicture:
+    """A mask's numbers as they were saved: rows, columns and perhaps channels."""
 
-    Integers are cut at half their own maximum, which also keeps JPEG ringing out, and floats at 0.5. Numbered or
-    coloured regions on black all count, and of two colours the one that fills the border is the background.
+    values: NDArray[Any]
+    lossy: bool = False
+    has_own_orientation: bool = False
+    """Its file has an EXIF tag, by which it has been turned upright."""
 
-    Args:
-        source: A path, bytes, a PIL image, a `datasets` image, or an array or tensor.
-        heat_map: Integers are probabilities, as `read_heat` takes them.
-        color: What marks the region, from `MASK_COLORS`, where the picture alone does not say.
-    """
-    values, lossy = _read_values(source)
-    if values.dtype.kind == "b":
-        # Pillow's one-bit images store True as 255, which breaks counting by bytes.
-        region = np.asarray(one_channel(values).view(np.uint8) != 0)
-    elif values.dtype.kind == "f":
-        region = np.asarray(one_channel(values) > 0.5)
-    elif heat_map:
-        region = np.asarray(one_channel(values) > _full_scale(values) // 2)
-    else:
-        return marked(values, color, lossy=lossy)
-    return ~region if color == "black" else region
-
-
-def read_heat(source: Any, *, heat_map: bool = True) -> NDArray[np.float32] | None:
-    """Each pixel's probability, from what `read_mask` takes: floats as they are, 8 or 16 bits over their range.
-
-    Without `heat_map`, only floats are probabilities, and any other mask gives None. So do values outside 0 to 1.
-    """
-    values = one_channel(_read_values(source)[0])
-    if values.dtype.kind == "b" or not (heat_map or values.dtype.kind == "f"):
-        return None
-    heat: NDArray[np.float32] = np.divide(values, 1 if values.dtype.kind == "f" else _full_scale(values)).astype(
-        np.float32
-    )
-    return heat if heat.min() >= 0 and heat.max() <= 1 else None
-
-
-def mask_doubt(source: Any) -> str | None:
-    """What is ambiguous about how a mask is marked, as the end of a sentence that starts with "masks"."""
-    values, lossy = _read_values(source)
-    if values.dtype.kind in "bf":
-        values = read_mask(values).astype(np.uint8)
-    return marking_doubt(values, lossy=lossy)
-
-
-def _full_scale(values: NDArray[Any]) -> int:
-    return 65535 if values.dtype.kind == "u" and values.itemsize == 2 and values.max() > 255 else 255
-
-
-def _read_values(source: Any) -> tuple[NDArray[Any], bool]:
-    """The numbers, as rows, columns and perhaps channels, and whether they were saved as JPEG."""
-    lossy = False
-    if isinstance(source, str | os.PathLike | Mapping):
-        source = read_bytes(source)
-    if isinstance(source, bytes) and source.startswith(np.lib.format.MAGIC_PREFIX):
-        values = _read_npy(source)
-    elif isinstance(source, bytes | Image.Image):
+    @classmethod
+    def read(cls, source: Any) -> Self:
+        """From a path, bytes, a PIL image, a `datasets` image, or an array or tensor."""
+        if isinstance(source, cls):
+            return source
+        if isinstance(source, str | os.PathLike | Mapping):
+            source = read_bytes(source)
+        if isinstance(source, bytes) and source.startswith(np.lib.format.MAGIC_PREFIX):
+            source = _read_npy(source)
+        if not isinstance(source, bytes | Image.Image):
+            return cls(_checked(as_array(source)))
         with opened(source) as image:
-            lossy = image.format == "JPEG"
-            plain = image.mode.startswith(("1", "I", "F")) or image.mode in ("L", "LA", "RGB", "RGBA")
-            values = np.asarray(upright(image) if plain else upright(image).convert("RGBA"))
-    else:
-        try:
-            values = np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
-        except ValueError as error:
-            raise BadInput("a mask's rows must all have the same length") from error
-    while values.ndim > 2 and values.shape[0] == 1 and values.shape[-1] > 4:  # a batch or a channel of one
-        values = values[0]
+            lossy, is_turned = image.format == "JPEG", orientation(image) != 1
+            return cls(_checked(_image_values(upright(image))), lossy, is_turned)
+
+    @property
+    def is_float(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    def mask(self, color: str | None = None) -> Mask:
+        """Floats are cut at 0.5. `color`, from `MASK_COLORS`, says what marks the region."""
+        if not self.is_float:
+            return marked(self.values, color, lossy=self.lossy)
+        region = np.asarray(one_channel(self.values) > 0.5)
+        return ~region if color == "black" else region
+
+    def heat(self) -> HeatMap | None:
+        """Each pixel's probability: floats as they are, and 8 or 16 bits over their range. None if they are none."""
+        scale = 1 if self.is_float else self._full_scale
+        heat: HeatMap = np.divide(one_channel(self.values), scale).astype(np.float32)
+        return heat if heat.min() >= 0 and heat.max() <= 1 else None
+
+    def marking_cues(self, region: Mask) -> list[Cue]:
+        return marking_cues(region.astype(np.uint8) if self.is_float else self.values, region)
+
+    def level_cues(self) -> list[Cue]:
+        return [] if self.is_float else level_cues(self.values, self._full_scale)
+
+    @property
+    def _full_scale(self) -> int:
+        return 65535 if self.values.dtype == np.uint16 or self.values.max() > 255 else 255
+
+
+def read_mask(source: Any, *, color: str | None = None) -> Mask:
+    """A binary mask from whatever `MaskPicture.read` takes."""
+    return MaskPicture.read(source).mask(color)
+
+
+def cut_heat(heat: HeatMap, size: Size) -> Mask:
+    """Where a heat map, stretched over an image of `size`, is above a half."""
+    return np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR)) > 0.5
+
+
+def _image_values(image: Image.Image) -> NDArray[Any]:
+    is_plain = image.mode.startswith(("1", "I", "F")) or image.mode in ("L", "LA", "RGB", "RGBA")
+    if is_plain or (image.mode == "P" and has_ignore_band(np.asarray(image))):
+        return np.asarray(image)
+    return np.asarray(image.convert("RGBA"))
+
+
+def _checked(values: NDArray[Any]) -> NDArray[Any]:
+    values = channels_last(values)
     is_picture = values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4)
     if not is_picture or values.size == 0 or values.dtype.kind not in "biuf":
         raise BadInput(f"a mask is a two-dimensional array of numbers, but this has the shape {values.shape}")
-    return values, lossy
+    if values.dtype.kind == "b":
+        # Pillow's one-bit images store True as 255, which breaks counting by bytes.
+        return np.asarray(values.view(np.uint8) != 0).view(np.uint8)
+    if values.dtype.kind == "f" and _holds_levels(values):
+        return values.round().astype(np.uint8)
+    return values
+
+
+def _holds_levels(floats: NDArray[Any]) -> bool:
+    """Whether these are the levels of an 8-bit picture, and no probabilities."""
+    if not (floats.min() >= 0 and 2 <= floats.max() <= 255):
+        return False
+    return bool(floats.max() > 127 or (floats.min() == 0 and (floats == floats.round()).all()))
 
 
 def _read_npy(data: bytes) -> NDArray[Any]:

@@ -5,20 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
 from sofake.core.answers import parse_answer
-from sofake.core.boxes import Box, Size, box_in_image
+from sofake.core.boxes import Box, Size
+from sofake.core.conventions import Conventions, Cue
 from sofake.core.labels import TAMPERED
-from sofake.core.masks import Mask
+from sofake.core.masks import HeatMap, Mask
+from sofake.core.placement import Canvas, WrittenBox, place_box
 
 UNREADABLE = "the model's answer could not be read"
-FRACTIONAL_BOX = "The box's corners are all from 0 to 1. If they are fractions of the image, pass --box-frame 1."
-MISSHAPEN_MASK = "The mask is unreadable or has another shape than the image, so it is left out."
-
-HeatMap = NDArray[np.float32]
-"""Each place's chance of having been edited. It has any size and shape, and is stretched over the whole image."""
 
 Status = Literal["declared", "likely_forged", "no_sign", "inconclusive"]
 DECLARED: Final = "declared"
@@ -67,11 +61,13 @@ class Evidence:
     """A language model's reply, as written."""
     failed: bool = False
     """The source broke down, so asking again may give a result. The panel sets it."""
+    cues: tuple[Cue, ...] = field(default=(), repr=False)
+    """How a user's detector drew its region, which scoring judges over the whole dataset. The panel sets it."""
 
     @classmethod
     def from_verdict(cls, said: "Verdict") -> "Evidence":
         """What one detector said by itself, as its evidence on a panel."""
-        shared = ("label", "scores", "error", "mask", "heat", "bbox", "uncertain", "explanation", "answer")
+        shared = ("label", "scores", "error", "mask", "heat", "bbox", "uncertain", "explanation", "answer", "cues")
         return cls(**{name: getattr(said, name) for name in shared}, warnings=tuple(said.warnings))
 
     def to_dict(self) -> dict[str, Any]:
@@ -103,29 +99,26 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
     heat: HeatMap | None = field(default=None, repr=False)
     """What the mask was cut from, whatever the label, where the source gives it. JSON leaves it out."""
+    cues: tuple[Cue, ...] = field(default=(), repr=False)
+    """As those of `Evidence`. JSON leaves them out."""
 
     @classmethod
-    def from_answer(cls, reply: str, frame: Size | None, size: Size) -> "Verdict":
-        """A model's reply as a verdict on an image of `size`. Its box is kept only if `frame` says how to read it."""
+    def from_answer(cls, reply: str, frame: Size, size: Size) -> "Verdict":
+        """A model's reply, whose box is written in `frame`, as a verdict on an image of `size`."""
         answer = parse_answer(reply)
         if answer.label is None:
             return cls(answer=reply, error=UNREADABLE)
-        box = box_in_image(answer.box, frame, size) if frame and answer.label == TAMPERED else None
-        return cls(
-            answer.label, bbox=box, explanation=answer.reasoning, answer=reply, warnings=box_warnings(answer.box, frame)
-        )
+        box = None
+        if answer.box and answer.label == TAMPERED:
+            written = WrittenBox(answer.box, in_answer=True)
+            box = place_box(written, Canvas(size), Conventions(box_frame=frame), None).box
+        return cls(answer.label, bbox=box, explanation=answer.reasoning, answer=reply)
 
     def to_dict(self, mask: str | None = None) -> dict[str, Any]:
         """The verdict as JSON holds it. `mask` stands in for the array: the path of its PNG."""
-        fields = {name: value for name, value in vars(self).items() if name != "heat"}
+        fields = {name: value for name, value in vars(self).items() if name not in ("heat", "cues")}
         return fields | {
             "bbox": [round(corner, 2) for corner in self.bbox] if self.bbox else None,
             "mask": mask,
             "evidence": [evidence.to_dict() for evidence in self.evidence],
         }
-
-
-def box_warnings(written: Box | None, frame: Size | None) -> list[str]:
-    """A warning if a box as a model wrote it seems to be in fractions, and the frame is not."""
-    seems_fractional = written is not None and 0 < max(written) <= 1 and any(corner % 1 for corner in written)
-    return [FRACTIONAL_BOX] if seems_fractional and frame != (1, 1) else []

@@ -2,7 +2,7 @@
 
 from sofake.core.errors import SofakeError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 FORMAT_VERSION = 1
 

@@ -21,7 +21,6 @@ from sofake.core.version import __version__
 from sofake.data.catalogue import generator_key
 from sofake.data.duplicates import NearDuplicates, perceptual_hash
 from sofake.data.headers import header_features
-from sofake.data.overview import show_overview
 from sofake.data.shortcuts import LIMIT, Shortcuts
 from sofake.data.source import Source, read_samples, sample_name
 from sofake.storage.configs import AuditReport
@@ -92,7 +91,6 @@ def _audit(
     generators: Counter[str] = Counter()
     categories: Counter[str] = Counter()
     shortcuts, ungrouped = Shortcuts(), 0
-    doubts = [] if source.description else show_overview(source, split)
     for part in tqdm(source.parts(split), desc=f"Auditing {config}", unit="part"):
         for sample in read_samples(part):
             inspection = _inspect(sample, memo) if isinstance(sample, Sample) else None
@@ -114,7 +112,7 @@ def _audit(
     def said(texts: dict[str, str]) -> list[str]:
         return [f"{counts[kind]} {text}, such as {examples[kind][0]}." for kind, text in texts.items() if counts[kind]]
 
-    report, faults, remarks = shortcuts.measure(), said(_FAULTS), [*said(_REMARKS), *doubts]
+    report, faults, remarks = shortcuts.measure(), said(_FAULTS), said(_REMARKS)
     if report.shortcut_interval is None:
         remarks.append("Shortcuts are unchecked: that needs two classes, each in two groups.")
     elif report.shortcut_interval[0] > LIMIT:

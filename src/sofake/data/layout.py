@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from sofake.core.boxes import read_box
+from sofake.core.conventions import Conventions, OptionNames
 from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.folders import shareable_name
 from sofake.core.hashing import digest
 from sofake.core.images import read_bytes
 from sofake.core.jpeg import with_end_marker
 from sofake.core.labels import FAKE, LABELS, REAL, TAMPERED, read_label
-from sofake.core.markings import MASK_COLORS
 from sofake.core.records import Provenance, Sample
-from sofake.data.annotations import EXIF_FRAMES, as_meant
 from sofake.data.schema import TEXT_COLUMNS
 from sofake.data.tables import Record, column_name
 
@@ -43,11 +42,6 @@ _SID_COLUMNS = {"img_id", "image", "mask", "width", "height", "label"}
 _OUR_COLUMNS = {"id", "image", "label", "mask", "bbox", "group", "provenance"}
 
 
-def check_choice(value: str | None, choices: Collection[str]) -> None:
-    if value is not None and value not in choices:
-        raise SofakeError(f"Unknown choice '{value}'. {suggest(value, choices)}")
-
-
 @dataclass(frozen=True)
 class Mappings:
     """What the user said: `columns` from our field to their column, `labels` from their label to ours."""
@@ -56,10 +50,8 @@ class Mappings:
     labels: Mapping[str, str] = field(default_factory=dict)
     allow_fake: bool = False
     """Whether a row may be labelled just `fake`, as in two-class data. Its label is then `FAKE`."""
-    mask_color: str | None = None
-    """What marks the edit in the masks, from `MASK_COLORS`."""
-    exif_frame: str | None = None
-    """Whether masks and boxes follow a turned photograph's `upright` or `stored` pixels."""
+    conventions: Conventions = field(default_factory=Conventions)
+    option_names: OptionNames = field(default_factory=OptionNames)
     label_flag: str = "--label-map"
     """How the command in hand takes `labels`, for the advice in errors."""
     columns_flag: str = "--columns"
@@ -68,8 +60,13 @@ class Mappings:
         for name in self.columns:
             if name not in _COLUMNS:
                 raise SofakeError(f"A column is named for the unknown field '{name}'. {suggest(name, _COLUMNS)}")
-        check_choice(self.mask_color, MASK_COLORS)
-        check_choice(self.exif_frame, EXIF_FRAMES)
+
+    def version_of(self, files_version: str) -> str:
+        """The version of the rows that these files give, since what is said of masks and boxes changes them."""
+        said = self.conventions
+        if said.mask_color or said.exif_frame:
+            files_version = digest(files_version, said.mask_color, said.exif_frame)
+        return digest(files_version, said.box_frame) if said.box_frame else files_version
 
     def names(self, field: str) -> tuple[str, ...]:
         return (column_name(self.columns[field]),) if field in self.columns else _COLUMNS[field]
@@ -159,7 +156,7 @@ class Layout:
             if subset := self.text(record, "subset"):
                 provenance["subset"] = subset
         texts = {name: self.text(record, name) for name in TEXT_COLUMNS}
-        sample = Sample(
+        return Sample(
             id=row_id,
             image=with_end_marker(data),
             label=label,
@@ -169,7 +166,6 @@ class Layout:
             provenance=provenance,
             **texts | {"generator": self.generator(record, label)},
         )
-        return as_meant(sample, self.mappings.mask_color, self.mappings.exif_frame)
 
     def file_name(self, record: Record) -> str | None:
         image = self.value(record, "image")

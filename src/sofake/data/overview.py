@@ -1,28 +1,38 @@
-"""Saying how a dataset was understood, before any long run depends on it."""
+"""How a dataset was understood, worked out before any long run depends on it."""
 
 import itertools
-import logging
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from tqdm import tqdm
 
-from sofake.core.labels import TAMPERED
+from sofake.core.conventions import ConventionSurvey, Cue
+from sofake.core.errors import BadInput
+from sofake.core.labels import FAKE, TAMPERED
+from sofake.core.masks import MaskPicture
+from sofake.core.placement import place_true_mask
 from sofake.core.records import Sample
-from sofake.core.text import some, terminal_text
-from sofake.data.annotations import doubts, marking_doubts
+from sofake.core.text import some
+from sofake.data.annotations import place_annotations
+from sofake.data.layout import Mappings
 from sofake.data.parquet import RowGroup
 from sofake.data.remote import HubFile
-from sofake.data.source import ListedPart, Part, Source, read_samples, read_summaries, sample_name
+from sofake.data.source import ListedPart, Part, Source, read_samples_as_drawn, read_summaries, sample_name
 from sofake.storage.configs import ConfigRecord
-
-logger = logging.getLogger(__name__)
+from sofake.storage.records import Stored
 
 _MOST_GENERATORS = 20
 _MOST_REMOTE_PARTS = 4
-_MOST_CHECKED_ROWS = 200
-_NO_MASK = "tampered rows have no mask, and are left out of the mask scores"
+_MOST_CHECKED_ROW_GROUPS = 32
+
+
+class Overview(Stored):
+    lines: list[str]
+    """The rows by split, label and generator, and the masks paired and unpaired."""
+    warnings: list[str]
+    exif_frame: str | None = None
+    """The frame of the rows that fit both, where the user named none and the other rows show it."""
 
 
 @dataclass
@@ -32,40 +42,49 @@ class _Tally:
     labels: Counter[str] = field(default_factory=Counter)
     generators: Counter[str] = field(default_factory=Counter)
     paired: int = 0
-    doubtful: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """The names of the rows that each doubt holds for."""
+    unpaired: int = 0
+    first_unpaired: str | None = None
 
 
-def show_overview(source: Source, split: str | None = None) -> list[str]:
-    """Log the rows by split, label and generator, the masks paired and unpaired, and the files passed over.
+def survey_dataset(source: Source, mappings: Mappings, used: Sequence[str], *, regions: bool) -> Overview:
+    """Count a dataset's rows, and refuse it if its masks or boxes could be read in two ways.
 
     Args:
         source: The dataset. Of one on the Hub, only the labels and masks of a few parts are fetched.
-        split: The split that will be used, or None for all. Only its masks are looked at.
-
-    Returns:
-        The warnings that were logged, for a result to keep.
+        mappings: What it was opened with.
+        used: The splits that will be used.
+        regions: Whether their masks and boxes will be.
     """
-    used = [source.pick_split(split)] if split else source.splits
-    lines, warnings = [f"Read {source.name}{f' ({source.config})' if source.config else ''} as:"], []
     if source.description:
-        lines += _described(source.description, used)
-    for name in () if source.description else source.splits:
-        if name in used or isinstance(source.files_of(name)[0], ListedPart):
-            tally, extent = _survey(source, name, check_masks=name in used)
-            lines += _split_lines(name, extent if name in used else " (not used)", tally)
-            warnings += [f"{len(names)} {doubt}. The first is {names[0]}." for doubt, names in tally.doubtful.items()]
+        return Overview(lines=list(_described(source.description, used)), warnings=[])
+    survey = ConventionSurvey("true", mappings.conventions, mappings.option_names)
+    lines: list[str] = []
+    warnings = []
+    for split in source.splits:
+        if split not in used and not isinstance(source.files_of(split)[0], ListedPart):
+            continue
+        tally, extent = _survey_split(source, split, survey if regions and split in used else None)
+        lines += _split_lines(split, extent if split in used else " (not used)", tally)
+        if tally.unpaired:
+            warnings.append(
+                f"{tally.unpaired} tampered rows have no mask, and are left out of the mask scores. "
+                f"The first is {tally.first_unpaired}."
+            )
+    shown_frame = survey.shown_exif_frame()
+    if shown_frame:
+        survey.conventions = replace(survey.conventions, exif_frame=shown_frame)
+        lines.append(f"  masks and boxes follow the {shown_frame} pixels of turned photographs, as their shapes show")
+    return Overview(lines=lines, warnings=warnings + survey.check(), exif_frame=shown_frame)
+
+
+def unused_file_lines(source: Source) -> Iterator[str]:
     if source.unpaired_masks:
-        lines.append(f"  masks with no tampered image: {some(source.unpaired_masks, 'file')}")
+        yield f"  masks with no tampered image: {some(source.unpaired_masks, 'file')}"
     if source.passed_over:
-        lines.append(f"  passed over: {some(source.passed_over, 'file')}")
-    logger.info("%s", "\n".join(map(terminal_text, lines)))
-    for warning in warnings:
-        logger.warning("%s", terminal_text(warning))
-    return warnings
+        yield f"  passed over: {some(source.passed_over, 'file')}"
 
 
-def _described(record: ConfigRecord, used: list[str]) -> Iterator[str]:
+def _described(record: ConfigRecord, used: Sequence[str]) -> Iterator[str]:
     for name, entry in record.splits.items():
         yield f"  {name}{'' if name in used else ' (not used)'}: {_counts(entry.labels)}"
     if record.generators:
@@ -73,76 +92,71 @@ def _described(record: ConfigRecord, used: list[str]) -> Iterator[str]:
     yield from (f"  {count} {note}" for note, count in record.notes.items())
 
 
-def _survey(source: Source, split: str, *, check_masks: bool) -> tuple[_Tally, str]:
+def _survey_split(source: Source, split: str, survey: ConventionSurvey | None) -> tuple[_Tally, str]:
     """A split's tally, and the words that say so if it covers only some of the rows."""
     tally, remaining = _Tally(), source.parts(split)
     first = next(remaining, None)
     if first is None:
         return tally, ""
-    is_remote = isinstance(first, RowGroup) and isinstance(first.file, HubFile)
-    parts = [first, *itertools.islice(remaining, _MOST_REMOTE_PARTS - 1 if is_remote else None)]
-    for part in tqdm(parts, desc="Reading labels and masks", unit="part", leave=False, delay=2):
-        for summary in read_summaries(part):
+    parts = [first, *itertools.islice(remaining, _MOST_REMOTE_PARTS - 1 if _is_remote(first) else None)]
+    annotated: list[tuple[Part, set[int]]] = []
+    for part in tqdm(parts, desc="Reading labels", unit="part", leave=False, delay=2):
+        summaries = list(read_summaries(part))
+        for summary in summaries:
             tally.labels[summary.label if summary else "without a label"] += 1
             tally.generators.update([summary.generator] if summary and summary.generator else [])
-        if check_masks and isinstance(part, ListedPart):
-            _check_listed(part, tally)
-        elif check_masks:
-            _check_stored(part, tally, with_images=not is_remote)
+        labels = [summary and summary.label for summary in summaries]
+        if survey and (rows := _count_masks(part, labels, tally, survey)):
+            annotated.append((part, rows))
+    if not isinstance(first, ListedPart):  # a row's EXIF tag costs the images of its whole row group
+        annotated = annotated[:: len(annotated) // _MOST_CHECKED_ROW_GROUPS + 1]
+    for part, rows in tqdm(annotated, desc="Reading masks", unit="part", leave=False, delay=2):
+        assert survey
+        for row in read_samples_as_drawn(part, rows):
+            if isinstance(row, Sample):
+                _, cues = place_annotations(row, survey.conventions)
+                survey.add(cues, sample_name(row))
     return tally, " (its first rows)" if next(remaining, None) else ""
 
 
-def _check_listed(part: ListedPart, tally: _Tally) -> None:
+def _count_masks(part: Part, labels: Sequence[object], tally: _Tally, survey: ConventionSurvey) -> set[int]:
+    """Count the part's masks, and return the rows to look at with their images. On the Hub, masks are seen alone."""
+    if TAMPERED not in labels and FAKE not in labels:
+        return set()
     layout, annotated = part.layout, set()
-    for row, (record, summary) in enumerate(zip(part.records, read_summaries(part), strict=True)):
-        if summary is None or summary.label != TAMPERED:
-            continue
-        if layout.value(record, "mask") is None:
-            tally.doubtful[_NO_MASK].append(layout.file_name(record) or part.name)
-        else:
-            tally.paired += 1
-        if layout.value(record, "mask") is not None or layout.value(record, "bbox") is not None:
-            annotated.add(row)
-    _note_doubts(part, read_samples(part, annotated), tally)
-
-
-def _check_stored(part: Part, tally: _Tally, *, with_images: bool) -> None:
-    """Masks inside a table are all counted, and the first are looked at. An EXIF tag costs the whole image column."""
-    layout, masks = part.layout, {}
-    records = part.read(layout.columns_for("label", "mask"))
-    for row, (record, summary) in enumerate(zip(records, read_summaries(part), strict=True)):
-        if summary is None or summary.label != TAMPERED:
-            continue
+    for row, record in enumerate(part.read(layout.columns_for("label", "mask", "bbox"))):
         mask = layout.value(record, "mask")
-        if mask is None:
-            tally.doubtful[_NO_MASK].append(f"{part.name}:{row}")
+        if labels[row] == TAMPERED and mask is None:
+            tally.unpaired += 1
+            tally.first_unpaired = tally.first_unpaired or layout.file_name(record) or f"{part.name}:{row}"
+        elif labels[row] == TAMPERED:
+            tally.paired += 1
+        if labels[row] not in (TAMPERED, FAKE):
             continue
-        tally.paired += 1
-        if tally.paired <= _MOST_CHECKED_ROWS:
-            masks[row] = mask
-    if masks and with_images:
-        _note_doubts(part, read_samples(part, masks), tally)
-        return
-    for row, mask in masks.items():
-        for doubt in marking_doubts(mask, layout.mappings.mask_color):
-            tally.doubtful[doubt].append(f"{part.name}:{row}")
+        if mask is not None and _is_remote(part):
+            survey.add(_mask_cues(mask, survey), f"{part.name}:{row}")
+        elif mask is not None or layout.value(record, "bbox") is not None:
+            annotated.add(row)
+    return annotated
 
 
-def _note_doubts(part: Part, rows: Iterable[object], tally: _Tally) -> None:
-    mappings = part.layout.mappings
-    for row in rows:
-        if isinstance(row, Sample):
-            for doubt in doubts(row, mappings.mask_color, mappings.exif_frame):
-                tally.doubtful[doubt].append(sample_name(row))
+def _mask_cues(mask: object, survey: ConventionSurvey) -> list[Cue]:
+    try:
+        return place_true_mask(MaskPicture.read(mask), None, survey.conventions).cues
+    except BadInput:  # it is reported with the other faulty masks
+        return []
+
+
+def _is_remote(part: Part) -> bool:
+    return isinstance(part, RowGroup) and isinstance(part.file, HubFile)
 
 
 def _split_lines(name: str, extent: str, tally: _Tally) -> Iterator[str]:
     yield f"  {name}{extent}: {_counts(tally.labels)}"
     if tally.generators:
         yield f"    generators: {_counts(tally.generators)}"
-    unpaired = len(tally.doubtful.get(_NO_MASK, ()))
-    if tally.paired or unpaired:
-        yield f"    masks: {tally.paired:,} paired, {unpaired:,} missing"
+    if tally.paired or tally.unpaired:
+        yield f"    masks: {tally.paired:,} paired, {tally.unpaired:,} missing"
 
 
 def _counts(counts: Mapping[str, int]) -> str:

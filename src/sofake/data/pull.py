@@ -20,7 +20,6 @@ from sofake.core.records import Drop, DropReason, Sample
 from sofake.data.holdings import levelling_of
 from sofake.data.layout import Mappings
 from sofake.data.levelling import Levelling
-from sofake.data.overview import show_overview
 from sofake.data.reader import open_source
 from sofake.data.sampling import select_rows
 from sofake.data.source import Selection, Source, read_samples, sample_name
@@ -85,8 +84,6 @@ class Pull:
         staging = Staging(runs / "data" / config, base=base)
         with exclusive(staging.folder), open_memo() as memo:
             staging.begin(fingerprint, restart=replace)
-            if not staging.has_shards:  # a resumed pull has shown it, and would fetch those rows again
-                show_overview(self.source, self.split)
             shards = job._stage(staging, Unheld(dataset / config, memo) if base else None)
             return staging.make_config(shards, dataset / config, job._settings(), self.upstream)
 
@@ -210,7 +207,7 @@ def _conformed(sample: Sample, levelling: Levelling | None) -> Sample:
                 data = encode(image)
                 notes.append("images were turned upright or converted from HEIC, and stored as PNG")
     if notes:
-        provenance["notes"] = notes
+        provenance["notes"] = list(dict.fromkeys([*provenance.get("notes", ()), *notes]))
     if mask is None:
         return replace(sample, image=data, mask=None, bbox=box, provenance=provenance)
     return replace(sample, image=data, mask=mask_png(mask), bbox=mask_box(mask), provenance=provenance)

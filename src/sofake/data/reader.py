@@ -7,7 +7,6 @@ from pathlib import Path
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, PathLike, file_stamp
 from sofake.core.folders import image_files, listed_files, printable
-from sofake.core.hashing import digest
 from sofake.data.layout import Mappings
 from sofake.data.listings import folder_source, manifest_source
 from sofake.data.parquet import ParquetFile
@@ -15,14 +14,12 @@ from sofake.data.repositories import hub_repository, local_repository
 from sofake.data.source import Source, known_split
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-# For a command that takes no mappings.
-_UNSAID = Mappings(label_flag="sofake pull --label-map", columns_flag="sofake pull --columns")
 
 
 def open_source(
     name: PathLike, config: str | None = None, *, revision: str | None = None, mappings: Mappings | None = None
 ) -> Source:
-    """Open a labelled dataset, without reading its images.
+    """List a labelled dataset, and check nothing of its rows. A command opens a user's with `open_dataset`.
 
     Args:
         name: A workspace's dataset, a Hub id or a copy of a repository, class folders, a Parquet file or a manifest.
@@ -30,10 +27,9 @@ def open_source(
         revision: A commit, tag or branch on the Hub.
         mappings: The user's names for columns and labels.
     """
-    source = _open(name, config, revision, mappings or _UNSAID)
-    if mappings and (mappings.mask_color or mappings.exif_frame):
-        return replace(source, files_version=digest(source.files_version, mappings.mask_color, mappings.exif_frame))
-    return source
+    mappings = mappings or Mappings()
+    source = _open(name, config, revision, mappings)
+    return replace(source, files_version=mappings.version_of(source.files_version))
 
 
 def _open(name: PathLike, config: str | None, revision: str | None, mappings: Mappings) -> Source:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.hashing import digest
 from sofake.core.records import Drop, DropReason, Sample
+from sofake.data.annotations import normalize_annotations
 from sofake.data.layout import PLACE, Layout
 from sofake.data.tables import Record
 from sofake.storage.configs import ConfigRecord, Upstream
@@ -138,7 +139,13 @@ def known_split(name: str) -> str | None:
 
 
 def read_samples(part: Part, only: Collection[int] | None = None) -> Iterator[Sample | Drop]:
-    """The part's rows, undecoded. One that cannot be read comes as a `Drop`."""
+    """The part's rows, undecoded, with their masks and boxes upright. One that cannot be read comes as a `Drop`."""
+    conventions = part.layout.mappings.conventions
+    for row in read_samples_as_drawn(part, only):
+        yield row if isinstance(row, Drop) else normalize_annotations(row, conventions)
+
+
+def read_samples_as_drawn(part: Part, only: Collection[int] | None = None) -> Iterator[Sample | Drop]:
     for index, record in enumerate(part.read()):
         if only is not None and index not in only:
             continue

@@ -9,8 +9,8 @@ from typing import Literal
 
 from sofake.core.boxes import Box, Size
 from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
-from sofake.core.masks import Mask, mask_box, resize_mask
-from sofake.core.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, HeatMap, Status
+from sofake.core.masks import HeatMap, Mask, mask_box, resize_mask
+from sofake.core.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, Status
 from sofake.detection.panel_file import Calibration
 from sofake.models.thresholds import call_label
 

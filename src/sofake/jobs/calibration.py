@@ -18,8 +18,7 @@ from sofake.core.labels import REAL
 from sofake.core.records import Drop, Sample
 from sofake.core.version import FORMAT_VERSION
 from sofake.data.layout import Mappings
-from sofake.data.overview import show_overview
-from sofake.data.reader import open_source
+from sofake.data.opening import open_dataset
 from sofake.data.sampling import select_rows
 from sofake.data.source import Selection, read_summaries, sample_name
 from sofake.detection.calibration import Labelled, check_enough, fit, score_held_out
@@ -72,11 +71,17 @@ def calibrate(
     name = re.sub(r"[^\w.-]+", "-", Path(spec.model).stem if spec.is_file else Path(spec.model).name)
     target = Path(to) if to else Path(out, f"{name}-calibrated.yaml")
     check_absent(target, replace)
-    # Calibration reads no mask or box, so these choices only spare the user the warnings about them.
-    mappings = Mappings(columns or {}, label_map or {}, allow_fake=True, mask_color="white", exif_frame="upright")
-    source = open_source(locate(dataset, out), config, mappings=mappings)
-    split = source.pick_split(split or next((each for each in ("validation", "train") if each in source.splits), None))
-    show_overview(source, split)
+    mappings = Mappings(columns or {}, label_map or {}, allow_fake=True)
+    opened = open_dataset(
+        locate(dataset, out),
+        mappings,
+        workspace=Path(out),
+        config=config,
+        split=split,
+        default_splits=("validation", "train"),
+        regions=False,
+    )
+    source, [split] = opened.source, opened.splits
     selections = list(select_rows(source, split, per_class))
     _check_labels(selections, false_alarm_rate)
     detector = spec.load()

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sofake.core.boxes import Frame, read_frame
+from sofake.core.conventions import Conventions
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
 from sofake.core.files import PathLike, write_file
@@ -11,9 +13,11 @@ from sofake.core.names import DATASET, SHEET_FILE
 from sofake.data.audit import audit_sources
 from sofake.data.layout import Mappings
 from sofake.data.levelling import Levelling
-from sofake.data.published import PUBLISHED, open_upstream, published_name
+from sofake.data.opening import open_dataset
+from sofake.data.published import PUBLISHED, published_name
 from sofake.data.pull import Pull
 from sofake.data.reader import open_source
+from sofake.data.source import Source
 from sofake.data.splits import SplitShares
 from sofake.data.store import check_content, store_audit
 from sofake.forge.builder import build_config, plan_build
@@ -83,6 +87,7 @@ def pull(
     label_map: Mapping[str, str] | None = None,
     mask_color: str | None = None,
     exif_frame: str | None = None,
+    box_frame: int | Frame | None = None,
     license: str | None = None,
     normalize: bool = False,
     explain: bool = False,
@@ -105,6 +110,7 @@ def pull(
         label_map: Our label for each of the source's, such as `{"0": "real"}`.
         mask_color: Which colour marks the edit in the masks.
         exif_frame: Whether masks and boxes follow a turned photograph's `upright` or `stored` pixels.
+        box_frame: The side, or the width and height, of the frame that the boxes are written in; or `pixels`.
         license: For rows that state none.
         normalize: Bring every image to one size and JPEG quality.
         explain: Give a templated explanation to rows that have none.
@@ -116,9 +122,11 @@ def pull(
     """
     if per_class is not None and per_class < 1:
         raise SofakeError("--per-class must be at least 1.")
-    mappings = Mappings(columns or {}, label_map or {}, mask_color=mask_color, exif_frame=exif_frame)
+    conventions = Conventions(mask_color, exif_frame, read_frame(box_frame))
+    mappings = Mappings(columns or {}, label_map or {}, conventions=conventions)
     check_apart(out, [source] if Path(source).is_dir() and source not in PUBLISHED else [])
-    upstream = open_upstream(source, source_config, revision, mappings)
+    opened = open_dataset(source, mappings, workspace=Path(out), config=source_config, revision=revision, split=split)
+    upstream = opened.source
     config = config or published_name(upstream) or upstream.config
     if config is None:
         raise SofakeError(f"Name the config that {upstream.name} should become, for example with --config ood.")
@@ -147,6 +155,7 @@ def audit(
     label_map: Mapping[str, str] | None = None,
     mask_color: str | None = None,
     exif_frame: str | None = None,
+    box_frame: int | Frame | None = None,
 ) -> dict[str, Any]:
     """Look for shortcuts, leaks, duplicates and broken masks. A workspace's dataset gets the result on its card.
 
@@ -155,21 +164,16 @@ def audit(
         out: the workspace.
         config, split: audit only this one.
         columns, label_map: other names for the dataset's columns and labels.
-        mask_color, exif_frame: as for `pull`.
+        mask_color, exif_frame, box_frame: as for `pull`.
 
     Returns:
         `passed`, each config's report under `configs`, and the figures of the one with the worst shortcut.
     """
     name = locate(dataset, out)
-    mappings = Mappings(columns or {}, label_map or {}, allow_fake=True, mask_color=mask_color, exif_frame=exif_frame)
+    conventions = Conventions(mask_color, exif_frame, read_frame(box_frame))
+    mappings = Mappings(columns or {}, label_map or {}, allow_fake=True, conventions=conventions)
     stored = read_configs(Path(name))
-    first = open_source(name, config, mappings=mappings)
-    names = [config] if config else first.configs or [first.name]
-    sources = (
-        {each: open_source(name, each, mappings=mappings) for each in names} if len(names) > 1 else {names[0]: first}
-    )
-    if split and len(sources) > 1:
-        sources = {each: source for each, source in sources.items() if split in source.splits} or sources
+    sources = _sources_to_audit(name, config, split, mappings)
     for each in stored.keys() & sources.keys():
         check_content(stored[each], Path(name, each))
     is_ours = bool(stored) and Path(name).resolve() == Path(out, DATASET).resolve()
@@ -185,6 +189,16 @@ def audit(
         **{key: getattr(worst, key) for key in ("shortcut_auroc", "shortcut_interval", "worst_feature")},
         "configs": {each: report.to_dict() for each, report in reports.items()},
     }
+
+
+def _sources_to_audit(name: str, config: str | None, split: str | None, mappings: Mappings) -> dict[str, Source]:
+    """The config that was named; or else each config of one of our datasets that has the split."""
+    first = open_dataset(name, mappings, config=config).source
+    if config or not first.configs:
+        return {config or first.name: first}
+    others = {each: open_dataset(name, mappings, config=each).source for each in first.configs[1:]}
+    sources = {first.configs[0]: first, **others}
+    return {each: source for each, source in sources.items() if split in source.splits} or sources
 
 
 def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:

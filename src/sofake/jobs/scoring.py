@@ -24,6 +24,7 @@ from sofake.benchmark.tables import (
     with_table,
 )
 from sofake.core.boxes import Frame, read_frame
+from sofake.core.conventions import Conventions, OptionNames
 from sofake.core.errors import SofakeError
 from sofake.core.execute import Executor
 from sofake.core.files import MARKER, PathLike, file_stamp, write_file, write_lines
@@ -32,8 +33,7 @@ from sofake.core.names import DATASET
 from sofake.core.propagation import CHAINS, CONDITIONS
 from sofake.core.version import __version__
 from sofake.data.layout import Mappings
-from sofake.data.overview import show_overview
-from sofake.data.reader import open_source
+from sofake.data.opening import open_dataset
 from sofake.data.sampling import select_rows
 from sofake.detection.detector import Detector
 from sofake.detection.spec import DetectorSpec, as_panel
@@ -61,6 +61,7 @@ def evaluate(
     dataset_label_map: Mapping[str, str] | None = None,
     mask_color: str | None = None,
     exif_frame: str | None = None,
+    dataset_box_frame: int | Frame | None = None,
     box_frame: int | Frame | None = None,
     max_tokens: int = 256,
     replace: bool = False,
@@ -78,7 +79,8 @@ def evaluate(
         columns, dataset_label_map: other names for the dataset's columns and labels.
         mask_color: what marks the edit in the dataset's masks: white, black, red, green, blue or nonzero.
         exif_frame: whether its masks and boxes follow a turned photograph's `upright` or `stored` pixels.
-        box_frame, max_tokens: the frame of a language model's boxes, and its longest answer.
+        dataset_box_frame: the side, or the width and height, of the frame that its boxes are written in.
+        box_frame, max_tokens: the frame of the detector's boxes, and a language model's longest answer.
         replace: forget earlier answers.
         options: those of `load_detector`.
 
@@ -89,8 +91,8 @@ def evaluate(
         raise SofakeError(f"Unknown robustness '{robustness}'. Choose all or chains.")
     spec = _scoring_spec(model, out, read_frame(box_frame), max_tokens, options)
     runner = Executor(executor, workers)
-    mappings = _mappings(columns, dataset_label_map, mask_color, exif_frame)
-    target = _Target.open(locate(dataset, out), config, split, per_class, mappings)
+    mappings = _mappings(columns, dataset_label_map, Conventions(mask_color, exif_frame, read_frame(dataset_box_frame)))
+    target = _Target.open(dataset, Path(out), config, split, per_class, mappings)
     settings = spec.chosen_options()
     identity = ScoredModel(**vars(spec.identity()), options=settings | ({"box_frame": box_frame} if box_frame else {}))
     folder = Path(spec.model)
@@ -100,8 +102,8 @@ def evaluate(
         shutil.rmtree(outcomes.folder, ignore_errors=True)
     elif spec.may_change_unseen and outcomes.folder.exists():
         logger.warning("Using the verdicts already in %s. If the model has changed, pass --replace.", outcomes.folder)
-    run_detector(as_panel(model) if isinstance(model, Detector) else spec, outcomes, conditions, runner)
-    result = target.conclude(outcomes, identity)
+    notes = run_detector(as_panel(model) if isinstance(model, Detector) else spec, outcomes, conditions, runner)
+    result = target.conclude(outcomes, identity, notes)
     plain = not settings and per_class is None and target.split.origin  # a user's own folder stays private
     same_model = stamp is not None and stamp == file_stamp(folder / MARKER)  # it may have been replaced meanwhile
     if plain and same_model and folder.resolve().parent == Path(out).resolve():
@@ -123,24 +125,27 @@ def score(
     heat_maps: bool = False,
     two_class: bool = False,
     stretch_masks: bool = False,
+    predicted_mask_color: str | None = None,
     predicted_exif_frame: str | None = None,
     comma: str | None = None,
     columns: Mapping[str, str] | None = None,
     dataset_label_map: Mapping[str, str] | None = None,
     mask_color: str | None = None,
     exif_frame: str | None = None,
+    dataset_box_frame: int | Frame | None = None,
 ) -> dict[str, Any]:
     """Score a file of predictions, matched to the split's rows by id or by file name.
 
     Args:
         predictions: the file; docs/published-data.md lists its columns.
-        dataset, out, config, split, columns, dataset_label_map, mask_color, exif_frame, box_frame: as for `evaluate`.
+        dataset, out, config, split, columns, dataset_label_map: as for `evaluate`.
+        mask_color, exif_frame, dataset_box_frame, box_frame: likewise.
         name: what to call the detector; by default the file's name.
         label_map: what the file's labels mean.
         heat_maps: read its masks as probabilities from 0 to 255.
         two_class: accept the label `fake`, though the dataset has both kinds of forgery.
-        stretch_masks: stretch masks of another shape, such as the model's own square, over their images.
-        predicted_exif_frame: as `exif_frame`, for the file's masks and boxes.
+        stretch_masks: stretch its masks even if they have the shape of their image turned sideways.
+        predicted_mask_color, predicted_exif_frame: as `mask_color` and `exif_frame`, for the file's masks and boxes.
         comma: `decimal` or `thousands`, for a box corner such as `1,234`.
 
     Returns:
@@ -149,18 +154,22 @@ def score(
     path = Path(predictions)
     if not path.is_file():
         raise SofakeError(f"There is no file {path}. Check the path.")
-    mappings = _mappings(columns, dataset_label_map, mask_color, exif_frame)
-    target = _Target.open(locate(dataset, out), config, split, None, mappings)
-    file = Predictions(
-        path, label_map or {}, read_frame(box_frame), heat_maps, two_class, stretch_masks, comma, predicted_exif_frame
+    mappings = _mappings(columns, dataset_label_map, Conventions(mask_color, exif_frame, read_frame(dataset_box_frame)))
+    target = _Target.open(dataset, Path(out), config, split, None, mappings)
+    conventions = Conventions(
+        predicted_mask_color, predicted_exif_frame, read_frame(box_frame), heat_maps, stretch_masks
     )
+    file = Predictions(path, label_map or {}, conventions, two_class, comma)
     settings: dict[str, Any] = {
         "label_map": label_map,
         "box_frame": box_frame,
         "heat_maps": heat_maps,
         "two_class": two_class,
+        "stretch_masks": stretch_masks,
+        "predicted_mask_color": predicted_mask_color,
+        "predicted_exif_frame": predicted_exif_frame,
+        "comma": comma,
     }
-    settings |= {"stretch_masks": stretch_masks, "predicted_exif_frame": predicted_exif_frame, "comma": comma}
     options = {key: value for key, value in settings.items() if value}
     identity = ScoredModel(name=name or path.stem, revision=file_digest(path), options=options)
     outcomes = target.outcomes(Path(out), identity, [str(path.resolve())])
@@ -224,15 +233,15 @@ def _read_results(paths: Iterable[PathLike]) -> tuple[list[Result], list[str]]:
 
 
 def _mappings(
-    columns: Mapping[str, str] | None, labels: Mapping[str, str] | None, mask_color: str | None, exif_frame: str | None
+    columns: Mapping[str, str] | None, labels: Mapping[str, str] | None, conventions: Conventions
 ) -> Mappings:
     """How to read a dataset for scoring, where two classes will do."""
     return Mappings(
         columns or {},
         labels or {},
         allow_fake=True,
-        mask_color=mask_color,
-        exif_frame=exif_frame,
+        conventions=conventions,
+        option_names=OptionNames(renamed={"box_frame": "dataset_box_frame"}),
         label_flag="--dataset-label-map",
     )
 
@@ -263,11 +272,18 @@ class _Target:
 
     @classmethod
     def open(
-        cls, name: str, config: str | None, split: str | None, per_class: int | None, mappings: Mappings
+        cls,
+        name: PathLike,
+        workspace: Path,
+        config: str | None,
+        split: str | None,
+        per_class: int | None,
+        mappings: Mappings,
     ) -> "_Target":
-        source = open_source(name, config, mappings=mappings)
-        split = source.pick_split(split)
-        doubts = show_overview(source, split)
+        opened = open_dataset(
+            locate(name, workspace), mappings, workspace=workspace, config=config, split=split, default_splits=()
+        )
+        source, [split] = opened.source, opened.splits
         selections = enumerate(select_rows(source, split, per_class))
         pieces = [Piece(rows.part, rows.only, number=number) for number, rows in selections]
         origin = source.description.origin if source.description else None
@@ -275,7 +291,7 @@ class _Target:
         key = digest(
             dict(named), config, source.files_version, per_class, dict(mappings.columns), dict(mappings.labels)
         )
-        return cls(named, Protocol(per_class=per_class), pieces, key, doubts)
+        return cls(named, Protocol(per_class=per_class), pieces, key, opened.warnings)
 
     def outcomes(self, workspace: Path, model: ScoredModel, more: list[object]) -> Outcomes:
         """A folder of its own for each model, data and settings: a rerun resumes, and nothing else is overwritten."""

@@ -5,26 +5,38 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from sofake.core.boxes import Box, Size
+from sofake.core.boxes import Box, Size, frame_size, tidy_box
+from sofake.core.conventions import Conventions, Cue
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.facts import Truth, measure_truth
 from sofake.core.images import open_image
-from sofake.core.labels import FAKE, REAL, TAMPERED
-from sofake.core.masks import Mask, fit_mask, mask_box, mask_size, overlap, read_heat, read_mask
+from sofake.core.labels import FAKE, TAMPERED, chance_of_forgery
+from sofake.core.masks import HeatMap, Mask, MaskPicture, fit_mask, mask_box, mask_size, overlap
+from sofake.core.placement import Canvas, PlacedMask, WrittenBox, place_box, place_true_mask
 from sofake.core.verdicts import Verdict
-from sofake.metrics.inputs import Entry, cut_heat, read_entry
+from sofake.metrics.inputs import UNREADABLE_MASKS, Entry, read_entry
 from sofake.metrics.pixels import pixel_auroc
+
+_UNSAID = Conventions()
+_ANY_IMAGE = Canvas((1000, 1000))
+"""Two boxes that are both shares of their image overlap alike on an image of any size."""
+_CUES_OF_PLACE = (Cue.EITHER_FRAME, Cue.SIDEWAYS, Cue.BOX_UNFRAMED)
+"""These matter only where there is a true region to find."""
 
 
 @dataclass(frozen=True)
 class Side:
     label: str | None
     box: Box | None
-    framed_box: Box | None
+    """In the upright image's pixels. While there is an `unplaced_box`, the bounds of the mask."""
     explanation: str | None
+    cues: list[Cue] = field(default_factory=list)
+    unplaced_box: WrittenBox | None = None
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Side":
+        side, written = cls(**values), values["unplaced_box"]
+        return replace(side, unplaced_box=WrittenBox(**written)) if written else side
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Comparison:
     """None unless the true mask has both edited and untouched pixels."""
     truth: Truth | None = None
     """What the predicted explanation is checked against; None where there is no explanation."""
+    orientation: int = 1
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
@@ -53,93 +66,167 @@ class Comparison:
     @classmethod
     def from_json(cls, text: str) -> "Comparison":
         values = json.loads(text)
-        sides = {name: Side(**values[name]) for name in ("predicted", "true")}
+        sides = {name: Side.from_dict(values[name]) for name in ("predicted", "true")}
         return cls(**values | sides | {"truth": values["truth"] and Truth.from_dict(values["truth"])})
 
 
-def compare(prediction: Any, reference: Any, *, heat_maps: bool = False) -> Comparison:
-    """Compare anything that `read_entry` takes. With `heat_maps`, an integer mask is probabilities from 0 to 255."""
+def compare(
+    prediction: Any, reference: Any, of_prediction: Conventions = _UNSAID, of_reference: Conventions = _UNSAID
+) -> Comparison:
+    """Compare anything that `read_entry` takes, given what the user said of how each side is drawn."""
+    comparison = compare_masks(prediction, reference, of_prediction, of_reference)
+    return place_boxes(comparison, of_prediction, of_reference)
+
+
+def compare_masks(prediction: Any, reference: Any, of_prediction: Conventions, of_reference: Conventions) -> Comparison:
+    """All of `compare` that needs the pixels. `place_boxes` does the rest, and may be told the boxes' frame later."""
     predicted, true = read_entry(prediction), read_entry(reference)
+    if true.label == FAKE and true.mask is not None:  # as a dataset's reader takes it
+        true = replace(true, label=TAMPERED)
     if true.label is None:
         raise SofakeError(f"Every reference needs a label, but this has none that can be read: {str(reference)[:80]!r}")
     notes = list(predicted.notes)
-    true_mask = _mask(true, "reference", true.size, notes) if true.label == TAMPERED else None
-    size = true.size or (None if true_mask is None else mask_size(true_mask))
+    true_mask, true_cues = _true_mask(true, of_reference, notes)
+    canvas = true.canvas or (None if true_mask is None else Canvas(mask_size(true_mask)))
     if true_mask is not None and not true_mask.any():
         notes.append("tampered references have an empty mask, and are left out of the mask scores")
         true_mask = None
-    mask = _mask(predicted, "predicted", size, notes, heat_maps)
-    if heat_maps and predicted.heat is None and mask is not None:
-        predicted = replace(predicted, heat=read_heat(predicted.mask))
-    # A verdict's mask has been decided, even where it is none.
-    if predicted.mask is None and predicted.heat is not None and not isinstance(prediction, Verdict):
-        mask = cut_heat(predicted.heat, size or predicted.heat.shape[::-1])
+    true_box = true.written_box if true.label == TAMPERED else None
+    true_side = Side(true.label, _bounds(true_mask), true.explanation, true_cues, true_box)
+    if canvas and true_box and not true_box.in_answer:
+        true_side = _with_box(true_side, canvas, of_reference)
+
+    placed = _predicted_mask(predicted, canvas, of_prediction, notes)
+    mask, heat, cues = placed or (None, None, [])
+    if predicted.mask is None and isinstance(prediction, Verdict):  # its mask has been decided, even where it is none
+        mask = None
+    predicted_side = Side(
+        predicted.label, _bounds(mask), predicted.explanation, [*predicted.cues, *cues], predicted.written_box
+    )
+    if predicted.is_placed and predicted.box:
+        predicted_side = replace(predicted_side, box=tidy_box(predicted.box), unplaced_box=None)
+
     pixels = ranking = None
     if true_mask is not None:
         pixels = (0, 0, int(true_mask.sum())) if mask is None else overlap(mask, true_mask)
-        ranking = _pixel_ranking(predicted, true_mask, pixels)
+        ranking = _pixel_ranking(predicted.label, heat, true_mask, pixels)
+    size = canvas.size if canvas else None
     scores = predicted.scores or {}
-    true_side = _side(true, true_mask)
     return Comparison(
-        predicted=_side(predicted, mask),
+        predicted=predicted_side,
         true=true_side,
         size=size,
-        forged=min(max(1 - scores[REAL] if REAL in scores else sum(scores.values()), 0), 1) if scores else None,
+        forged=chance_of_forgery(scores) if scores else None,
         two_class=FAKE in (predicted.label, true.label, *scores),
         has_mask=predicted.mask is not None or mask is not None,
         pixels=pixels,
         marked=0.0 if mask is None else (pixels[1] if pixels else int(mask.sum())) / mask.size,
         notes=notes,
-        has_heat=predicted.heat is not None,
+        has_heat=heat is not None,
         pixel_auroc=ranking,
         truth=_truth(predicted, true, true_side.box, size) if predicted.explanation else None,
+        orientation=canvas.orientation if canvas else 1,
     )
+
+
+def place_boxes(comparison: Comparison, of_prediction: Conventions, of_reference: Conventions) -> Comparison:
+    """The comparison with both boxes in the upright image's pixels."""
+    predicted, true = comparison.predicted, comparison.true
+    if true.unplaced_box and true.unplaced_box.in_answer:  # answers on both sides share one frame
+        of_reference = replace(of_reference, box_frame=of_reference.box_frame or of_prediction.box_frame)
+    if comparison.size:
+        canvas = Canvas((comparison.size[0], comparison.size[1]), comparison.orientation)
+        predicted, true = _with_box(predicted, canvas, of_prediction), _with_box(true, canvas, of_reference)
+    elif predicted.unplaced_box or true.unplaced_box:
+        predicted, true = _without_image(predicted, of_prediction, true, of_reference)
+    if true.box is None and predicted.cues:
+        predicted = replace(predicted, cues=[cue for cue in predicted.cues if cue not in _CUES_OF_PLACE])
+    if predicted is comparison.predicted and true is comparison.true:
+        return comparison
+    return replace(comparison, predicted=predicted, true=true)
+
+
+def _with_box(side: Side, canvas: Canvas, conventions: Conventions) -> Side:
+    if side.unplaced_box is None:
+        return side
+    box, cues = place_box(side.unplaced_box, canvas, conventions, side.box)
+    return replace(side, box=box, cues=[*side.cues, *cues], unplaced_box=None)
+
+
+def _without_image(
+    predicted: Side, of_prediction: Conventions, true: Side, of_reference: Conventions
+) -> tuple[Side, Side]:
+    """Where the image's size is unknown, two boxes can be compared if both are pixels, or if neither is."""
+    sides = [(predicted, of_prediction), (true, of_reference)]
+    in_pixels = {_is_in_pixels(side.unplaced_box, said) for side, said in sides if side.unplaced_box}
+    if in_pixels >= {True, False}:
+        raise SofakeError("To place a box in another frame, the reference needs its `image`, or `width` and `height`.")
+    canvas = _ANY_IMAGE
+    if True in in_pixels:
+        reach = max(corner for side, _ in sides if side.unplaced_box for corner in side.unplaced_box.corners)
+        canvas = Canvas((int(reach) + 1, int(reach) + 1))
+    return _with_box(predicted, canvas, of_prediction), _with_box(true, canvas, of_reference)
+
+
+def _is_in_pixels(written: WrittenBox, conventions: Conventions) -> bool | None:
+    """None for a box that cannot be placed at all."""
+    if written.is_fractional or frame_size(conventions.box_frame, None):
+        return False
+    return None if written.in_answer and conventions.box_frame is None else True
 
 
 def _truth(predicted: Entry, true: Entry, box: Box | None, size: Size | None) -> Truth:
     known, image = true.background, None
     if known.image is not None:
-        # Without pixels that can be read, claims about colour go uncounted.
-        with contextlib.suppress(BadInput, TypeError):
-            is_array = hasattr(known.image, "shape")
-            image = open_image(Image.fromarray(np.asarray(known.image)) if is_array else known.image)
+        with contextlib.suppress(BadInput):  # without pixels that can be read, claims about colour go uncounted
+            image = open_image(known.image)
     texts = {"caption": known.caption, "subject": known.subject, "generator": known.generator}
     return measure_truth(str(true.label), image, box, size, told=predicted.told, **texts)
 
 
-def _pixel_ranking(predicted: Entry, true_mask: Mask, pixels: tuple[int, int, int]) -> float | None:
+def _pixel_ranking(
+    label: str | None, heat: HeatMap | None, true_mask: Mask, pixels: tuple[int, int, int]
+) -> float | None:
     """The AUROC of the heat map. Without one, the mask stands in as a map of two levels, and no mask as a flat map."""
     shared, found, wanted = pixels
     untouched = true_mask.size - wanted
     if not untouched:
         return None
-    if predicted.heat is not None:
-        return pixel_auroc(predicted.heat, true_mask)
-    if predicted.label is None:
+    if heat is not None:
+        return pixel_auroc(heat, true_mask)
+    if label is None:
         return 0.0
     return (1 + shared / wanted - (found - shared) / untouched) / 2
 
 
-def _mask(entry: Entry, side: str, size: Size | None, notes: list[str], heat_map: bool = False) -> Mask | None:
-    if entry.mask is None:
-        return None
-    fate = "are left out of the mask scores" if side == "reference" else "count as empty"
+def _true_mask(true: Entry, conventions: Conventions, notes: list[str]) -> tuple[Mask | None, list[Cue]]:
+    if true.mask is None or true.label != TAMPERED:
+        return None, []
     try:
-        mask = read_mask(entry.mask, heat_map=heat_map)
+        mask, _, cues = place_true_mask(MaskPicture.read(true.mask), true.canvas, conventions)
     except BadInput:
-        notes.append(f"{side} masks cannot be read, and {fate}")
-        return None
-    if size is None or size == mask_size(mask):
-        return mask
+        notes.append("reference masks cannot be read, and are left out of the mask scores")
+        return None, []
+    if true.canvas is None or true.canvas.size == mask_size(mask):
+        return mask, cues
     try:
-        mask = fit_mask(mask, size)
+        mask = fit_mask(mask, true.canvas.size)
     except BadInput:
-        notes.append(f"{side} masks have another shape than their image, and {fate}")
-        return None
-    notes.append(f"{side} masks were resized to their image")
-    return mask
+        notes.append("reference masks have another shape than their image, and are left out of the mask scores")
+        return None, []
+    notes.append("reference masks were resized to their image")
+    return mask, cues
 
 
-def _side(entry: Entry, mask: Mask | None) -> Side:
-    derived = None if entry.box or entry.framed_box or mask is None else mask_box(mask)
-    return Side(entry.label, entry.box or derived, entry.framed_box, entry.explanation)
+def _predicted_mask(
+    predicted: Entry, canvas: Canvas | None, conventions: Conventions, notes: list[str]
+) -> PlacedMask | None:
+    try:
+        return predicted.predicted_mask(canvas, conventions)
+    except BadInput:
+        notes.append(UNREADABLE_MASKS)
+        return None
+
+
+def _bounds(mask: Mask | None) -> Box | None:
+    return None if mask is None else mask_box(mask)

@@ -8,25 +8,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from sofake.core.answers import parse_answer, parse_chance
-from sofake.core.boxes import Box, Frame, Size, box_in_image, frame_size, read_box, tidy_box
+from sofake.core.boxes import Box, read_box
+from sofake.core.conventions import ALREADY_PLACED, Conventions, Cue
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.facts import Told
-from sofake.core.images import image_size
+from sofake.core.images import image_of_array
 from sofake.core.labels import FAKE, LABELS, REAL, known_label, schema_label
-from sofake.core.masks import Mask, fit_mask, read_mask
-from sofake.core.verdicts import FRACTIONAL_BOX, MISSHAPEN_MASK, UNREADABLE, HeatMap, Verdict, box_warnings
+from sofake.core.masks import HeatMap, MaskPicture, mask_box
+from sofake.core.placement import Canvas, PlacedMask, WrittenBox, place_box, place_predicted_mask
+from sofake.core.verdicts import HEADINGS, UNREADABLE, Verdict
 
 _HEAT_KEYS = ("heat", "heat_map", "heatmap")
-# The warnings of a verdict that a result counts, each as it reads after a number.
-_NOTES = {
-    FRACTIONAL_BOX: "answers have corners from 0 to 1. If those are fractions of the image, pass --box-frame 1",
-    MISSHAPEN_MASK: "predicted masks are unreadable or have another shape than their image, and count as empty. "
-    "Return a heat map at the model's own size under `heat_map`",
-}
+_UNREADABLE_MASK = "The mask cannot be read, so it is left out."
+UNREADABLE_MASKS = "predicted masks cannot be read, and count as empty"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +29,7 @@ class Background:
     """What else a reference says of its image. An explanation's claims are checked against it."""
 
     image: Any = None
-    """As it was given: a file, an image or an array."""
+    """A file or an image."""
     caption: str | None = None
     generator: str | None = None
     subject: str | None = None
@@ -46,13 +41,13 @@ class Entry:
     label: str | None = None
     scores: dict[str, float] | None = None
     box: Box | None = None
-    """In the image's pixels."""
+    """As a table or a dict gave it."""
     framed_box: Box | None = None
     """From a raw answer, in a frame that the answer does not name."""
     mask: Any = None
     """As it was given: a file, an image or an array."""
     explanation: str | None = None
-    size: Size | None = None
+    canvas: Canvas | None = None
     error: str | None = None
     uncertain: bool = False
     heat: HeatMap | None = None
@@ -61,37 +56,64 @@ class Entry:
     background: Background = Background()
     told: Told | None = None
     """What a guided policy was told before it wrote its explanation."""
+    cues: tuple[Cue, ...] = ()
+    """What its region showed when it was placed, if it has been."""
+    is_placed: bool = False
+    """It is a verdict of sofake's own, so nothing need be asked about how its region is drawn."""
 
-    def verdict(self, box_frame: Frame | None, size: Size) -> Verdict:
-        """The entry as a verdict on an image of `size`. `box_frame` is that of a box in a raw answer."""
-        frame = frame_size(box_frame, size)
-        box = self.box or (box_in_image(self.framed_box, frame, size) if frame else None)
-        mask, warnings = self._mask(size), box_warnings(self.framed_box, frame)
-        if mask is None and self.mask is not None:
-            warnings.append(MISSHAPEN_MASK)
-        error = None if self.label else self.error or UNREADABLE
+    @property
+    def written_box(self) -> WrittenBox | None:
+        if self.box:
+            return WrittenBox(self.box)
+        return self.framed_box and WrittenBox(self.framed_box, in_answer=True)
+
+    def conventions(self, said: Conventions) -> Conventions:
+        return ALREADY_PLACED if self.is_placed else said
+
+    def predicted_mask(self, canvas: Canvas | None, said: Conventions) -> PlacedMask | None:
+        """Its mask on the image; or else what its heat map gives. Raises `BadInput` if the mask cannot be read."""
+        conventions = self.conventions(said)
+        if self.mask is None:
+            return self._placed_heat(canvas, conventions)
+        placed = place_predicted_mask(MaskPicture.read(self.mask), canvas, conventions)
+        if self.heat is None:
+            return placed
+        is_turned = canvas is not None and canvas.orientation != 1
+        from_heat = self._placed_heat(canvas, conventions) if is_turned else None
+        return placed._replace(heat=from_heat.heat if from_heat else self.heat)
+
+    def _placed_heat(self, canvas: Canvas | None, conventions: Conventions) -> PlacedMask | None:
+        if self.heat is None:
+            return None
+        as_heat_map = replace(conventions, heat_maps=True, mask_color=None)
+        return place_predicted_mask(MaskPicture(self.heat), canvas, as_heat_map)
+
+    def verdict(self, canvas: Canvas, said: Conventions) -> Verdict:
+        """The entry as a verdict on the upright image."""
+        mask, heat, box = None, None, None
+        cues, warnings = list(self.cues), []
+        try:
+            if placed := self.predicted_mask(canvas, said):
+                mask, heat = placed.mask, placed.heat
+                cues += placed.cues
+        except BadInput:
+            warnings.append(_UNREADABLE_MASK)
+        if written := self.written_box:
+            bounds = None if mask is None else mask_box(mask)
+            box, box_cues = place_box(written, canvas, self.conventions(said), bounds)
+            cues += box_cues
         return Verdict(
-            self.label,
-            self.scores,
-            box,
-            mask,
-            self.explanation,
-            error,
-            self.uncertain,
+            label=self.label,
+            scores=self.scores,
+            bbox=box,
+            mask=mask,
+            explanation=self.explanation,
+            error=None if self.label else self.error or UNREADABLE,
+            uncertain=self.uncertain,
             warnings=warnings,
-            heat=self.heat,
+            heat=heat,
+            cues=tuple(cues),
         )
-
-    def _mask(self, size: Size) -> Mask | None:
-        if self.mask is not None:
-            with contextlib.suppress(BadInput):
-                return fit_mask(read_mask(self.mask), size)
-        return None if self.heat is None else cut_heat(self.heat, size)
-
-
-def cut_heat(heat: HeatMap, size: Size) -> Mask:
-    """Where a heat map, stretched over an image of `size`, is above a half."""
-    return np.asarray(Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR)) > 0.5
 
 
 def read_entry(value: Any) -> Entry:
@@ -102,8 +124,9 @@ def read_entry(value: Any) -> Entry:
             and a heat map; a `Verdict`; or a dict with the fields of a verdict, `probability` or `heat_map`.
     """
     if isinstance(value, Verdict):
-        notes = tuple(_NOTES[warning] for warning in value.warnings if warning in _NOTES)
-        return replace(_from_fields(vars(value) | {"answer": None}), notes=notes)
+        notes = (UNREADABLE_MASKS,) if _UNREADABLE_MASK in value.warnings else ()
+        cues = (*value.cues, *(cue for evidence in value.evidence for cue in evidence.cues))
+        return replace(_from_fields(vars(value) | {"answer": None}), notes=notes, cues=cues)
     if hasattr(value, "shape"):  # from NumPy or torch
         value = value.item() if math.prod(value.shape) == 1 else {"heat": value}
     if value is None:
@@ -128,37 +151,44 @@ def _from_text(text: str) -> Entry:
 
 
 def _from_chance(chance: float) -> Entry:
+    if math.isnan(chance):  # a blank cell, as pandas reads it
+        return Entry()
     if not 0 <= chance <= 1:
         raise BadInput(f"A chance of forgery is from 0 to 1, but this is {chance}. Apply a sigmoid first.")
     return Entry(FAKE if chance > 0.5 else REAL, {REAL: 1 - chance, FAKE: chance})
 
 
 def _from_fields(fields: Mapping[str, Any]) -> Entry:
-    heat = _read_heat(fields)
+    named_heat = next((fields[key] for key in _HEAT_KEYS if fields.get(key) is not None), None)
+    heat = None if named_heat is None else read_heat_map(named_heat)
     entry = _judgement(fields, heat)
-    box = read_box(fields.get("bbox"))
+    image = fields.get("image")
+    if hasattr(image, "shape"):
+        image = image_of_array(image)
+    status = fields.get("status")
     return replace(
         entry,
-        box=box and tidy_box(box),
+        box=read_box(fields.get("bbox")),
         mask=fields.get("mask"),
         heat=heat,
         explanation=str(fields.get("explanation") or "").strip() or entry.explanation,
-        size=_image_size(fields),
+        canvas=_canvas(image, fields),
         error=fields.get("error"),
         uncertain=bool(fields.get("uncertain")),
-        background=_background(fields),
+        is_placed=isinstance(status, str) and status in HEADINGS,
+        background=_background(image, fields),
         told=_told(fields.get("evidence")),
     )
 
 
-def _background(fields: Mapping[str, Any]) -> Background:
+def _background(image: Any, fields: Mapping[str, Any]) -> Background:
     provenance = fields.get("provenance")
     if isinstance(provenance, str):  # as a stored row holds it
         with contextlib.suppress(ValueError, RecursionError):
             provenance = json.loads(provenance)
     subject = provenance.get("object") if isinstance(provenance, Mapping) else None
     texts = (fields.get("caption"), fields.get("generator"), subject)
-    return Background(fields.get("image"), *(text if isinstance(text, str) else None for text in texts))
+    return Background(image, *(text if isinstance(text, str) else None for text in texts))
 
 
 def _told(evidence: object) -> Told | None:
@@ -186,6 +216,8 @@ def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> Entry:
         return Entry(max(chances, key=chances.__getitem__), scores)
     if fields.get("score") is not None:  # beside a label it might be that label's, and so is not read
         return _from_chance(float(fields["score"]))
+    if heat is None and "float" in str(getattr(fields.get("mask"), "dtype", "")):
+        heat = MaskPicture.read(fields["mask"]).heat()
     if heat is not None:  # a localiser's image is as suspect as its most suspect place
         return _from_chance(float(heat.max()))
     if {"answer", "scores", "error"} & fields.keys():
@@ -193,26 +225,18 @@ def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> Entry:
     raise SofakeError(f"A row needs a `label`, an `answer` or `scores`, but this has: {', '.join(map(str, fields))}.")
 
 
-def _read_heat(fields: Mapping[str, Any]) -> HeatMap | None:
-    """A heat map under one of its names, or else a `mask` that is an array of probabilities."""
-    named = next((fields[key] for key in _HEAT_KEYS if fields.get(key) is not None), None)
-    given: Any = fields.get("mask") if named is None else named
-    if named is None and "float" not in str(getattr(given, "dtype", "")):
-        return None
-    heat = np.asarray(given.detach().cpu().float() if hasattr(given, "detach") else given, dtype=np.float32).squeeze()
-    if heat.ndim == 2 and heat.size and heat.min() >= 0 and heat.max() <= 1:
-        return heat
-    if named is None:
-        return None
-    raise BadInput("A heat map is a two-dimensional array of probabilities from 0 to 1. Apply a sigmoid first.")
+def read_heat_map(source: Any) -> HeatMap:
+    heat = MaskPicture.read(source).heat()
+    if heat is None:
+        raise BadInput("A heat map holds probabilities from 0 to 1. Apply a sigmoid first.")
+    return heat
 
 
-def _image_size(fields: Mapping[str, Any]) -> Size | None:
-    image = fields.get("image")
+def _canvas(image: Any, fields: Mapping[str, Any]) -> Canvas | None:
     if image is not None:
-        return (image.shape[1], image.shape[0]) if hasattr(image, "shape") else image_size(image)
+        return Canvas.of(image)
     if fields.get("width") and fields.get("height"):
-        return int(fields["width"]), int(fields["height"])
+        return Canvas((int(fields["width"]), int(fields["height"])))
     return None
 
 
@@ -224,6 +248,8 @@ def _read_scores(scores: Any) -> dict[str, float] | None:
             raise SofakeError("`scores` are probabilities keyed by class name, such as {'real': 0.2, 'tampered': 0.8}.")
         scores = dict(zip(LABELS, scores, strict=True))
     read = {schema_label(name, allow_fake=True): float(value) for name, value in scores.items() if value is not None}
-    if not all(math.isfinite(value) and -1e-6 <= value <= 1 + 1e-6 for value in read.values()):
+    if any(map(math.isnan, read.values())):  # blank cells, as pandas reads them
+        return None
+    if not all(-1e-6 <= value <= 1 + 1e-6 for value in read.values()):
         raise SofakeError(f"`scores` are probabilities from 0 to 1, but these are {read}. Apply a softmax first.")
     return read or None

@@ -10,7 +10,7 @@ from sofake.metrics.ranking import RANKING_KEYS, Array, ranking_scores
 from sofake.metrics.table import Table
 from sofake.metrics.tallies import Tallies, forgery_scores, tally
 
-METRIC_VERSION = 1
+METRIC_VERSION = 2
 
 Scores = dict[str, float | None]
 

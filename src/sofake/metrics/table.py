@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sofake.core.boxes import Box, Frame, Size, box_area, box_in_image, box_iou, frame_size
+from sofake.core.boxes import box_area, box_iou
 from sofake.core.claims import agrees, points_at
-from sofake.core.errors import SofakeError
 from sofake.core.facts import Truth, measure_truth
-from sofake.core.labels import FAKE, LABELS, TAMPERED
-from sofake.metrics.comparison import Comparison, Side
+from sofake.core.labels import FAKE, FULL_SYNTHETIC, LABELS, TAMPERED
+from sofake.metrics.comparison import Comparison
 from sofake.metrics.embedding import MODEL, load_similarity
 from sofake.metrics.faithfulness import COLUMNS as CLAIM_COLUMNS
 from sofake.metrics.faithfulness import count_claims
@@ -39,24 +38,37 @@ _ROW = np.dtype(
 _LABEL_ALONE: dict[str | None, Truth] = {label: Truth(label) for label in (*LABELS, FAKE)}
 
 
-def tabulate(
-    comparisons: Iterable[Comparison], *, box_frame: Frame | None = None, css_model: str | None = MODEL
-) -> Table:
+def tabulate(comparisons: Iterable[Comparison], *, css_model: str | None = MODEL) -> Table:
     """`css_model` is loaded only if some row has an explanation on both sides."""
     chunks, stream = [np.empty(0, _ROW)], iter(comparisons)
     explanations: list[str] = []
     truths: list[Truth] = []
     while batch := list(itertools.islice(stream, 64)):
-        chunk = np.array([_row(comparison, frame_size(box_frame, comparison.size)) for comparison in batch], _ROW)
+        chunk = np.array([_row(comparison) for comparison in batch], _ROW)
         _fill_css(chunk, batch, css_model)
         chunks.append(chunk)
         explanations += [comparison.predicted.explanation or "" for comparison in batch]
         truths += map(_truth, batch)
     table = np.concatenate(chunks)
+    _find_three_classes(table)
     if any(explanations):  # all at once, because one baseline shuffles the texts among all the images
         for column, counts in zip(CLAIM_COLUMNS, count_claims(explanations, truths).T, strict=True):
             table[column] = counts
     return table
+
+
+def leave_regions_out(table: Table, rows: list[int]) -> None:
+    """Take these rows out of every score that compares a region with the true one."""
+    for column in ("shared", "found", "wanted", "pixel_auroc", "box_iou", "true_box_area", "grounding"):
+        table[column][rows] = math.nan
+
+
+def _find_three_classes(table: Table) -> None:
+    """A detector that names the kind of forgery has three classes, even if it gives one chance for both kinds."""
+    fake = CODES.index(FAKE)
+    names_kinds = np.isin(table["predicted"], [CODES.index(FULL_SYNTHETIC), CODES.index(TAMPERED)]).any()
+    if names_kinds and fake not in table["predicted"] and fake not in table["true"]:
+        table["two_class"] = False
 
 
 def _fill_css(chunk: Table, batch: list[Comparison], css_model: str | None) -> None:
@@ -76,16 +88,10 @@ def _truth(comparison: Comparison) -> Truth:
     return comparison.truth or measure_truth(str(true.label), None, true.box, comparison.size)
 
 
-def _row(comparison: Comparison, frame: Size | None) -> tuple[Any, ...]:
+def _row(comparison: Comparison) -> tuple[Any, ...]:
     predicted, true, size = comparison.predicted, comparison.true, comparison.size
     text = predicted.explanation or ""
-    if size is None and frame and true.label == TAMPERED and (predicted.framed_box or true.framed_box):
-        if (predicted.framed_box and true.box) or (true.framed_box and predicted.box):
-            raise SofakeError(
-                "To place an answer's box, the reference needs its `image`, `mask`, or `width` and `height`."
-            )
-        size = frame
-    ours, theirs = _box(predicted, frame, size), _box(true, frame, size) if true.label == TAMPERED else None
+    ours, theirs = predicted.box, true.box
     overlap = grounding = math.nan
     if theirs:
         overlap = box_iou(ours, theirs) if ours and predicted.label in (TAMPERED, FAKE) else 0
@@ -95,7 +101,7 @@ def _row(comparison: Comparison, frame: Size | None) -> tuple[Any, ...]:
         CODES.index(predicted.label),
         comparison.two_class,
         comparison.has_mask,
-        bool(predicted.box or (frame and predicted.framed_box)),
+        bool(predicted.box),
         bool(text),
         comparison.has_heat,
         math.nan if comparison.forged is None else comparison.forged,
@@ -111,7 +117,3 @@ def _row(comparison: Comparison, frame: Size | None) -> tuple[Any, ...]:
         grounding,
         *(0,) * len(CLAIM_COLUMNS),
     )
-
-
-def _box(side: Side, frame: Size | None, size: Size | None) -> Box | None:
-    return side.box or (box_in_image(side.framed_box, frame, size) if frame and size else None)

@@ -36,11 +36,19 @@ def tally(table: Table, groups: Array | None = None) -> Tallies:
 
 
 def forgery_scores(table: Table) -> tuple[Array, Array] | None:
-    """Whether each image is fake, and the chance it was given. An unreadable answer gets the worst chance there is."""
-    fake, absent, readable = table["true"] != _REAL, np.isnan(table["forged"]), table["predicted"] != _NONE
-    if not readable.any() or (absent & readable).any():
+    """Whether each image is fake, and the chance it was given. None for a detector that seldom gives one.
+
+    An unreadable answer, and one without a chance, get the worst chance there is.
+    """
+    fake, readable = table["true"] != _REAL, table["predicted"] != _NONE
+    has_chance = readable & ~np.isnan(table["forged"])
+    if not gives_chances(int(has_chance.sum()), int(readable.sum())):
         return None
-    return fake, np.where(readable, table["forged"], ~fake)
+    return fake, np.where(has_chance, table["forged"], ~fake)
+
+
+def gives_chances(with_chance: int, readable: int) -> bool:
+    return with_chance > 0 and 2 * with_chance >= readable
 
 
 def _labels(table: Table) -> Terms:

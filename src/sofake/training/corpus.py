@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sofake.core.boxes import Frame, read_frame
+from sofake.core.conventions import Conventions, OptionNames
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.images import open_image
 from sofake.core.labels import LABELS, TAMPERED
@@ -17,9 +19,10 @@ from sofake.core.propagation import Picture
 from sofake.core.records import Drop, Sample
 from sofake.core.settings import Settings
 from sofake.data.layout import Mappings
-from sofake.data.reader import open_source
+from sofake.data.opening import open_dataset
 from sofake.data.source import Part, RowSummary, Source, read_samples, read_summaries, sample_name
 from sofake.storage.models import TrainingData
+from sofake.storage.records import OrAbsent
 
 logger = logging.getLogger(__name__)
 
@@ -29,16 +32,34 @@ class Data(Settings):
     config: str | None = "set"
     split: str | None = "train"
     """Without one: `train`, or the only split there is."""
+    mask_color: OrAbsent[str] = None
+    exif_frame: OrAbsent[str] = None
+    box_frame: OrAbsent[int | Frame] = None
 
     def open(self, workspace: Path, *, allow_fake: bool = False) -> "Corpus":
         """The dataset in the workspace, or else at this path, or else on the Hub."""
         local = workspace / self.dataset
         if not local.exists() and not Path(self.dataset).exists() and "/" not in self.dataset:
             raise SofakeError(f"There is no dataset at {local}. Make one with `sofake build` or `sofake pull`.")
-        name = local if local.exists() else self.dataset
-        source = open_source(name, self.config, mappings=Mappings(allow_fake=allow_fake))
-        default_split = source.splits[0] if len(source.splits) == 1 else "train"
-        return Corpus(source, source.pick_split(self.split or default_split))
+        mappings = Mappings(
+            allow_fake=allow_fake,
+            conventions=Conventions(self.mask_color, self.exif_frame, read_frame(self.box_frame)),
+            option_names=OptionNames("key"),
+            label_flag="sofake pull --label-map",
+            columns_flag="sofake pull --columns",
+        )
+        opened = open_dataset(
+            local if local.exists() else Path(self.dataset),
+            mappings,
+            workspace=workspace,
+            config=self.config,
+            split=self.split,
+            default_splits=("train",),
+        )
+        source, [split] = opened.source, opened.splits
+        if self.split is None and split != "train" and len(source.splits) > 1:
+            raise SofakeError(f"{source.name} has no split 'train'. Name the one to train on under `data`.")
+        return Corpus(source, split)
 
 
 @dataclass(frozen=True)

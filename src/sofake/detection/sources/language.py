@@ -10,8 +10,10 @@ from PIL import Image
 
 from sofake.core.answers import question
 from sofake.core.boxes import Frame, Size
+from sofake.core.conventions import Conventions
 from sofake.core.images import long_side_size, resize
 from sofake.core.labels import TAMPERED
+from sofake.core.placement import Canvas
 from sofake.core.verdicts import Evidence, Verdict
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import Source
@@ -79,7 +81,7 @@ class ZeroShotSource(Source):
         if self._question.prompt is None:
             return Evidence.from_verdict(Verdict.from_answer(reply, frame, entry.size))
         # The user's prompt may ask for `fake`, or for a probability.
-        said = read_entry(reply).verdict(frame, entry.size)
+        said = read_entry(reply).verdict(Canvas(entry.size), Conventions(box_frame=frame))
         return Evidence.from_verdict(replace(said, answer=reply))
 
 

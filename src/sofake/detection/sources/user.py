@@ -7,6 +7,8 @@ from dataclasses import replace
 from PIL import Image
 
 from sofake.core.boxes import Frame
+from sofake.core.conventions import Conventions
+from sofake.core.placement import Canvas
 from sofake.core.verdicts import Evidence
 from sofake.detection.detector import Detector
 from sofake.detection.inputs import Input
@@ -30,7 +32,9 @@ class FunctionSource(Source):
         returned = self._function(entry.image.copy())  # a copy, since `thumbnail` and its like work in place
         if isinstance(returned, Evidence):
             return _checked(returned, entry)
-        return Evidence.from_verdict(read_entry(returned).verdict(self._box_frame, entry.image.size))
+        return Evidence.from_verdict(
+            read_entry(returned).verdict(Canvas(entry.image.size), Conventions(box_frame=self._box_frame))
+        )
 
 
 class UserSource(Source):
@@ -71,7 +75,7 @@ def _checked(evidence: Evidence, entry: Input) -> Evidence:
     }
     fields |= {"explanation": evidence.explanation}
     label = {} if evidence.label is None else {"label": evidence.label}
-    said = read_entry(fields | label).verdict(None, entry.image.size)
+    said = read_entry(fields | label).verdict(Canvas(entry.image.size), Conventions())
     if evidence.label is not None and said.label is None:
         raise ValueError(f"{evidence.label!r} is not a label; use real, full_synthetic, tampered or fake")
     warnings = [evidence.warnings] if isinstance(evidence.warnings, str) else evidence.warnings
@@ -82,6 +86,7 @@ def _checked(evidence: Evidence, entry: Input) -> Evidence:
         bbox=said.bbox,
         mask=said.mask,
         heat=said.heat,
+        cues=said.cues,
         summary=evidence.summary and str(evidence.summary),
         explanation=said.explanation,
         error=evidence.error and str(evidence.error),

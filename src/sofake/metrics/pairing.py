@@ -1,0 +1,75 @@
+"""Pairing each prediction with its reference, whatever holds them."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any
+
+from sofake.core.errors import SofakeError
+from sofake.core.text import some
+
+_END = object()
+
+
+def pair_rows(predictions: Iterable[Any], references: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """In order; or by id, where either side is a dict from each image's id to its row."""
+    predictions, references = _rows(predictions, "predictions"), _rows(references, "references")
+    if isinstance(predictions, Mapping):
+        return ((prediction, row) for row, prediction in _by_id(references, predictions, "predictions"))
+    if isinstance(references, Mapping):
+        return _by_id(predictions, references, "references")
+    return _in_order(predictions, references)
+
+
+def _rows(given: Any, name: str) -> Iterable[Any]:
+    """Iterating over any of these as it is would give letters, column names or a random order."""
+    if isinstance(given, str | bytes | Set):
+        raise SofakeError(f"`{name}` is a {type(given).__name__}. Pass a list, with an entry for each image.")
+    if hasattr(given, "columns") and hasattr(given, "to_dict"):  # a data frame, whose blank cells are NaN
+        rows: list[Any] = given.astype(object).where(given.notna(), None).to_dict("records")
+        return rows
+    if isinstance(given, Mapping) and "label" in given:
+        if isinstance(given["label"], str) or not hasattr(given["label"], "__len__"):
+            raise SofakeError(f"`{name}` is one row. Pass a list, with an entry for each image.")
+        return [dict(zip(given, values, strict=True)) for values in zip(*given.values(), strict=True)]
+    iterable: Iterable[Any] = given
+    return iterable
+
+
+def _by_id(rows: Iterable[Any], keyed: Mapping[Any, Any], name: str) -> Iterator[tuple[Any, Any]]:
+    """Each of `rows`, with its entry in `keyed`."""
+    named_rows = rows.items() if isinstance(rows, Mapping) else ((_id(row), row) for row in rows)
+    unused = set(keyed)
+    for row_id, row in named_rows:
+        if row_id is None:
+            raise SofakeError(
+                f"`{name}` is a dict, and the other side has no `id` to match its keys with. "
+                "Give its rows an `id`, or pass two dicts, or two lists in the same order."
+            )
+        if row_id not in keyed:
+            raise SofakeError(f"`{name}` has nothing for the id {row_id!r}. Give one entry for each image.")
+        unused.discard(row_id)
+        yield row, keyed[row_id]
+    if unused:
+        raise SofakeError(f"`{name}` has {some(sorted(map(str, unused)), 'unknown id')}. Remove them.")
+
+
+def _in_order(predictions: Iterable[Any], references: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    unmatched_predictions, unmatched_references = set(), set()
+    for prediction, reference in itertools.zip_longest(predictions, references, fillvalue=_END):
+        if prediction is _END or reference is _END:
+            raise SofakeError("There are not as many predictions as references. Give one for each.")
+        ids = _id(prediction), _id(reference)
+        if None not in ids and ids[0] != ids[1]:
+            unmatched_predictions.add(ids[0])
+            unmatched_references.add(ids[1])
+        yield prediction, reference
+    if misplaced := unmatched_predictions & unmatched_references:
+        raise SofakeError(
+            f"The predictions are in another order than the references: see {some(sorted(map(str, misplaced)), 'id')}. "
+            "Pass them as a dict from id to prediction, and they are matched by id."
+        )
+
+
+def _id(row: Any) -> str | int | None:
+    row_id = row.get("id") if isinstance(row, Mapping) else None
+    return row_id if isinstance(row_id, str | int) else None
