@@ -122,16 +122,62 @@ def _teach_grammar(model, processor):
     for step in range(160):
         prompt = f"user:\n<image>{question((100, 100))}{findings[step % 2][: rng.integers(60, 90)]}<end>assistant:\n"
         image = photo(step).point(lambda value, gain=rng.uniform(0.1, 2): value * gain)  # noqa: B008
-        inputs = processor(
-            text=[f"{prompt}{answer}<end>" for answer in ANSWERS],
-            images=[[image]] * 3,
-            padding=True,
-            return_tensors="pt",
-        )
-        labels = inputs["input_ids"].masked_fill(
-            (inputs["input_ids"] == 0) | ((inputs["input_ids"] == 1).cumsum(1) == 0), -100
-        )
         optimizer.zero_grad()
-        model(**inputs, labels=labels).loss.backward()
+        model(**_lesson(processor, prompt, ANSWERS, [image] * 3)).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
+
+
+def teach_brightness(source, folder):
+    """Saves a copy of the tiny SmolVLM that sees how bright an image is, and still answers without regard to it.
+
+    A pretrained model can see, and tell words apart, before it is tuned. The grammar alone teaches neither.
+    """
+    torch.manual_seed(0)
+    model, processor = t.AutoModelForImageTextToText.from_pretrained(source), t.AutoProcessor.from_pretrained(source)
+    _separate_answers(model, processor.tokenizer)
+    probe = torch.nn.Linear(_TEXT["hidden_size"], 1)
+    parameters, steps = [*model.parameters(), *probe.parameters()], 80
+    optimizer = torch.optim.AdamW(parameters, 3e-3)
+    schedule = t.get_linear_schedule_with_warmup(optimizer, 5, steps)
+    prompt = f"user:\n<image>{question((100, 100))}<end>assistant:\n"
+    # One answer comes twice, so that it is the likeliest for every image. In a tie, brightness might tip the choice.
+    answers = [*ANSWERS, ANSWERS[-1]]
+    for step in range(steps):
+        brightness = torch.tensor([-1.0, 1.0]).repeat_interleave(len(answers))
+        images = [shaded_photo(2 * step + bright, bright) for bright in (False, True) for _ in answers]
+        lesson = _lesson(processor, prompt, answers * 2, images)
+        output = model(**lesson, output_hidden_states=True)
+        seen = probe(output.hidden_states[-1])[..., 0]
+        errors = (seen - brightness[:, None])[lesson["labels"] != -100]
+        optimizer.zero_grad()
+        (output.loss + errors.square().mean()).backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 1)
+        optimizer.step()
+        schedule.step()
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
+
+
+def _separate_answers(model, tokenizer):
+    """The answers' first words were always equally likely, so their rows of the output layer are nearly the same.
+
+    LoRA leaves that layer as it is, and could then never make one answer much likelier than the others.
+    """
+    first_words = next(
+        tokens for tokens in zip(*tokenizer(ANSWERS).input_ids, strict=False) if len(set(tokens)) == len(ANSWERS)
+    )
+    model.lm_head.weight.data[list(first_words)] += 0.3 * torch.randn(len(ANSWERS), _TEXT["hidden_size"])
+
+
+def shaded_photo(seed, bright):
+    return photo(seed, (64, 64)).point(lambda value: value * 0.3 + 175 * bright)
+
+
+def _lesson(processor, prompt, answers, images):
+    """The model's inputs, with labels from the end of the prompt on."""
+    texts = [f"{prompt}{answer}<end>" for answer in answers]
+    inputs = processor(text=texts, images=[[image] for image in images], padding=True, return_tensors="pt")
+    tokens = inputs["input_ids"]
+    return {**inputs, "labels": tokens.masked_fill((tokens == 0) | ((tokens == 1).cumsum(1) == 0), -100)}

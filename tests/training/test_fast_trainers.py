@@ -5,6 +5,7 @@ import trl
 from sofake.training.cpu_decoding import CpuDecoder
 from sofake.training.policy import build_trainer
 from sofake.training.vision_cache import VisionCache
+from support.tiny_vlms import shaded_photo, teach_brightness
 
 
 def loss_and_gradients(trainer, batch):
@@ -107,33 +108,35 @@ def test_where_a_shortcut_does_not_apply_it_says_so_and_trains(prepared, caplog,
     assert reason in caplog.text
 
 
-@pytest.mark.parametrize(("focus", "steps"), [(False, 40), (True, 100)])
-def test_grpo_raises_held_out_reward_on_a_learnable_task(prepared, tmp_path, focus, steps):
-    """Dark images are real and bright ones synthetic. The tiny policy starts out knowing the grammar alone.
+@pytest.fixture(scope="module")
+def sighted(tiny, tmp_path_factory):
+    return str(teach_brightness(tiny("smolvlm"), tmp_path_factory.mktemp("sighted")))
 
-    The reward starts to rise at about step 40, so a run that short passes only for some orders of the rows.
-    """
+
+@pytest.mark.parametrize("focus", [False, True])
+def test_grpo_raises_held_out_reward_on_a_learnable_task(prepared, sighted, tmp_path, focus):
+    """Dark images are real and bright ones synthetic. The tiny policy sees brightness, but not what it means."""
     from sofake.models.chat import LocalChat
     from sofake.training.rewards import class_reward
-    from support.pictures import class_folders, photo
+    from support.pictures import class_folders
 
     def example(seed):
-        label = ("real", "full_synthetic")[seed % 2]
-        return photo(seed, (64, 64)).point(lambda value: value * 0.3 + 175 * (seed % 2)), label
+        return shaded_photo(seed, bright=seed % 2), ("real", "full_synthetic")[seed % 2]
 
     data = class_folders(tmp_path / "task", 1)
     for seed in range(1000, 1032):
         image, label = example(seed)
         image.save(data / label / f"{seed}.png")
     settings = {
-        "max_steps": steps,
+        "max_steps": 20,
         "learning_rate": 2e-3,
         "temperature": 1.0,
         "max_completion_length": 28,
         "per_device_train_batch_size": 32,
     }
     rewards = {"reward_funcs": ["sofake.training.rewards.class_reward"], "reward_weights": [1.0], "save_strategy": "no"}
-    values = prepared("smolvlm", data=data, prepare={"balance": False, "focus": focus}, **settings, **rewards)
+    view = {"model": sighted, "balance": False, "focus": focus}
+    values = prepared("smolvlm", data=data, prepare=view, **settings, **rewards)
     trainer = build_trainer(values)
     images, labels = zip(*map(example, range(2000, 2040)), strict=True)
     chat, prompt = (
