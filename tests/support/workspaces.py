@@ -6,6 +6,9 @@ import sofake
 from sofake.data.reader import open_source
 from sofake.data.source import read_samples
 
+ANSWER_TOKENS = 256
+"""Room for any target. The tiny tokenizers spell most words letter by letter."""
+
 
 def edit(path, **changes):
     path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
@@ -31,10 +34,10 @@ def tiny_workspace(folder, tiny):
         model=tiny("smolvlm"),
         image_size=64,
         segmenter=tiny("sam"),
-        max_tokens=48,
+        max_tokens=ANSWER_TOKENS,
     )
     edit(recipes / "smolvlm-256m" / "sft.yaml", max_steps=2, logging_steps=1, learning_rate=1e-5)
-    edit(recipes / "smolvlm-256m" / "grpo.yaml", max_steps=2, max_completion_length=40)
+    edit(recipes / "smolvlm-256m" / "grpo.yaml", max_steps=2, max_completion_length=ANSWER_TOKENS)
     return folder
 
 

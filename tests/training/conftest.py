@@ -5,6 +5,7 @@ from sofake.core.resources import bundled
 from sofake.core.settings import read_yaml
 from support.pictures import class_folders
 from support.tiny_vlms import SIDES
+from support.workspaces import ANSWER_TOKENS
 
 # What a recipe for a GPU must give up to run here, and what keeps a test short.
 ON_CPU = {"dtype": "float32", "bf16": False, "load_in_4bit": False}
@@ -21,10 +22,11 @@ def prepared(tmp_path, tiny):
             class_folders(data, 2)
         source = {"dataset": str(data), "config": None, "split": "test"}
         overrides = {"model": tiny(family), "image_size": SIDES[family], "data": source, "output": "runs", "augment": 0}
+        overrides["max_tokens"] = ANSWER_TOKENS
         sofake.prepare(recipe, out=tmp_path, overrides=overrides | (prepare or {}), replace=True)
         folders = {"model_name_or_path": "base", "dataset_name": "view", "output_dir": stage}
         short = {"max_steps": 1, "gradient_accumulation_steps": 1} | (
-            {"max_completion_length": 12, "log_completions": False} if stage == "grpo" else {}
+            {"max_completion_length": 12, "log_completions": False} if stage == "grpo" else {"warmup_steps": 0}
         )
         located = {key: str(tmp_path / "runs" / name) for key, name in folders.items()}
         return read_yaml(bundled(f"trl_recipes/{recipe}/{stage}.yaml")) | ON_CPU | located | short | changes

@@ -149,7 +149,8 @@ def test_captions_add_their_standardised_score_to_the_probe(train, tiny, tmp_pat
     images = [Image.open(path) for path in sorted(tmp_path.glob("data/[rf]*/*"))]
     logits = []
     for strength in (0, 2):
-        train(data=data, backbone=backbone, level=False, zero_shot=strength, output=f"head-{strength}")
+        record = train(data=data, backbone=backbone, level=False, zero_shot=strength, output=f"head-{strength}")
+        assert record["recipes"]["evidence"].get("zero_shot", 0) == strength
         model = Head(tmp_path / f"head-{strength}").model
         pixels, residuals = map(torch.cat, zip(*map(model.preprocess, images), strict=True))
         logits.append(model.members[0](model.extract(pixels, residuals)).classes[:, 1].numpy())
@@ -178,7 +179,9 @@ def test_a_recipe_that_cannot_have_captions_trains_without_and_says_why(
 ):
     train(backbone=tiny(name), ridge=ridge, zero_shot=0, output="without")
     assert "zero_shot" not in caplog.text
-    train(backbone=tiny(name), ridge=ridge, zero_shot=1, output="with")
+    record = train(backbone=tiny(name), ridge=ridge, zero_shot=1, output="with")
+    assert "zero_shot" not in record["recipes"]["evidence"]
+    assert "zero_shot" not in (tmp_path / "with/recipes/evidence.yaml").read_text()
     assert re.search(f"`zero_shot` is left out: .*{reason}", caplog.text)
     assert weights_of(tmp_path / "with") == weights_of(tmp_path / "without")
 
@@ -371,11 +374,33 @@ def test_the_aligned_recipe_tunes_the_backbone_and_resumes(tmp_path, tiny, monke
         ({"image_size": 50}, "that 14 divides"),
         ({"leave_out": ["nobody"]}, "leave_out names 'nobody'"),
         ({"backbone": "detr"}, "not a vision transformer"),
+        ({"learning_rate": 1e-12}, "changed no weight"),
+        ({"batch_size": 100}, "changed no weight"),  # the only step is the last, at which the rate has fallen to 0
+        ({"learning_rate": 1e30, "epochs": 3}, "diverged"),
+        ({"tuning": {"data": "data", "pairs": {}}}, "12 of the 12 photographs in data are in `tuning.data`"),
     ],
 )
 def test_a_recipe_that_cannot_work_is_refused(train, tiny, changes, message):
     with pytest.raises(SofakeError, match=message):
         train(**{key: tiny(value) if key == "backbone" else value for key, value in changes.items()})
+
+
+def test_a_class_with_no_readable_row_is_refused(train, tmp_path):
+    for path in (tmp_path / "data/full_synthetic").iterdir():
+        path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(SofakeError, match="None of the full_synthetic rows can be read"):
+        train()
+
+
+def test_photographs_that_are_all_of_one_group_are_refused(train, tmp_path):
+    rows = [
+        f"data/{label}/{path.name},{label},{'one' if label == 'real' else path.stem}"
+        for label in ("real", "full_synthetic")
+        for path in (tmp_path / "data" / label).iterdir()
+    ]
+    (tmp_path / "grouped.csv").write_text("\n".join(["path,label,group", *rows]))
+    with pytest.raises(SofakeError, match="All the real rows fall in one fold"):
+        train(data="grouped.csv")
 
 
 def test_a_guided_policy_trains_on_out_of_fold_findings(workspace, monkeypatch):

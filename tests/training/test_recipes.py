@@ -23,6 +23,7 @@ from sofake.training.monitor import HealthMonitor
 from sofake.training.policy import build_trainer
 from support.commands import call
 from support.pictures import class_folders
+from support.workspaces import ANSWER_TOKENS
 
 RECIPES = {
     "smolvlm-256m-pixels": "smolvlm",
@@ -55,6 +56,7 @@ def test_a_recipe_runs_through_the_stock_trl_command(cli, tiny, tmp_path, name):
         folder / "sft.yaml",
         "--set",
         f"model={tiny(family)}",
+        *("--set", f"max_tokens={ANSWER_TOKENS}"),
         *["--set", "image_size=64"] * (family == "smolvlm"),
     )
     base = tmp_path / "runs" / name / "base"
@@ -63,7 +65,7 @@ def test_a_recipe_runs_through_the_stock_trl_command(cli, tiny, tmp_path, name):
     ]
     no_gpu = ["--bf16", "false", "--dtype", "float32", "--load_in_4bit", "false", "--max_steps", "1"]
     for stage in ("sft", "grpo"):
-        call("trl", stage, "--config", folder / f"{stage}.yaml", *no_gpu, cwd=tmp_path)
+        call("trl", stage, "--config", folder / f"{stage}.yaml", *no_gpu, "--warmup_steps", "0", cwd=tmp_path)
         cli("merge", f"runs/{name}/{stage}")
     policy = json.loads((base.with_name("grpo-merged") / "sofake.json").read_text())["policy"]
     assert policy["box_frame"] == {"smolvlm": [100, 100], "qwen2.5": [224, 224], "qwen3": [1000, 1000]}[family]
@@ -79,7 +81,9 @@ def test_kernels_from_the_hub_are_used_only_when_asked_for(prepared):
 
 def test_two_cpu_processes_under_accelerate(prepared, tmp_path):
     (tmp_path / "grpo.yaml").write_text(
-        yaml.safe_dump(prepared("smolvlm", use_cpu=True, max_steps=2, ddp_backend="gloo"))
+        yaml.safe_dump(
+            prepared("smolvlm", use_cpu=True, max_steps=2, ddp_backend="gloo", max_completion_length=ANSWER_TOKENS)
+        )
     )
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -149,8 +153,9 @@ def test_an_augmented_view_keeps_its_targets_true_and_is_never_served_stale(prep
 
 
 def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch):
+    never_ends = {"max_completion_length": 128, "generation_kwargs": {"min_new_tokens": 128}}
     (tmp_path / "grpo.yaml").write_text(
-        yaml.safe_dump(prepared("smolvlm", max_steps=3, save_steps=1, log_completions=True))
+        yaml.safe_dump(prepared("smolvlm", max_steps=3, save_steps=1, log_completions=True, **never_ends))
     )
     steps = []
 
@@ -186,7 +191,8 @@ def test_training_logs_its_rewards_and_resumes(prepared, tmp_path, monkeypatch):
 def test_training_shows_a_bar_and_lets_go_of_its_model(prepared, tmp_path, monkeypatch, capsys, stage):
     from transformers.utils import logging
 
-    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(prepared("smolvlm", stage)))
+    room = {"max_completion_length": ANSWER_TOKENS} if stage == "grpo" else {}
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(prepared("smolvlm", stage, **room)))
     held, verbosity = [], logging.get_verbosity()
     monkeypatch.setattr(
         HealthMonitor, "on_step_end", lambda *args, model, **kwargs: held.extend(map(weakref.ref, model.parameters()))

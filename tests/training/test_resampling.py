@@ -8,6 +8,7 @@ import sofake
 from sofake.core.facts import Told, Truth
 from sofake.training.curriculum import Curriculum, priority
 from sofake.training.policy import build_trainer
+from support.workspaces import ANSWER_TOKENS
 
 
 def uneven_unless_real(completions, label, **columns):
@@ -39,11 +40,14 @@ def test_groups_with_equal_rewards_are_skipped_and_counted(prepared, accumulated
 
 
 def test_a_run_in_which_every_group_is_equal_ends_and_says_that_it_learnt_nothing(prepared, tmp_path):
-    (tmp_path / "grpo.yaml").write_text(yaml.safe_dump(with_reward(prepared, "constant", max_completion_length=3)))
+    (tmp_path / "grpo.yaml").write_text(
+        yaml.safe_dump(with_reward(prepared, "constant", max_completion_length=ANSWER_TOKENS))
+    )
     run = sofake.train(tmp_path / "grpo.yaml")
     [log] = run["history"]["grpo"]
     assert (log["frac_reward_zero_std"], log["skipped_groups"]) == (1, 4)
     assert any("learnt nothing" in warning for warning in run["warnings"])
+    assert run["learnt"] is sofake.train(tmp_path / "grpo.yaml")["learnt"] is False
 
 
 def test_rows_are_drawn_more_where_there_is_more_to_learn():

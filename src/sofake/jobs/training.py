@@ -10,6 +10,7 @@ from sofake.core.settings import read_yaml
 from sofake.hub.repositories import complete_model
 from sofake.jobs.workspace import locate, locate_recipe
 from sofake.training.merge import merge_adapter
+from sofake.training.outcome import LEARNT_NOTHING
 from sofake.training.policy import train_policy
 from sofake.training.prepare import PREPARE_FILE, PrepareRecipe, prepare_policy
 
@@ -26,14 +27,17 @@ def train(
         replace: train again, giving up what is there.
 
     Returns:
-        The run's `sofake.json`, and the folder as `output`.
+        The run's `sofake.json`, and the folder as `output`. For SFT and GRPO, `learnt` is false if the rewards
+        turned out to teach nothing.
     """
     path = locate_recipe(recipe, out, "trl_recipes")
     if path.is_dir():
         raise SofakeError(f"{path} is a folder. Name its sft.yaml or its grpo.yaml.")
     values = read_yaml(path) | dict(overrides or {})
     if "task" not in values:
-        return train_policy(values, Path(out), replace=replace).to_dict() | {"output": values["output_dir"]}
+        run = train_policy(values, Path(out), replace=replace)
+        learnt = not any(warning.startswith(LEARNT_NOTHING) for warning in run.warnings or ())
+        return run.to_dict() | {"output": values["output_dir"], "learnt": learnt}
     from sofake.training.head import HeadRecipe, train_head
 
     settings = HeadRecipe.parse(values, path)

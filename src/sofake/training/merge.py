@@ -9,6 +9,7 @@ from sofake.models.image_hashes import carry_training_hashes
 from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, carry
 from sofake.storage.models import AdapterRecord, PolicyRecord
 from sofake.storage.steps import Step, check_file, check_outputs, finish, finished
+from sofake.training.outcome import adapter_changes_its_base
 
 _SMALL_BYTES = 2 << 30
 
@@ -36,6 +37,12 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
     if record := finished(PolicyRecord, target, fingerprint, replace=replace):
         return record
     check_outputs(parent, base)
+    # On a base that has been trained already, such an adapter gives that model again, and its record stays true.
+    if not adapter_changes_its_base(weights) and parent.trained_on is None:
+        raise SofakeError(
+            f"{adapter} changes no weight, so the model would be untrained. `sofake train --replace` on its recipe "
+            "says why."
+        )
     record = parent.model_copy(update={"fingerprint": fingerprint, "trained_on": parent.data})
     if run:
         if run.base != parent.fingerprint:

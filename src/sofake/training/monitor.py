@@ -1,4 +1,4 @@
-"""Watching a run: one progress bar, and warnings for the ways in which GRPO fails quietly."""
+"""Watching a run: one progress bar, a stop when it diverges, and warnings for the ways in which GRPO fails quietly."""
 
 import collections
 import logging
@@ -8,6 +8,7 @@ from typing import Any
 from transformers import ProgressCallback, TrainerCallback
 
 from sofake.core.labels import LABELS
+from sofake.training.outcome import LEARNT_NOTHING, check_finite
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _ALARMS = {
     ),
     "completions/clipped_ratio": (0.2, "Completions are being cut off. Raise max_completion_length."),
 }
-_LEARNT_NOTHING = "This run learnt nothing: {}. The model is as good as the one it started from, and no better."
+_LEARNT_NOTHING = LEARNT_NOTHING + ": {}. The model is as good as the one it started from, and no better."
 _UNMOVED_KL = 1e-5
 _SHOWN = {
     "reward": "reward",
@@ -54,11 +55,20 @@ class RewardBar(ProgressCallback):  # type: ignore[misc]
         self.training_bar.set_postfix(shown)
 
 
+class DivergenceGuard(TrainerCallback):  # type: ignore[misc]
+    """Stops a run at the step that spoils its weights, before they reach a checkpoint."""
+
+    def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **kwargs: Any) -> None:
+        trained = (weight for weight in model.parameters() if weight.requires_grad)
+        check_finite(trained, f"after step {state.global_step}")
+
+
 class HealthMonitor(TrainerCallback):  # type: ignore[misc]
     """Warns, once for each, when a logged figure's mean over the last ten logs passes its limit."""
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
+        self.rewards_were_equal = False
         self._recent = {name: collections.deque[float](maxlen=_WINDOW) for name in _ALARMS}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -75,7 +85,8 @@ class HealthMonitor(TrainerCallback):  # type: ignore[misc]
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         equal, drift = _logged(state.log_history, "frac_reward_zero_std"), _logged(state.log_history, "kl")
-        if equal and min(equal) == 1:
+        self.rewards_were_equal = bool(equal) and min(equal) == 1
+        if self.rewards_were_equal:
             self._warn(_LEARNT_NOTHING.format("in every group, all the completions earned the same reward"))
         elif len(drift) > 1 and max(drift) < _UNMOVED_KL:
             self._warn(_LEARNT_NOTHING.format("the policy did not move. Raise learning_rate or max_steps"))

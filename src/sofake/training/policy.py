@@ -18,6 +18,8 @@ from sofake.core.imports import import_callable
 from sofake.storage.models import AdapterRecord, PolicyRecord, ViewRecord
 from sofake.storage.records import Stored
 from sofake.storage.steps import check_outputs, finish, finished, is_whole
+from sofake.training.outcome import adapter_changes_its_base
+from sofake.training.preflight import check_lengths, check_named_checkpoint, check_same_preparation, check_settings
 
 _PATHS = ("model_name_or_path", "dataset_name", "output_dir")
 _TRAINER_FILES = ("checkpoint-[0-9]*", "adapter_config.json", "adapter_model.safetensors", "completions")
@@ -32,7 +34,6 @@ def stage_of(values: Mapping[str, Any]) -> str:
 
 def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
     """The trainer that `trl` would build from these values, but of our class unless another is given."""
-    import datasets
     import trl
 
     from sofake.training.trainers import FastGRPOTrainer, FastSFTTrainer
@@ -47,12 +48,11 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
         **_NO_KERNELS,
         **(training.model_init_kwargs or {}),
     }
-    dataset = datasets.load_dataset(script.dataset_name, script.dataset_config, streaming=script.dataset_streaming)
     return (trainer_class or (FastGRPOTrainer if grpo else FastSFTTrainer))(
         model=model.model_name_or_path,
         args=training,
-        train_dataset=dataset[script.dataset_train_split],
-        eval_dataset=None if training.eval_strategy == "no" else dataset[script.dataset_test_split],
+        train_dataset=_load_view(script, script.dataset_train_split),
+        eval_dataset=None if training.eval_strategy == "no" else _load_view(script, script.dataset_test_split),
         quantization_config=trl.get_quantization_config(model),
         peft_config=trl.get_peft_config(model),
         **({"reward_funcs": [import_callable(name) for name in script.reward_funcs]} if grpo else {}),
@@ -81,25 +81,44 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
     from accelerate.utils import release_memory
     from transformers import ProgressCallback
 
-    from sofake.training.monitor import HealthMonitor, RewardBar
+    from sofake.training.monitor import DivergenceGuard, HealthMonitor, RewardBar
 
     located = {**values, **dict(zip(_PATHS, map(str, (base, view, output)), strict=True))}
-    _arguments(located)
+    if stage == "sft":
+        located.setdefault("max_length", None)  # TRL's default cuts rows at 1,024 tokens
+    script, training, model = _arguments(located)
     check_outputs(parent, base)
     check_outputs(rows, view)
+    check_same_preparation(parent, base, view)
+    check_settings(training, model)
+    check_lengths(training, _load_view(script, script.dataset_train_split), base)
+    # A run that was stopped resumes even with `replace`, which may be left over from the command that began it.
+    starts_anew = earlier is None or ended
+    if isinstance(checkpoint := values.get("resume_from_checkpoint"), str):
+        check_named_checkpoint(Path(checkpoint), parent, output if starts_anew else None)
     with PartialState().main_process_first():
-        # A run that was stopped resumes even with `replace`, which may be left over from the command that began it.
-        if PartialState().is_main_process and (earlier is None or ended):
+        if PartialState().is_main_process and starts_anew:
             _clear(output, replace=replace)
             record.write(output / MARKER)
-    trainer, monitor = build_trainer(_for_this_machine(located)), HealthMonitor()
+    try:
+        trainer = build_trainer(_for_this_machine(located))
+    except ValueError as error:  # such as LoRA targets that match no module
+        raise SofakeError(f"TRL refuses the recipe: {first_line(error)}") from error
+    monitor = HealthMonitor()
+    trainer.add_callback(DivergenceGuard())
     trainer.add_callback(monitor)
     if trainer.pop_callback(ProgressCallback):
         trainer.add_callback(RewardBar())
-    trainer.train(resume_from_checkpoint=values.get("resume_from_checkpoint") or _last_checkpoint(output))
+    trainer.train(resume_from_checkpoint=checkpoint or _last_checkpoint(output))
     trainer.save_model(str(output))
     if trainer.is_world_process_zero():
         weights = output / "adapter_model.safetensors"
+        if weights.exists() and not monitor.rewards_were_equal and not adapter_changes_its_base(weights):
+            _clear(output, replace=True)
+            raise SofakeError(
+                "Training changed no weight, so no adapter was kept. Raise `learning_rate`, train beyond "
+                "`warmup_steps`, and check that `lora_target_modules` names layers that the answer depends on."
+            )
         outcome = {
             "recipes": {stage: settings},
             "history": {stage: [entry for entry in trainer.state.log_history if "loss" in entry]},
@@ -110,6 +129,15 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
     del trainer  # it refers to itself, and would hold its model's memory while the next stage loads another
     release_memory()
     return record
+
+
+def _load_view(script: Any, split: str) -> Any:
+    import datasets
+
+    splits = datasets.load_dataset(script.dataset_name, script.dataset_config, streaming=script.dataset_streaming)
+    if split not in splits:
+        raise SofakeError(f"A training view has no split '{split}'. Train on `train`, and score with `sofake eval`.")
+    return splits[split]
 
 
 def _for_this_machine(values: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -100,7 +100,7 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
         base_revision=revision_of(recipe.model),
         policy=policy,
         data=data,
-        view_rows=_write_view(recipe, policy, corpus, data.labels, head, view, fingerprint),
+        view_rows=_write_view(recipe, policy, processor.tokenizer, corpus, data.labels, head, view, fingerprint),
         recipes={"prepare": settings},
         history={},
     )
@@ -128,6 +128,7 @@ def _head_folder(name: str, workspace: Path) -> Path:
 def _write_view(
     recipe: PrepareRecipe,
     policy: Policy,
+    tokenizer: Any,
     corpus: Corpus,
     counts: dict[str, int],
     head: Path | None,
@@ -144,7 +145,7 @@ def _write_view(
     record.write(folder / MARKER)
     find = Head(head).out_of_fold if head else None
     shares = keep_shares(counts, recipe.limit, recipe.balance)
-    view = View(policy, shares, recipe.augment, recipe.seed, find, recipe.subjects, recipe.focus)
+    view = View(policy, tokenizer, shares, recipe.augment, recipe.seed, find, recipe.subjects, recipe.focus)
     rows = view.write(corpus, folder)
     finish(record, folder)
     return rows

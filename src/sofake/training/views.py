@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from sofake.core.answers import write_answer
-from sofake.core.boxes import convert_box, whole_box
+from sofake.core.boxes import Box, convert_box, whole_box
 from sofake.core.errors import SofakeError
 from sofake.core.facts import Truth, measure_truth
 from sofake.core.files import write_file
@@ -31,6 +32,7 @@ from sofake.storage.models import Policy, told_of
 from sofake.storage.steps import is_whole
 from sofake.training.corpus import Corpus, collection_of, picture_of, samples
 from sofake.training.curriculum import PRIORITY, priority
+from sofake.training.lengths import answer_tokens
 from sofake.training.rewards import has_substance
 
 logger = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class View:
     policy: Policy
+    tokenizer: Any
     keep: dict[str, float]
     """For each class, the share of its rows to use."""
     augment: float
@@ -54,16 +57,19 @@ class View:
         """Write one shard for each part that has none yet, then the card. Returns the number of rows."""
         import pyarrow.parquet as pq
 
-        files, rows, schema = [], 0, _schema(self.focus)
+        files, labels, schema = [], Counter[str](), _schema(self.focus)
         for number, part in enumerate(tqdm(list(corpus.parts()), desc="Writing the training view", unit="shard")):
             path = folder / f"train-{number:06}.parquet"
             if not _is_written(path, schema):
                 write_parquet(path, (row for sample in samples(part) for row in self._rows(sample, corpus)), schema)
-            if count := pq.read_metadata(path).num_rows:
+            if written := pq.read_table(path, columns=["label"])["label"].to_pylist():
                 files.append(path)
-                rows += count
-        if not rows:
-            raise SofakeError("The training view has no rows. Raise `limit`, or use more data.")
+                labels.update(written)
+        if lacking := [label for label in self.keep if not labels[label]]:
+            raise SofakeError(
+                f"The training view has no {lacking[0]} rows, so the model would never give that class. Mend any "
+                "rows that were skipped, raise `limit`, or use more data."
+            )
         # `datasets` keys its cache on the card and not on the files, so the card must change when they do.
         stamp = digest([(path.stat().st_size, path.stat().st_mtime_ns) for path in files])
         paths = "".join(f"    - {path.name}\n" for path in files)
@@ -71,7 +77,7 @@ class View:
             f"- config_name: default\n  description: content hash {stamp}\n  data_files:\n  - split: train\n    path:\n"
         )
         write_file(folder / "README.md", f"---\nconfigs:\n{config}{paths}---\n")
-        return rows
+        return labels.total()
 
     def _rows(self, sample: Sample, corpus: Corpus) -> Iterator[Row]:
         rng = seeded(self.seed, sample.id)
@@ -87,7 +93,7 @@ class View:
         collection = collection_of(sample, corpus.source.name)
         finding = self.find(picture.image, sample.group, collection) if self.find else None
         truth = self._truth(sample, picture, finding)
-        reasoning = _reasoning(sample, truth)
+        reasoning = self._reasoning(sample, truth, box)
         row = {
             "image": stored_image(encode(resize(picture.image, (self.policy.image_size,) * 2))),
             "prompt": [{"role": "user", "content": self.policy.prompt(finding, size, picture.image)}],
@@ -109,15 +115,27 @@ class View:
             sample.label, image, picture.box, image.size, generator=sample.generator, told=told, **named
         )
 
+    def _reasoning(self, sample: Sample, truth: Truth, box: Box | None) -> str:
+        """The first whose answer fits `max_tokens`, at which the model is cut off in use."""
+        for text in _reasonings(sample, truth):
+            tokens = answer_tokens(self.tokenizer, write_answer(sample.label, text, box))
+            if tokens <= self.policy.max_tokens:
+                return text
+        raise SofakeError(
+            f"`max_tokens: {self.policy.max_tokens}` cannot hold the answer for {sample_name(sample)}, which has "
+            f"{tokens}, so the model would be cut off before its label. Raise it."
+        )
 
-def _reasoning(sample: Sample, truth: Truth) -> str:
-    """The row's own explanation where a model or a person wrote it and it passes every check, or else the template."""
+
+def _reasonings(sample: Sample, truth: Truth) -> Iterator[str]:
+    """The row's own explanation, where a model or a person wrote it and it passes every check; then the templates."""
     if sample.explanation and sample.provenance.get("explained_by") != TEMPLATE:
         text = f"{report(truth.told)} {sample.explanation}".strip()
         if holds(text, truth) and has_substance(text):
-            return text
-    text = rationale(truth)
-    return text if has_substance(text) else rationale(dataclasses.replace(truth, caption=None))
+            yield text
+    if has_substance(text := rationale(truth)):
+        yield text
+    yield rationale(dataclasses.replace(truth, caption=None))
 
 
 def keep_shares(counts: dict[str, int], limit: int | None, balance: bool) -> dict[str, float]:

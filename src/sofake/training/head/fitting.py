@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from tqdm import trange
 
+from sofake.core.errors import SofakeError
 from sofake.core.hashing import seeded
 from sofake.core.labels import FAKE, FULL_SYNTHETIC, TAMPERED
 from sofake.models.loading import mixed_precision
@@ -18,6 +19,7 @@ from sofake.training.head.examples import Row
 from sofake.training.head.features import Batch, batches
 from sofake.training.head.folds import LeftOut, Plan
 from sofake.training.head.recipe import HeadRecipe
+from sofake.training.outcome import SMALLEST_UPDATE, check_finite
 
 
 def fit_members(
@@ -31,6 +33,7 @@ def fit_members(
     """Train all the members in each pass over the shards, and return each epoch's loss. A stop loses one epoch."""
     device = next(members.parameters()).device
     optimizer = torch.optim.AdamW(members.train().parameters(), weight_decay=recipe.weight_decay, foreach=True)
+    initial = nn.utils.parameters_to_vector(members.parameters()).detach()
     losses = restore_checkpoint(checkpoint, members, optimizer)
     for epoch in trange(len(losses), recipe.epochs, desc="Training the head", unit="epoch"):
         rng = seeded(recipe.seed, epoch)
@@ -45,8 +48,11 @@ def fit_members(
             for member, folds in zip(members, left_out, strict=True):
                 total += _learn(member, folds, varied, recipe, plan) * len(batch.rows)
             optimizer.step()
+        check_finite(members.parameters(), f"after epoch {epoch + 1}")
         losses.append(total / plan.rows / len(members))
         save_checkpoint(checkpoint, members.state_dict(), optimizer, losses)
+    if (nn.utils.parameters_to_vector(members.parameters()) - initial).abs().max() < SMALLEST_UPDATE:
+        raise SofakeError("Training changed no weight of the head. Raise `epochs` or `learning_rate`.")
     members.eval()
     return losses
 

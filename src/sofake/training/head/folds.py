@@ -5,9 +5,10 @@ import itertools
 import logging
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from sofake.core.errors import SofakeError
 from sofake.core.hashing import digest
 from sofake.core.labels import REAL
 from sofake.models.evidence import EvidenceModel
@@ -92,7 +93,6 @@ class Plan:
         by_label: dict[str, float] = defaultdict(float)
         for (label, _, _), total in totals.items():
             by_label[label] += total
-        self.labels = set(by_label)
         class_total = self.rows / max(len(by_label), 1)
         self._weights = {cell: class_total * total / by_label[cell[0]] / cells[cell] for cell, total in totals.items()}
 
@@ -113,3 +113,24 @@ class Plan:
     @staticmethod
     def _cell(row: Row) -> tuple[str, int, str | None]:
         return row.label, row.dataset, row.generator if row.variant == "paired" else row.collection
+
+
+def check_teachable(plan: Plan, shards: Iterable[Path], labels: Collection[str]) -> None:
+    """Refuse stored rows that lack one of the data's `labels`, or that leave a member without real or forged rows."""
+    readable, real_folds, forged_folds = set(), set[int](), set[int]()
+    for shard in shards:
+        for row in read_rows(shard):
+            if row.variant == "plain":
+                readable.add(row.label)
+            if plan.is_used(row):
+                (real_folds if row.label == REAL else forged_folds).add(plan.fold(row))
+    if lost := [label for label in labels if label not in readable]:
+        raise SofakeError(f"None of the {lost[0]} rows can be read. Check them with `sofake audit`.")
+    if not real_folds or not forged_folds:
+        raise SofakeError("The head needs readable real and forged rows. Check the data, and `leave_out`.")
+    for name, folds in (("real", real_folds), ("forged", forged_folds)):
+        if len(folds) == 1:
+            raise SofakeError(
+                f"All the {name} rows fall in one fold, so the member that lacks it would learn from none. "
+                "Add more, of other groups: rows with the same `group` stay together."
+            )

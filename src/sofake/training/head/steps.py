@@ -29,7 +29,7 @@ from sofake.training.head.calibration import calibrate, rehearse, score
 from sofake.training.head.extraction import extract_features
 from sofake.training.head.features import batches
 from sofake.training.head.fitting import fit_members
-from sofake.training.head.folds import LeftOut, Plan, assign_collections, rehearsal_members
+from sofake.training.head.folds import LeftOut, Plan, assign_collections, check_teachable, rehearsal_members
 from sofake.training.head.probe import ZeroShot, fit_probe
 from sofake.training.head.recipe import HeadRecipe
 from sofake.training.head.zero_shot import caption_direction, uses_captions
@@ -48,10 +48,13 @@ def make_head(
     device = pick_device(recipe.device)
     # First, so that a tokenizer that cannot be loaded stops the run before its long steps.
     captions = caption_direction(base, device, runs / "features") if uses_captions(recipe) else None
+    if captions is None:  # the stored recipe says how the head was made
+        settings = {key: value for key, value in settings.items() if key != "zero_shot"}
     history: History = {}
     if recipe.tuning and photographs:
-        from sofake.training.head.tuning import tune_backbone
+        from sofake.training.head.tuning import check_other_photographs, tune_backbone
 
+        check_other_photographs(photographs, corpora)
         folder, tuned = tune_backbone(recipe, recipe.tuning, photographs, runs / "backbones")
         recipe = recipe.model_copy(update={"backbone": str(folder.absolute())})
         history["tuning"] = _curve(tuned.losses)
@@ -62,8 +65,7 @@ def make_head(
 
     shards = extract_features(model, recipe, corpora, runs / "features")
     plan = Plan(model, recipe, shards)
-    if REAL not in plan.labels or len(plan.labels) < 2:
-        raise SofakeError("The head needs readable real and forged rows. Check the data, and `leave_out`.")
+    check_teachable(plan, shards, data.labels)
     checkpoints = runs / "evidence" / fingerprint
     members, losses = _train_members(model, recipe, plan, shards, checkpoints / "members.safetensors")
     history["evidence"] = _curve(losses)

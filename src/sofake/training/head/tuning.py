@@ -1,7 +1,7 @@
 """Tuning the backbone with LoRA on aligned pairs, before its features are stored."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +18,10 @@ from sofake.core.images import shrink
 from sofake.core.labels import REAL
 from sofake.core.propagation import Picture
 from sofake.core.records import Sample
+from sofake.data.source import read_samples
 from sofake.models.backbones import shape_of
 from sofake.models.evidence import EvidenceModel
+from sofake.models.image_hashes import Hashes, count_known, hash_rows
 from sofake.models.loading import mixed_precision, pick_device
 from sofake.models.stored import local_version
 from sofake.storage.head import TunedBackbone
@@ -31,6 +33,10 @@ from sofake.training.head.checkpoints import restore_checkpoint, save_checkpoint
 from sofake.training.head.examples import map_ahead
 from sofake.training.head.pairs import SMALLEST_SIDE, Forger
 from sofake.training.head.recipe import HeadRecipe, Tuning
+from sofake.training.outcome import check_finite
+
+# A stray copy moves no threshold.
+_MOST_SHARED = 0.01
 
 
 class _Pair(NamedTuple):
@@ -40,6 +46,24 @@ class _Pair(NamedTuple):
     residuals: Tensor
     forged: Tensor
     """The share of each patch that is forged."""
+
+
+def check_other_photographs(photographs: Corpus, corpora: Sequence[Corpus]) -> None:
+    """A photograph that the backbone has learnt is not held out, and would make the thresholds too low."""
+    tuned_on = _hash_photographs(photographs)
+    for corpus in corpora:
+        rows = _hash_photographs(corpus)
+        shared = count_known(rows, tuned_on)
+        if shared > _MOST_SHARED * len(rows):
+            raise SofakeError(
+                f"{shared:,} of the {len(rows):,} photographs in {corpus.source.name} are in `tuning.data` too, so "
+                "the held-out scores and the thresholds would be too good. Tune on other photographs."
+            )
+
+
+def _hash_photographs(corpus: Corpus) -> Hashes:
+    rows = (row for part in corpus.parts() for row in read_samples(part))
+    return hash_rows(row for row in rows if isinstance(row, Sample) and row.label == REAL)
 
 
 def tune_backbone(recipe: HeadRecipe, tuning: Tuning, photographs: Corpus, cache: Path) -> tuple[Path, TunedBackbone]:
@@ -98,6 +122,7 @@ def _train(model: EvidenceModel, tuning: Tuning, photographs: Corpus, checkpoint
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        check_finite(trained.values(), f"after step {step + 1} of `tuning`")
         losses.append(loss.item())
         if (step + 1) % tuning.save_steps == 0:
             save_checkpoint(checkpoint, {name: value.detach() for name, value in trained.items()}, optimizer, losses)

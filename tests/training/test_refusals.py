@@ -1,0 +1,147 @@
+"""A run of SFT or GRPO that could learn nothing, or not what its record would say, is refused."""
+
+import re
+import shutil
+
+import datasets
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file, save_file
+
+import sofake
+from sofake import SofakeError
+from sofake.training import policy
+from sofake.training.policy import build_trainer
+from support.pictures import class_folders
+from support.workspaces import ANSWER_TOKENS
+
+
+@pytest.fixture
+def train(tmp_path):
+    def run(values, replace=False, **changes):
+        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(values | changes))
+        return sofake.train(tmp_path / "recipe.yaml", out=tmp_path, replace=replace)
+
+    return run
+
+
+def answers(values):
+    return [turn["content"] for [turn] in datasets.load_dataset(values["dataset_name"], split="train")["completion"]]
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2.5"])
+def test_a_max_length_that_cuts_even_one_token_is_refused_and_the_earlier_run_is_kept(
+    prepared, train, tmp_path, family
+):
+    values = prepared(family, "sft")
+    trainer = build_trainer(values)
+    lengths = [trainer.data_collator([row])["input_ids"].shape[1] for row in trainer.train_dataset]
+    assert min(lengths) < max(lengths)
+    assert train(values, max_length=max(lengths))["learnt"]
+    for limit in (40, min(lengths), max(lengths) - 1):
+        cut = sum(length > limit for length in lengths)
+        with pytest.raises(SofakeError, match=f"cut {cut} of the 6 answers.* {max(lengths)} tokens.*max_length: null"):
+            train(values, max_length=limit, replace=True)
+    assert (tmp_path / "runs/sft/adapter_model.safetensors").exists()
+
+
+def test_a_recipe_without_max_length_cuts_nothing(prepared, train, monkeypatch):
+    values, built = prepared("smolvlm", "sft"), []
+    del values["max_length"]
+    monkeypatch.setattr(policy, "build_trainer", lambda given: built.append(build_trainer(given)) or built[0])
+    train(values)
+    assert built[0].data_collator.max_length is None
+
+
+def test_completions_too_short_for_one_class_are_refused_with_a_length_that_works(prepared, train):
+    values = prepared("smolvlm")
+    with pytest.raises(SofakeError, match="cannot hold 2 of the view's 2") as refusal:
+        train(values, max_completion_length=12)
+    enough = int(re.search(r"Raise it to (\d+)", str(refusal.value))[1])
+    with pytest.raises(SofakeError, match="tampered answers"):
+        train(values, max_completion_length=enough - 1)
+    assert train(values, max_completion_length=enough)["weights"]
+
+
+def test_settings_that_train_nothing_are_refused_before_anything_is_written(prepared, train, tmp_path):
+    sft, grpo = prepared("smolvlm", "sft"), prepared("smolvlm", max_completion_length=ANSWER_TOKENS)
+    for values, changes, message in [
+        (sft, {"learning_rate": 0}, "`learning_rate: 0"),
+        (grpo, {"learning_rate": 0}, "`learning_rate: 0"),
+        (sft, {"max_steps": 0}, "`max_steps: 0`"),
+        (sft, {"max_steps": -1, "num_train_epochs": 0}, "`num_train_epochs: 0"),
+        (sft, {"lora_alpha": 0}, "`lora_alpha: 0`"),
+        (sft, {"warmup_steps": 5}, "warm-up starts at 0"),
+        (sft, {"dataset_train_split": "test"}, "no split 'test'"),
+        (grpo, {"reward_weights": [0] * 7}, "`reward_weights` of 0"),
+    ]:
+        with pytest.raises(SofakeError, match=message):
+            train(values, **changes)
+    assert not list(tmp_path.glob("runs/[sg]*/*"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"lora_target_modules": ["no_such_layer"]}, "no_such_layer"),
+        ({"learning_rate": 1e-12}, "changed no weight"),
+        ({"learning_rate": 1e30, "max_steps": 3}, "diverged"),
+    ],
+)
+def test_a_run_that_moves_nothing_or_diverges_leaves_no_adapter(prepared, train, tmp_path, changes, message):
+    values = prepared("smolvlm", "sft")
+    with pytest.raises(SofakeError, match=message):
+        train(values, **changes)
+    with pytest.raises(SofakeError, match="no finished adapter"):
+        sofake.merge("runs/sft", out=tmp_path)
+    assert train(values)["learnt"]  # and the mended recipe needs no --replace
+
+
+@pytest.mark.parametrize(("value", "message"), [(0, "changes no weight"), (torch.nan, "diverged")])
+def test_such_an_adapter_from_stock_trl_is_not_merged(prepared, tmp_path, value, message):
+    build_trainer(prepared("smolvlm", "sft")).save_model()
+    file = tmp_path / "runs/sft/adapter_model.safetensors"
+    save_file({name: each.fill_(value) if "lora_B" in name else each for name, each in load_file(file).items()}, file)
+    with pytest.raises(SofakeError, match=message):
+        sofake.merge("runs/sft", out=tmp_path)
+
+
+def test_a_checkpoint_or_a_model_of_other_rows_is_refused(prepared, train, tmp_path):
+    values, checkpoint = prepared("smolvlm", "sft"), tmp_path / "runs/sft/checkpoint-1"
+    train(values)
+    merged = sofake.merge("runs/sft", out=tmp_path)["output"]
+    longer = {"max_steps": 2, "resume_from_checkpoint": str(checkpoint)}
+    with pytest.raises(SofakeError, match="would delete checkpoint-1"):
+        train(values, replace=True, **longer)
+    assert train(values, output_dir="runs/longer", **longer)["learnt"]
+    assert train(values, output_dir="runs/again", model_name_or_path=merged)["learnt"]
+
+    values = prepared("smolvlm", "sft", data=class_folders(tmp_path / "other", 2, first=50))
+    with pytest.raises(SofakeError, match="on other rows"):
+        train(values, output_dir="runs/other", **longer)
+    with pytest.raises(SofakeError, match="prepared from other rows"):
+        train(values, output_dir="runs/other", model_name_or_path=merged)
+
+
+def test_a_view_that_lost_a_whole_class_is_refused(prepared, tmp_path):
+    shutil.rmtree(class_folders(tmp_path / "data", 2) / "masks")
+    with pytest.raises(SofakeError, match="view has no tampered rows"):
+        prepared("smolvlm")
+
+
+def test_no_target_is_longer_than_the_model_may_answer(prepared, tmp_path):
+    explanation = (
+        "The whole image looks generated, as its soft blurred shapes melt into one another with no clear outline, "
+        "horizon, shadow or object that a viewer could name anywhere in the frame."
+    )
+    data = class_folders(tmp_path / "data", 1)
+    (data / "rows.csv").write_text(
+        "path,label,mask,explanation\nreal/0.png,real,,\ntampered/200.png,tampered,masks/200_mask.png,\n"
+        f'full_synthetic/100.png,full_synthetic,,"{explanation}"\n'
+    )
+    for max_tokens, is_used in ((ANSWER_TOKENS, True), (128, False)):
+        values = prepared("smolvlm", data=data / "rows.csv", prepare={"max_tokens": max_tokens})
+        assert any(explanation in answer for answer in answers(values)) == is_used
+    with pytest.raises(SofakeError, match="`max_tokens: 12` cannot hold"):
+        prepared("smolvlm", prepare={"max_tokens": 12})
