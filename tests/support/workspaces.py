@@ -36,7 +36,7 @@ def tiny_workspace(folder, tiny):
         segmenter=tiny("sam"),
         max_tokens=ANSWER_TOKENS,
     )
-    edit(recipes / "smolvlm-256m" / "sft.yaml", max_steps=2, logging_steps=1, learning_rate=1e-5)
+    edit(recipes / "smolvlm-256m" / "sft.yaml", max_steps=2, logging_steps=1, learning_rate=1e-5, warmup_steps=0)
     edit(recipes / "smolvlm-256m" / "grpo.yaml", max_steps=2, max_completion_length=ANSWER_TOKENS)
     return folder
 

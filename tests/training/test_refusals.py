@@ -126,8 +126,13 @@ def test_a_checkpoint_or_a_model_of_other_rows_is_refused(prepared, train, tmp_p
 
 def test_a_view_that_lost_a_whole_class_is_refused(prepared, tmp_path):
     shutil.rmtree(class_folders(tmp_path / "data", 2) / "masks")
-    with pytest.raises(SofakeError, match="view has no tampered rows"):
+    with pytest.raises(SofakeError, match="Every tampered row of data was skipped"):
         prepared("smolvlm")
+
+
+def test_the_smallest_limit_still_gives_every_class(prepared):
+    view = datasets.load_dataset(prepared("smolvlm", prepare={"limit": 1})["dataset_name"], split="train")
+    assert set(view["label"]) == {"real", "full_synthetic", "tampered"}
 
 
 def test_no_target_is_longer_than_the_model_may_answer(prepared, tmp_path):

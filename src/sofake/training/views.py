@@ -1,6 +1,7 @@
 """The training view: a dataset's rows as prompts and targets, stored, since the stock `trl` command cannot map them."""
 
 import dataclasses
+import itertools
 import json
 import logging
 from collections import Counter
@@ -65,11 +66,11 @@ class View:
             if written := pq.read_table(path, columns=["label"])["label"].to_pylist():
                 files.append(path)
                 labels.update(written)
-        if lacking := [label for label in self.keep if not labels[label]]:
-            raise SofakeError(
-                f"The training view has no {lacking[0]} rows, so the model would never give that class. Mend any "
-                "rows that were skipped, raise `limit`, or use more data."
-            )
+        for label in self.keep:
+            if not labels[label]:  # a small draw can miss a class
+                files.append(folder / f"train-{label}.parquet")
+                write_parquet(files[-1], [self._first_row(label, corpus)], schema)
+                labels[label] = 1
         # `datasets` keys its cache on the card and not on the files, so the card must change when they do.
         stamp = digest([(path.stat().st_size, path.stat().st_mtime_ns) for path in files])
         paths = "".join(f"    - {path.name}\n" for path in files)
@@ -78,6 +79,16 @@ class View:
         )
         write_file(folder / "README.md", f"---\nconfigs:\n{config}{paths}---\n")
         return labels.total()
+
+    def _first_row(self, label: str, corpus: Corpus) -> Row:
+        whole_class = dataclasses.replace(self, keep=dict.fromkeys(self.keep, 0.0) | {label: 1.0})
+        for sample in itertools.chain.from_iterable(map(samples, corpus.parts())):
+            for row in whole_class._rows(sample, corpus):
+                return row
+        raise SofakeError(
+            f"Every {label} row of {corpus.source.name} was skipped, so the model would never give that class. "
+            "Mend them, or use other data."
+        )
 
     def _rows(self, sample: Sample, corpus: Corpus) -> Iterator[Row]:
         rng = seeded(self.seed, sample.id)
