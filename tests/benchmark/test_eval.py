@@ -30,12 +30,11 @@ def test_no_column_but_the_image_reaches_a_detector(data, tmp_path):
     } == {("Image", None, "{}", None)}
 
 
-def test_robustness_moves_the_truth_with_the_image_and_a_rerun_resumes(tmp_path):
+def test_robustness_moves_the_truth_with_the_image(tmp_path):
     data = class_folders(tmp_path / "data", 1)
-    sofake.evaluate(RIGHT, data, out=tmp_path)
     detectors.seen.clear()
     result = sofake.evaluate(RIGHT, data, out=tmp_path, robustness=True)
-    assert len(detectors.seen) == 3 * len(result["robustness"]) == 3 * 17
+    assert len(detectors.seen) == 3 * (1 + len(result["robustness"])) == 3 * 18
     assert result["robustness"]["repost"]["scores"]["iou"] > 0.85
     assert "Robustness: jpeg" in Path(result["folder"], "report.html").read_text()
 
@@ -183,7 +182,8 @@ def test_a_lone_score_decides_the_label(cli, data, tmp_path):
     assert cli("score", "p.csv", data, "--two-class", "--json")["scores"]["binary_accuracy"] == 1
 
 
-def test_replace_asks_the_model_again(cli, data, services):
+def test_replace_asks_the_model_again(cli, data, services, monkeypatch):
+    monkeypatch.setattr("sofake.detection.spec.DetectorSpec.may_change_unseen", False)  # as for a model's folder
     command = ("eval", "--model", "a/b", "--endpoint", f"{services.url}/v1", data, "--per-class", 1, "--json")
     assert cli(*command)["scores"]["unparsed"] == 1
     services.reply = lambda prompt: "REAL"

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from sofake.core.answers import write_answer
 from sofake.core.claims import place_name
 from sofake.core.images import encode
 from sofake.core.masks import mask_box
+from sofake.detection.panel_file import SourceEntry
 from sofake.models.residuals import residual_energy
 from sofake.models.thresholds import threshold_for
 from support.commands import python
@@ -113,11 +115,22 @@ def test_a_declaration_stands_over_the_models(saying):
     assert verdict.explanation is None
 
 
-def test_without_a_model_the_workspaces_own_is_used(cli, chain, tmp_path):
-    (tmp_path / "sofake-r1").symlink_to(chain / "sofake-r1")
+def test_the_workspaces_own_model_is_the_default_unless_it_is_a_demonstration(cli, chain, tmp_path, monkeypatch):
+    def sources_of(*options):
+        [row] = cli("detect", "a.png", "--explain", "never", "--json", *options)
+        return [evidence["source"] for evidence in row["evidence"]][1:]
+
+    monkeypatch.setattr("sofake.detection.spec.DEFAULT_SOURCES", [SourceEntry(source="support.sources:unsure")])
+    shutil.copytree(chain / "sofake-r1", tmp_path / "sofake-r1")
     photo(0).save(tmp_path / "a.png")
-    [row] = cli("detect", "a.png", "--explain", "never", "--json")
-    assert [evidence["source"] for evidence in row["evidence"]] == ["provenance", "sofake-r1/evidence"]
+    assert sources_of() == ["support.sources:unsure"]
+    assert sofake.load_detector().spec.model == "default"
+    assert sources_of("--model", "sofake-r1") == ["sofake-r1/evidence"]
+    for file in (tmp_path / "sofake-r1").rglob("sofake.json"):
+        record = json.loads(file.read_text())
+        record["trained_on"]["groups"] = 50
+        file.write_text(json.dumps(record))
+    assert sources_of() == ["sofake-r1/evidence"]
 
 
 def test_a_loaded_detector_is_scored_as_its_name_is(workspace):

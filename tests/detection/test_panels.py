@@ -89,6 +89,7 @@ def test_a_source_that_cannot_load_or_fails_is_named_and_the_others_go_on(panel,
     assert (verdict.status, verdict.error) == ("likely_forged", None)
     assert [evidence.source for evidence in verdict.evidence if evidence.error] == ["broken"]
     assert any("'broken' gave no result" in warning for warning in verdict.warnings)
+    assert panel(broken, says("sound", 0.1))(IMAGE).status == "inconclusive"  # the other might have found signs
     alone = panel(broken)(IMAGE)
     assert (alone.status, alone.label, alone.uncertain) == ("inconclusive", None, True)
 

@@ -103,7 +103,8 @@ def test_run_with_replace_mends_what_is_damaged(cli, here):
     cli(*PUSH.split())
 
 
-def test_damaged_outcomes_and_results_are_made_again(cli, tmp_path):
+def test_damaged_outcomes_and_results_are_made_again(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("sofake.detection.spec.DetectorSpec.may_change_unseen", False)  # so that its answers are kept
     command = ("eval", "--model", "support.detectors:by_marks", class_folders(tmp_path / "data", 1))
     folder = Path(cli(*command, "--json")["folder"])
     [outcomes] = folder.glob("parts/clean-*.jsonl")

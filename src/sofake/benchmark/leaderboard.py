@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sofake.benchmark.baselines import unbeaten
-from sofake.benchmark.wording import FEWEST_GROUPS, MEANINGS, groups_of_rarest_class, too_few_groups
+from sofake.benchmark.wording import FEWEST_GROUPS, MEANINGS, groups_of_rarest_class, overlap_in_words, too_few_groups
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
 from sofake.core.text import figure, p_value_text, spreadsheet_text
@@ -81,6 +81,19 @@ def in_order(results: Sequence[Result], by: str) -> list[Result]:
         return np.inf if value is None else value * (1 if by in LOWER_IS_BETTER else -1)
 
     return sorted(results, key=badness)
+
+
+def without_training_rows(results: Sequence[Result]) -> tuple[list[Result], list[str]]:
+    """The results that are tests, and a note for each of the others."""
+    tests = [result for result in results if not result.is_on_training_rows]
+    notes = [
+        f"Left out {entrant(result)}, scored on training rows: {overlap_in_words(result.training_overlap)}."
+        for result in results
+        if result.training_overlap
+    ]
+    if not tests:
+        raise SofakeError(" ".join([*notes, "Nothing is left to rank. Score a held-out split."]))
+    return tests, notes
 
 
 def rank(results: Sequence[Result], by: str | None = None) -> Board:

@@ -9,7 +9,7 @@ import numpy as np
 from sofake.benchmark.baselines import score_baselines, unbeaten
 from sofake.benchmark.outcomes import CLEAN, NO_PREDICTION, CleanOutcome, Outcome, Outcomes, Skipped
 from sofake.benchmark.slices import MOST_SLICES, NameColumn, against_real, generator_mean, score_slice, score_slices
-from sofake.benchmark.wording import too_few_groups
+from sofake.benchmark.wording import too_few_groups, training_rows_warning
 from sofake.core.errors import SofakeError
 from sofake.core.hashing import digest
 from sofake.core.labels import FAKE, LABELS
@@ -25,7 +25,7 @@ from sofake.metrics.significance import block_tallies
 from sofake.metrics.table import CODES, Table, tabulate
 from sofake.metrics.tallies import forgery_scores
 from sofake.storage.records import Counts
-from sofake.storage.results import Curves, Protocol, Result, ScoredData, ScoredModel, Slice, SplitName
+from sofake.storage.results import Curves, Protocol, Result, ScoredData, ScoredModel, Slice, SplitName, TrainingOverlap
 
 _MOST_NOTES = 20
 
@@ -88,6 +88,7 @@ def compile_result(
     robustness: Mapping[str, Slice],
     notes: Sequence[str] = (),
     warnings: Sequence[str] = (),
+    training_overlap: Sequence[TrainingOverlap] = (),
 ) -> tuple[Result, Table]:
     """Score the clean images' outcomes, in one pass over them.
 
@@ -96,6 +97,7 @@ def compile_result(
         model, split, protocol: what was scored, on what, and how.
         robustness: the scores under the other conditions.
         notes, warnings: what else the reader should be told.
+        training_overlap: the rows that the model has seen.
 
     Returns:
         The result, and the table of the rows that were scored.
@@ -135,7 +137,13 @@ def compile_result(
         slices=slices,
         generator_mean=generator_mean(by_generator) if by_generator else None,
         robustness=dict(robustness),
-        warnings=[*unbeaten("The detector", scores, intervals, baselines), *too_few_groups(dataset), *warnings],
+        warnings=[
+            *training_rows_warning(training_overlap),
+            *unbeaten("The detector", scores, intervals, baselines),
+            *too_few_groups(dataset),
+            *warnings,
+        ],
+        training_overlap=list(training_overlap),
         notes=[*notes, *rows.remarks()],
         failed=rows.failures,
         replicates={key: [value and round(value, 5) for value in values] for key, values in drawn.items()},

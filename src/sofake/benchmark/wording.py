@@ -1,11 +1,11 @@
 """What a result comes to, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sofake.benchmark.baselines import COMMONEST_CLASS, headline
 from sofake.core.text import figure
 from sofake.metrics.significance import ROUNDING
-from sofake.storage.results import ScoredData, Summary
+from sofake.storage.results import ScoredData, Summary, TrainingOverlap
 
 ENOUGH_GROUPS = 20
 """With fewer, a bootstrap interval is much too narrow."""
@@ -60,6 +60,23 @@ def too_few_groups(dataset: ScoredData) -> Iterator[str]:
         yield f"Too few groups: the intervals rest on only {', '.join(rare)}, and are too narrow. {advice}"
 
 
+def overlap_in_words(overlap: Sequence[TrainingOverlap]) -> str:
+    return "; ".join(
+        f"{each.model} was fitted on {each.rows:,} of these images"
+        if each.rows
+        else f"{each.model} records this split as what it was fitted on"
+        for each in overlap
+    )
+
+
+def training_rows_warning(overlap: Sequence[TrainingOverlap]) -> Iterator[str]:
+    if overlap:
+        yield (
+            f"These are training rows: {overlap_in_words(overlap)}. The scores are no test, and go on no card or "
+            "leaderboard. Score a held-out split."
+        )
+
+
 def groups_of_rarest_class(result: Summary) -> int:
     """For a result that does not state it, the most that it can be."""
     if result.dataset.groups_by_label:
@@ -70,6 +87,8 @@ def groups_of_rarest_class(result: Summary) -> int:
 
 def key_findings(result: Summary) -> list[str]:
     """What a reader must know first: whether the detector beats chance, and where it does worst."""
+    if result.is_on_training_rows:
+        return ["Not a test: the detector was trained or calibrated on these rows."]
     return [_against_chance(result), *_threshold_advice(result), *_worst_generator(result)]
 
 

@@ -92,7 +92,7 @@ class PanelDetector(Detector):
             status=decision.status,
             summary=summary(decision, region.box, size),
             evidence=[replace(each, summary=evidence_summary(each)) for each in evidence],
-            warnings=[*self.panel.warnings, *warnings(entry, evidence, decision)],
+            warnings=list(warnings(entry, evidence, decision)),
         )
 
     def _failure(self, evidence: Sequence[Evidence], label: str | None) -> str | None:

@@ -26,6 +26,7 @@ class Doubt(enum.Enum):
     TINY = "the image is too small to judge"
     DISAGREEMENT = "the sources disagree"
     UNSURE = "the evidence is too weak to say"
+    INCOMPLETE = "one of the sources gave no result"
     MARK = "the file's own marks raise a doubt"
 
 
@@ -63,7 +64,8 @@ class Fusion:
         rule: `mean` averages the sources' chances, and is in doubt where they disagree. `any` follows the source
             that is surest of a forgery.
         weights: for `mean`, by source. The default is 1.
-        calibration: takes the place of the rule, wherever every source that it was fitted on has answered.
+        calibration: takes the place of the rule, wherever every source that it weighs has answered. Elsewhere the
+            decision is in doubt.
         lead: a source whose label stands over the others', though then in doubt. It is a guided policy.
         ungated: keep a mask whatever the label, as the score `iou_ungated` needs.
     """
@@ -83,6 +85,9 @@ class Fusion:
         raises_doubt = any(each.uncertain and not is_vote(each) for each in evidence)
         if raises_doubt and decision.status == NO_SIGN:
             return replace(decision, doubt=Doubt.MARK)
+        could_have_found_more = not decision.calibrated and any(each.failed for each in evidence)
+        if could_have_found_more and decision.status == NO_SIGN:
+            return replace(decision, doubt=Doubt.INCOMPLETE)
         return decision
 
     def judge_pixels(self, evidence: Sequence[Evidence], size: Size) -> Decision:
@@ -91,10 +96,12 @@ class Fusion:
         if not votes:
             return Decision(doubt=Doubt.NO_VOTE)
         answered = {each.source for each in evidence if not each.failed}
-        if self.calibration and answered >= self.calibration.weights.keys():
-            decision = _by_calibration(votes, self.calibration)
-        else:
+        if self.calibration is None:
             decision = self._by_rule(votes)
+        elif all(source in answered for source, weight in self.calibration.weights.items() if weight):
+            decision = _by_calibration(votes, self.calibration)
+        else:  # the sources' own thresholds are the ones that the calibration replaced
+            decision = replace(self._by_rule(votes), doubt=Doubt.INCOMPLETE)
         scored = [vote for vote in votes if vote.scores] or votes
         if min(size) < SHORTEST_SIDE:
             return replace(decision, doubt=Doubt.TINY)

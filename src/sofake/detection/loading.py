@@ -104,6 +104,19 @@ class SourceLoader:
             return digest(revision, entry.options) if entry.options else revision
         return self._files(entry).revision()
 
+    def settings(self, entry: SourceEntry) -> list[object]:
+        """What decides the entry's answers beside its revision."""
+        files = self.model_files(entry) if self._path(entry).is_dir() else None  # a Hub commit covers every file
+        prompt = entry.prompt and read_prompt(entry.prompt, self.folder)
+        served_model = entry.source if entry.endpoint else None
+        reading = [entry.label_map, entry.box_frame, entry.max_tokens, entry.options]
+        return [served_model, prompt, *reading, files and files.processing_digest()]
+
+    def model_files(self, entry: SourceEntry) -> ModelFiles | None:
+        """None for an entry that has no model on this machine."""
+        has_files = not (entry.endpoint or self._is_provenance(entry) or self.is_code(entry))
+        return self._files(entry) if has_files else None
+
     def load(self, entry: SourceEntry) -> list[Source]:
         """The entry's sources: one, or for a guided policy its head and then its language model."""
         name = self.name(entry)
@@ -112,7 +125,7 @@ class SourceLoader:
 
             own_lists = [self.folder / path for path in entry.trust_lists]
             return [ProvenanceSource(name, [*own_lists, *self.options.trust_lists])]
-        files = None if entry.endpoint or self.is_code(entry) else self._files(entry)
+        files = self.model_files(entry)
         if files and (files.folder / MARKER).exists():
             _refuse_prompt(entry)
             return self._ours(name, files)

@@ -21,14 +21,12 @@ class Panel:
     Attributes:
         fingerprint: a hash of all that decides its verdicts.
         pixels_only: no source is given a file's bytes.
-        warnings: those that hold for every verdict.
     """
 
     sources: Sequence[Source]
     fusion: Fusion
     fingerprint: str
     pixels_only: bool = False
-    warnings: Sequence[str] = ()
 
     @property
     def batch_size(self) -> int:

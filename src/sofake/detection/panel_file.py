@@ -8,6 +8,8 @@ from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validat
 
 from sofake.core.boxes import Frame
 from sofake.core.settings import Recipe, Settings
+from sofake.models.image_hashes import hashes_from_text
+from sofake.storage.records import OrAbsent
 
 
 class Calibration(Settings):
@@ -21,6 +23,30 @@ class Calibration(Settings):
     """Of the sources that it was fitted on. It holds for no others."""
     images: int = 0
     dataset: str = ""
+    source_settings: OrAbsent[str] = None
+    """A hash of what decides the sources' answers beside their revisions. Release 0.1.0 stored none."""
+    image_hashes: OrAbsent[str] = None
+    """Of the images that it was fitted on. Release 0.1.0 stored none."""
+
+    @field_validator("image_hashes")
+    @classmethod
+    def _readable(cls, text: str | None) -> str | None:
+        hashes_from_text(text or "")
+        return text
+
+    def mismatch(self, revisions: Mapping[str, str | None], source_settings: str) -> str | None:
+        """How a panel's sources of pixels, given by name, differ from those that this was fitted on."""
+        for name in (*self.weights, *self.revisions):
+            if name not in revisions:
+                return f"the source '{name}' has been taken off the panel, renamed, or turned off by --explain"
+        for name, revision in revisions.items() if self.revisions else ():
+            if name not in self.revisions:
+                return f"the source '{name}' has been added"
+            if revision != self.revisions[name]:
+                return f"the source '{name}' has changed"
+        if self.source_settings not in (None, source_settings):
+            return "a source's keys, such as its label_map or prompt, or its model's processor have changed"
+        return None
 
     def chance(self, log_odds: Mapping[str, float]) -> float:
         """The chance of forgery, given each source's log-odds."""

@@ -1,13 +1,15 @@
 """What a user asks for by `--model` and its options, and the panel that it stands for."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sofake.core.boxes import Frame
 from sofake.core.errors import SofakeError, first_line, suggest
+from sofake.core.files import MARKER
 from sofake.core.folders import real_path
 from sofake.core.hashing import digest
 from sofake.core.names import DEFAULT_PANEL, PROVENANCE
@@ -16,10 +18,12 @@ from sofake.detection.detector import Detector, PanelDetector
 from sofake.detection.fusion import Fusion
 from sofake.detection.loading import DEFAULT_SOURCES, RunOptions, SourceLoader, is_keyword, read_prompt
 from sofake.detection.panel import Panel
-from sofake.detection.panel_file import PanelFile, SourceEntry
+from sofake.detection.panel_file import Calibration, PanelFile, SourceEntry
 from sofake.detection.sources.base import MissingSource, Source
 from sofake.detection.sources.language import PolicySource
 from sofake.detection.sources.user import DetectorSource
+from sofake.models.downloads import ModelFiles
+from sofake.models.stored import HEAD_FOLDER
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +48,7 @@ class DetectorSpec:
     Attributes:
         scoring: the verdicts are to be scored. Sources then get pixels alone, one that cannot run stops the run,
             masks are kept whatever the label, and explanations are left as they were written.
+        calibrating: the panel is to be calibrated, so any calibration that it has is set aside.
     """
 
     model: str
@@ -59,6 +64,7 @@ class DetectorSpec:
     trust_lists: Sequence[str] = ()
     prompt: str | None = None
     scoring: bool = False
+    calibrating: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -121,6 +127,26 @@ class DetectorSpec:
         revisions = [loader.revision(entry) for entry in entries]
         return Identity(Path(self.model).stem, digest(self.panel_file().model_dump(mode="json"), revisions))
 
+    def calibration(self) -> Calibration | None:
+        return None if self.calibrating else self.panel_file().calibration
+
+    def source_settings(self, without: Collection[str] = ()) -> str:
+        """A hash of what decides the sources' answers beside their revisions, leaving out those named in `without`."""
+        loader = self._loader()
+        entries = [entry for entry in self._pixel_entries() if loader.name(entry) not in without]
+        return digest({loader.name(entry): loader.settings(entry) for entry in entries})
+
+    def own_models(self) -> dict[str, ModelFiles]:
+        """The panel's models that sofake trained, with each guided policy's head, by their sources' names."""
+        return {name: files for name, files in self._models().items() if (files.folder / MARKER).exists()}
+
+    def check_unchanged(self, panel: Panel) -> None:
+        """Refuse a loaded panel whose models' files have changed since: its scores would be filed under theirs."""
+        models = self._models()
+        for source in panel.sources:
+            if source.reads_pixels and source.name in models and models[source.name].revision() != source.revision:
+                raise SofakeError(f"'{source.name}' has changed since this detector was loaded. Load it again.")
+
     def load(self, loaded: Any = None) -> PanelDetector:
         """Load the panel. `loaded` is the model itself, where a transformers pipeline has already read it."""
         loader, panel_file = self._loader(loaded), self.panel_file()
@@ -142,11 +168,14 @@ class DetectorSpec:
         # A false-alarm rate is a promise about the head's decisions, so with one the head has the last word.
         leads = not self._is_panel and self.false_alarm_rate is None
         lead = next((source.name for source in sources if leads and isinstance(source, PolicySource)), None)
-        fusion = Fusion(panel_file.fusion, weights, panel_file.calibration, lead)
+        fusion = Fusion(panel_file.fusion, weights, self.calibration(), lead)
         revisions = [(source.name, source.revision) for source in sources]
         options = vars(self) | {"device": None} | self.chosen_options()
-        fingerprint = digest(revisions, options, panel_file.model_dump(mode="json"), __version__)
-        panel = _with_sound_calibration(Panel(sources, fusion, fingerprint, self.pixels_only))
+        settings = self.source_settings(without=[each.name for each in sources if isinstance(each, MissingSource)])
+        fingerprint = digest(revisions, settings, options, panel_file.model_dump(mode="json"), __version__)
+        if fusion.calibration:
+            self._check_calibration(fusion.calibration, sources, settings)
+        panel = Panel(sources, fusion, fingerprint, self.pixels_only)
         return self.for_scoring(panel) if self.scoring else PanelDetector(panel, self)
 
     def for_scoring(self, panel: Panel) -> PanelDetector:
@@ -189,6 +218,28 @@ class DetectorSpec:
                 others.append(entry)
         return others if self.pixels_only or self.scoring else [provenance, *others]
 
+    def _pixel_entries(self) -> list[SourceEntry]:
+        return replace(self, pixels_only=True)._entries()
+
+    def _models(self) -> dict[str, ModelFiles]:
+        loader, models = self._loader(), {}
+        for entry in self._pixel_entries():
+            if files := loader.model_files(entry):
+                models[loader.name(entry)] = files
+                if (files.folder / HEAD_FOLDER / MARKER).exists():
+                    models[f"{loader.name(entry)}/{HEAD_FOLDER}"] = ModelFiles(files.folder / HEAD_FOLDER, files.commit)
+        return models
+
+    def _check_calibration(self, calibration: Calibration, sources: Sequence[Source], settings: str) -> None:
+        """A calibration holds only for the very sources that it was fitted on."""
+        revisions = {source.name: source.revision for source in sources if source.reads_pixels}
+        if cause := calibration.mismatch(revisions, settings):
+            panel = shlex.quote(self.model)
+            raise SofakeError(
+                f"The calibration in {self.model} no longer holds: {cause}. Undo that, or calibrate it again: "
+                f"sofake calibrate {panel} DATASET --to {panel} --replace"
+            )
+
     def _load_entry(self, loader: SourceLoader, entry: SourceEntry) -> list[Source]:
         try:
             return loader.load(entry)
@@ -196,20 +247,12 @@ class DetectorSpec:
             if not self._is_panel or self.scoring or entry.source == PROVENANCE:
                 raise
             name, cause = loader.name(entry), first_line(error)
+            if self.calibration():
+                raise SofakeError(
+                    f"{self.model} is calibrated, so it cannot go on without its source '{name}': {cause}"
+                ) from error
             logger.warning("Going on without the source '%s': %s", name, cause)
             return [MissingSource(name, cause)]
-
-
-def _with_sound_calibration(panel: Panel) -> Panel:
-    """A calibration holds only for the very sources that it was fitted on."""
-    calibration = panel.fusion.calibration
-    if calibration is None:
-        return panel
-    now = {source.name: source.revision for source in panel.sources if source.reads_pixels}
-    if now == calibration.revisions or not calibration.revisions:
-        return panel
-    warning = "The panel's sources are not the ones that it was calibrated on, so its calibration is not used."
-    return replace(panel, fusion=replace(panel.fusion, calibration=None), warnings=[warning])
 
 
 def as_panel(detector: Detector) -> PanelDetector:

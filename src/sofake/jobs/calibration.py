@@ -1,33 +1,31 @@
 """Calibrating a panel on a user's labelled images."""
 
-import collections
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from tqdm import tqdm
 
+from sofake.benchmark.overlap import calibration_split_name, find_overlap, fitted_images_of
+from sofake.benchmark.wording import overlap_in_words
+from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, check_absent, write_file
-from sofake.core.hashing import digest
 from sofake.core.labels import REAL
-from sofake.core.records import Drop, Sample
 from sofake.core.version import FORMAT_VERSION
 from sofake.data.layout import Mappings
 from sofake.data.opening import open_dataset
 from sofake.data.sampling import select_rows
-from sofake.data.source import Selection, read_summaries, sample_name
-from sofake.detection.calibration import Labelled, check_enough, fit, score_held_out
-from sofake.detection.detector import PanelDetector
-from sofake.detection.fusion import log_odds
+from sofake.data.source import Selection, read_summaries
+from sofake.detection.calibration import check_enough, fit, score_held_out
+from sofake.detection.calibration_answers import gather_answers
 from sofake.detection.panel_file import Calibration
 from sofake.detection.spec import DetectorSpec
 from sofake.jobs.workspace import locate, locate_model
-from sofake.storage.memo import Memo, open_memo
+from sofake.models.image_hashes import hash_rows, hashes_to_text
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +50,8 @@ def calibrate(
     Args:
         panel: a panel's YAML, or anything else that `load_detector` takes. It is left as it is.
         dataset: class folders, a manifest, a workspace's dataset or a Hub id. Its labels may be just real and fake.
-        out: the workspace. The sources' answers are kept in its `runs/`, so a second call does not ask again.
+        out: the workspace. The sources' answers are kept in its `runs/`, so a second call does not ask again. A
+            function's or an endpoint's are kept only until a run has all of them.
         to: the YAML to write. By default, `<name>-calibrated.yaml` in the workspace.
         false_alarm_rate: the share of real images that may be flagged.
         config: the dataset's config.
@@ -67,7 +66,7 @@ def calibrate(
         The file written (`output`), the `calibration`, and scores on groups that it was not fitted on: `held_out`
         for the panel, and `sources` for each source alone.
     """
-    spec = DetectorSpec(locate_model(panel, out), device=device, scoring=True)
+    spec = DetectorSpec(locate_model(panel, out), device=device, scoring=True, calibrating=True)
     name = re.sub(r"[^\w.-]+", "-", Path(spec.model).stem if spec.is_file else Path(spec.model).name)
     target = Path(to) if to else Path(out, f"{name}-calibrated.yaml")
     check_absent(target, replace)
@@ -84,9 +83,13 @@ def calibrate(
     source, [split] = opened.source, opened.splits
     selections = list(select_rows(source, split, per_class))
     _check_labels(selections, false_alarm_rate)
+    if overlap := find_overlap(fitted_images_of(spec), source, split, selections):
+        raise SofakeError(
+            f"These are training rows: {overlap_in_words(overlap)}. A threshold set on them would raise more false "
+            "alarms than it promises. Calibrate on a held-out split, with --split, or on other images."
+        )
     detector = spec.load()
-    with open_memo(Path(out, "runs", "calibration.sqlite")) as journal:
-        images = _ask_panel(detector, selections, journal)
+    images = gather_answers(detector, selections, calibration_split_name(source, split), Path(out, "runs"))
     check_enough(images.forged, images.groups, false_alarm_rate)
     images = images.of_usual_voters()
     alone = {name: score_held_out(images.only(name), false_alarm_rate) for name in images.sources}
@@ -98,12 +101,19 @@ def calibrate(
     fitted_on = {
         "revisions": {each.name: each.revision for each in detector.panel.sources},
         "images": len(images.forged),
-        "dataset": f"{source.name}, {split}",
+        "dataset": calibration_split_name(source, split),
+        "source_settings": spec.source_settings(),
+        "image_hashes": hashes_to_text(hash_rows(row for selection in selections for row in selection.samples())),
     }
     calibration = fit(images, false_alarm_rate).model_copy(update=fitted_on)
+    if not any(calibration.weights.values()):
+        raise SofakeError(
+            "No source scores the forged images above the real ones, so the calibrated panel would flag nothing. "
+            "Check the labels, each source's label_map, and that a function returns the chance of forgery."
+        )
     report = {
         "output": str(target),
-        "calibration": calibration.model_dump(),
+        "calibration": calibration.model_dump(exclude={"image_hashes"}),
         "real": int(np.count_nonzero(~images.forged)),
         "forged": int(np.count_nonzero(images.forged)),
         "groups": len(np.unique(images.groups)),
@@ -130,46 +140,6 @@ def _check_labels(selections: Sequence[Selection], false_alarm_rate: float) -> N
             "The images have no groups. If some are edits or copies of others, list them in a manifest with a "
             "`group` column, or the held-out scores will be too good."
         )
-
-
-def _ask_panel(detector: PanelDetector, selections: Sequence[Selection], journal: Memo) -> Labelled:
-    """Each source's log-odds for each image. An image that cannot be read or judged is logged and left out."""
-    seen: list[tuple[str, bool, str]] = []
-    waiting: collections.deque[tuple[str, str]] = collections.deque()
-
-    def unanswered() -> Iterator[bytes]:
-        for sample in tqdm(_samples(selections), "Asking the panel", sum(map(len, selections)), unit="image"):
-            content = digest(sample.image)
-            key = detector.panel.fingerprint + content
-            # Without a group of its own, a file still stays with its exact copies.
-            seen.append((key, sample.label != REAL, content if sample.group == sample.id else sample.group))
-            if journal.get(key) is None:
-                waiting.append((key, sample_name(sample)))
-                yield sample.image
-
-    for verdict in detector.stream(unanswered()):
-        key, name = waiting.popleft()
-        failures = [evidence.error for evidence in verdict.evidence if evidence.failed]
-        if verdict.status is None or failures:
-            logger.warning("Skipped %s: %s", name, verdict.error or failures[0])
-        else:
-            journal.put(key, [log_odds(evidence) for evidence in verdict.evidence])
-    answered = [(answers, forged, group) for key, forged, group in seen if (answers := journal.get(key))]
-    return Labelled(
-        sources=[source.name for source in detector.panel.sources],
-        log_odds=np.array([answers for answers, _, _ in answered], dtype=float),
-        forged=np.array([forged for _, forged, _ in answered], dtype=bool),
-        groups=np.array([group for _, _, group in answered]),
-    )
-
-
-def _samples(selections: Sequence[Selection]) -> Iterator[Sample]:
-    for selection in selections:
-        for sample in selection.samples():
-            if isinstance(sample, Drop):
-                logger.warning("Skipped %s: %s", sample.name, sample.detail)
-            else:
-                yield sample
 
 
 def _write_panel(spec: DetectorSpec, calibration: Calibration, target: Path) -> None:

@@ -12,7 +12,7 @@ from sofake.detection.detector import Detector, PanelDetector
 from sofake.detection.files import judge_files, judge_into, list_files
 from sofake.detection.spec import DetectorSpec, as_panel
 from sofake.detection.tables import FORMATS, VerdictRow
-from sofake.jobs.workspace import locate_model
+from sofake.jobs.workspace import locate_detector
 
 
 def load_detector(
@@ -32,7 +32,7 @@ def load_detector(
 
     Args:
         model: `default`, `provenance`, a panel's YAML, a model's folder or Hub id, or the dotted path of a function
-            or an `EvidenceSource`. Without it: `./sofake-r1` if that exists, and otherwise `default`.
+            or an `EvidenceSource`. Without it: `./sofake-r1` if that exists and is no demonstration, or else `default`.
         explain: when a guided model's language model runs: `never`, `flagged` or `always`.
         false_alarm_rate: moves our head's threshold so that about this share of real images is flagged.
         mask_from: where a guided model's mask comes from: `sam2` or `heat_map`.
@@ -47,7 +47,7 @@ def load_detector(
         A detector. Call it with a path, bytes, a PIL image, or a list of those.
     """
     spec = DetectorSpec(
-        str(model) if endpoint else locate_model(model, "."),
+        str(model) if endpoint else locate_detector(model),
         device=device,
         explain=explain,
         false_alarm_rate=false_alarm_rate,

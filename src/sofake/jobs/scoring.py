@@ -1,6 +1,7 @@
 """Scoring detectors and prediction files, and ranking the results."""
 
 import dataclasses
+import functools
 import logging
 import re
 import shutil
@@ -9,11 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, rank
+from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, rank, without_training_rows
 from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Piece
+from sofake.benchmark.overlap import FittedImages, find_overlap, fitted_images_behind, fitted_images_of
 from sofake.benchmark.predictions import Predictions
 from sofake.benchmark.report import render_report, section
 from sofake.benchmark.results import compile_result, score_conditions
+from sofake.benchmark.resuming import ask_afresh_or_resume, mark_if_finished
 from sofake.benchmark.runner import run_detector
 from sofake.benchmark.tables import (
     check_table,
@@ -23,6 +26,7 @@ from sofake.benchmark.tables import (
     table_as_markdown,
     with_table,
 )
+from sofake.benchmark.wording import training_rows_warning
 from sofake.core.boxes import Frame, read_frame
 from sofake.core.conventions import Conventions, OptionNames
 from sofake.core.errors import SofakeError
@@ -35,11 +39,12 @@ from sofake.core.version import __version__
 from sofake.data.layout import Mappings
 from sofake.data.opening import open_dataset
 from sofake.data.sampling import select_rows
+from sofake.data.source import Source
 from sofake.detection.detector import Detector
 from sofake.detection.spec import DetectorSpec, as_panel
 from sofake.hub.repositories import complete_model
 from sofake.jobs.workspace import locate, locate_model
-from sofake.storage.results import Protocol, Result, ScoredModel, SplitName, Summary, add_score
+from sofake.storage.results import Protocol, Result, ScoredModel, SplitName, Summary, TrainingOverlap, add_score
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +74,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Run a detector over one split and score it. A rerun keeps earlier answers, and asks again where it got none.
 
+    A function, an endpoint or a loaded detector may have changed unseen, so after a finished run it is asked afresh.
+
     Args:
         model: anything that `load_detector` takes, or a detector that it returned. It is given pixels alone.
         dataset, config, split: what to score; by default the test split of the workspace's first config.
@@ -97,16 +104,21 @@ def evaluate(
     identity = ScoredModel(**vars(spec.identity()), options=settings | ({"box_frame": box_frame} if box_frame else {}))
     folder = Path(spec.model)
     stamp = file_stamp(folder / MARKER)
-    outcomes = target.outcomes(Path(out), identity, [max_tokens, spec.endpoint])
+    outcomes = target.outcomes(Path(out), identity, [max_tokens, spec.endpoint, spec.source_settings()])
+    overlap = target.overlap_with(fitted_images_of(spec))
     if replace:
         shutil.rmtree(outcomes.folder, ignore_errors=True)
-    elif spec.may_change_unseen and outcomes.folder.exists():
-        logger.warning("Using the verdicts already in %s. If the model has changed, pass --replace.", outcomes.folder)
-    notes = run_detector(as_panel(model) if isinstance(model, Detector) else spec, outcomes, conditions, runner)
-    result = target.conclude(outcomes, identity, notes)
+    detector = as_panel(model) if isinstance(model, Detector) else spec
+    ask = functools.partial(run_detector, detector, executor=runner)
+    if isinstance(model, Detector) or spec.may_change_unseen:
+        notes = ask_afresh_or_resume(ask, outcomes, conditions)
+    else:
+        notes = ask(outcomes, conditions)
+    result = target.conclude(outcomes, identity, overlap, notes)
+    mark_if_finished(outcomes, conditions)
     plain = not settings and per_class is None and target.split.origin  # a user's own folder stays private
     same_model = stamp is not None and stamp == file_stamp(folder / MARKER)  # it may have been replaced meanwhile
-    if plain and same_model and folder.resolve().parent == Path(out).resolve():
+    if plain and same_model and not result.is_on_training_rows and folder.resolve().parent == Path(out).resolve():
         add_score(folder, result)
         complete_model(folder)
     return result.to_dict()
@@ -179,7 +191,8 @@ def score(
         if not (outcomes.folder / Result.file_name).exists():
             shutil.rmtree(outcomes.folder, ignore_errors=True)
         raise
-    return target.conclude(outcomes, identity, notes).to_dict()
+    overlap = target.overlap_with(fitted_images_behind(path, Path(out)))
+    return target.conclude(outcomes, identity, overlap, notes).to_dict()
 
 
 def leaderboard(
@@ -189,6 +202,7 @@ def leaderboard(
 
     Args:
         results: `result.json` files, or their folders. A folder whose run has not finished is skipped, with a note.
+            So is a result on rows that its model was trained on.
         out: the workspace.
         by: the score to rank by, and to fill the table with; by default balanced accuracy.
         table: `generator`, `source` or `robustness`, to write `runs/leaderboard-<table>.md`, `.csv` and `.tex` too.
@@ -200,8 +214,9 @@ def leaderboard(
     if table is not None:
         check_table(table)
     finished, skipped = _read_results(results)
+    finished, left_out = without_training_rows([each.checked_against(Path(out, each.model.name)) for each in finished])
     board = rank(finished, by)
-    board = board.model_copy(update={"notes": [*skipped, *board.notes]})
+    board = board.model_copy(update={"notes": [*left_out, *skipped, *board.notes]})
     if table is not None:
         board = with_table(board, finished, table, by)
     texts = {
@@ -254,6 +269,7 @@ def _scoring_spec(
         loaded = as_panel(model).spec
         if given or frame or max_tokens != loaded.max_tokens:
             raise SofakeError("A loaded detector keeps the options that it was loaded with. Leave them out here.")
+        loaded.check_unchanged(as_panel(model).panel)
         return dataclasses.replace(loaded, scoring=True)
     name = str(model) if "endpoint" in given else locate_model(model, out)
     return DetectorSpec(name, box_frame=frame, max_tokens=max_tokens, scoring=True, **given)
@@ -263,6 +279,7 @@ def _scoring_spec(
 class _Target:
     """The rows that a model is scored on."""
 
+    source: Source
     split: SplitName
     protocol: Protocol
     pieces: list[Piece]
@@ -291,7 +308,7 @@ class _Target:
         key = digest(
             dict(named), config, source.files_version, per_class, dict(mappings.columns), dict(mappings.labels)
         )
-        return cls(named, Protocol(per_class=per_class), pieces, key, opened.warnings)
+        return cls(source, named, Protocol(per_class=per_class), pieces, key, opened.warnings)
 
     def outcomes(self, workspace: Path, model: ScoredModel, more: list[object]) -> Outcomes:
         """A folder of its own for each model, data and settings: a rerun resumes, and nothing else is overwritten."""
@@ -300,7 +317,16 @@ class _Target:
         key = digest(self.key, model.model_dump(exclude={"note"}), more, __version__)
         return Outcomes(workspace / "runs" / "results" / f"{name}-{key[:8]}", self.pieces)
 
-    def conclude(self, outcomes: Outcomes, model: ScoredModel, notes: Sequence[str] = ()) -> Summary:
+    def overlap_with(self, fitted: Sequence[FittedImages]) -> list[TrainingOverlap]:
+        """The rows that a detector has seen. They are logged at once, since scoring them may take hours."""
+        overlap = find_overlap(fitted, self.source, self.split.split, self.pieces)
+        for warning in training_rows_warning(overlap):
+            logger.warning("%s", warning)
+        return overlap
+
+    def conclude(
+        self, outcomes: Outcomes, model: ScoredModel, overlap: Sequence[TrainingOverlap], notes: Sequence[str] = ()
+    ) -> Summary:
         """Score the outcomes, and write the result, the predictions and the report beside them."""
         lines = (line for piece in outcomes.pieces for line in outcomes.lines(piece, CLEAN))
         result, table = compile_result(
@@ -310,6 +336,7 @@ class _Target:
             self.protocol,
             robustness=score_conditions(outcomes),
             notes=notes,
+            training_overlap=overlap,
             warnings=self.doubts,
         )
         predictions = (outcome.prediction.model_dump() for outcome in outcomes.read(CleanOutcome))

@@ -1,5 +1,6 @@
 """The workspace: the folder that commands work in."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,9 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
 from sofake.core.names import DEFAULT_PANEL, POLICY, PROVENANCE
 from sofake.core.resources import bundled
+from sofake.models.stored import is_demonstration
+
+logger = logging.getLogger(__name__)
 
 
 def init(out: PathLike = ".") -> dict[str, Any]:
@@ -55,6 +59,17 @@ def locate_model(name: PathLike | None, out: PathLike) -> str:
     # A folder of images may well be called `provenance`. Only a model of that name comes before the panel.
     is_panel = str(name) in (DEFAULT_PANEL, PROVENANCE) and not Path(found, "config.json").exists()
     return str(name) if is_panel else found
+
+
+def locate_detector(name: PathLike | None) -> str:
+    """As `locate_model`, for verdicts that someone may act on: a demonstration is used only when it is named."""
+    found = locate_model(name, ".")
+    if name is None and found != DEFAULT_PANEL and is_demonstration(Path(found)):
+        logger.warning(
+            "Using the default panel, as %s is only a demonstration. To try it, pass --model %s.", POLICY, POLICY
+        )
+        return locate_model(DEFAULT_PANEL, ".")
+    return found
 
 
 def locate_recipe(name: PathLike, out: PathLike, folder: str) -> Path:

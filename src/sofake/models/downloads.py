@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 _MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model", TRAINING_HASHES_FILE)
 # Many repositories also hold their training checkpoints and exports, each as large as the model.
 _OTHER_COPIES = ("checkpoint*/*", "runs/*", "onnx/*", "openvino/*", "original/*")
+_TOKENIZER_FILES = ("tokenizer*", "*_tokens*.json", "vocab.*", "merges.txt", "chat_template.*")
+_PROCESSING_FILES = ("*_config.json", "*.index.json", *_TOKENIZER_FILES)
 _PATIENCE_SECONDS = 10
 _PASSING_STATUSES = (429, 500, 502, 503, 504)
 
@@ -41,6 +43,12 @@ class ModelFiles:
         """The commit, or else a hash of its weights and configs."""
         own = self.commit or _files_digest(self.folder)
         return digest(own, _files_digest(self.adapter)) if self.adapter else own
+
+    def processing_digest(self) -> str:
+        """A hash of the local files that change answers and are no part of the revision, such as the processor's."""
+        folders = [folder for folder in (None if self.commit else self.folder, self.adapter) if folder]
+        files = (file for folder in folders for pattern in _PROCESSING_FILES for file in sorted(folder.glob(pattern)))
+        return digest([file_digest(file) for file in files if file.is_file()])
 
 
 def model_files(name: PathLike, revision: str | None = None, files: Sequence[str] = _MODEL_FILES) -> ModelFiles:

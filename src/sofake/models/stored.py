@@ -17,6 +17,8 @@ SEGMENTER_FOLDER = "segmenter"
 """Where a policy keeps a SAM 2 that came from a local folder, and so cannot be named."""
 
 _FEW_GROUPS = 5000
+_DEMONSTRATION_GROUPS = 50
+"""A model trained on fewer source images only demonstrates the chain, as `sofake run` says when it makes one."""
 
 
 def read_model(folder: Path) -> HeadRecord | PolicyRecord:
@@ -29,6 +31,13 @@ def read_model(folder: Path) -> HeadRecord | PolicyRecord:
     record = HeadRecord.read(folder) if kind == "evidence" else PolicyRecord.read(folder)
     check_outputs(record, folder)
     return record
+
+
+def is_demonstration(folder: Path) -> bool:
+    """Whether the model was trained on a mere handful of source images, or is guided by a head that was."""
+    models = [model for model in (folder, folder / HEAD_FOLDER) if (model / MARKER).exists()]
+    trained_on = [ModelRecord.read(model).trained_on for model in models]
+    return any(data is None or data.groups < _DEMONSTRATION_GROUPS for data in trained_on)
 
 
 def carry(model: Path, target: Path) -> None:

@@ -34,6 +34,11 @@ class TrainingData(Record):
     datasets: OrAbsent[list["TrainingData"]] = None
     """Each dataset, where there were several. The counts above are then their totals."""
 
+    def is_named(self, dataset: str, config: str | None, split: str) -> bool:
+        """Whether this dataset, or one of the several, goes by these names."""
+        names = [(each.dataset, each.config, each.split) for each in self.datasets or [self]]
+        return (dataset, config, split) in names
+
 
 class ModelRecord(Step):
     """What the head and the policy both record."""

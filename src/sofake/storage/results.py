@@ -1,14 +1,15 @@
 """The records of a detector's scores: `result.json`, a model's `scores.json`, and the summary of `sofake run`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import pydantic
 from pydantic import FiniteFloat
 
 from sofake.core.errors import Damaged
-from sofake.core.files import read_json, write_json
+from sofake.core.files import MARKER, read_json, write_json
 from sofake.core.names import SCORES_FILE
+from sofake.storage.models import ModelRecord
 from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record, Stored
 
 Scores = dict[str, FiniteFloat | None]
@@ -100,6 +101,7 @@ class Summary(Stored):
     failed: int
     folder: OrAbsent[str] = None
     training_overlap: OrAbsent[list[TrainingOverlap]] = None
+    """Empty where none was found. Release 0.1.0 did not look."""
 
     mend = "Delete it, and run `sofake eval` again."
 
@@ -107,6 +109,18 @@ class Summary(Stored):
     def is_on_training_rows(self) -> bool:
         """Such a result is no test. Its first warning says so, and it goes on no card or leaderboard."""
         return bool(self.training_overlap)
+
+    def checked_against(self, model: Path) -> Self:
+        """For a result of release 0.1.0: marked if the model in this folder records its split as training data."""
+        if self.training_overlap is not None or not (model / MARKER).is_file():
+            return self
+        try:
+            trained_on = ModelRecord.read(model).trained_on
+        except Damaged:
+            return self
+        if not trained_on or not trained_on.is_named(self.dataset.name, self.dataset.config, self.dataset.split):
+            return self
+        return self.model_copy(update={"training_overlap": [TrainingOverlap(model=self.model.name, rows=None)]})
 
 
 class Result(Summary):
@@ -147,7 +161,8 @@ def read_scores(model: Path) -> list[Summary]:
     entries = read_json(file, Summary.mend) if file.exists() else []
     if not isinstance(entries, list):
         raise Damaged(file, "it should hold a list of results", Summary.mend)
-    results = [Summary.from_json(entry, file) for entry in entries]
+    stored = [Summary.from_json(entry, file) for entry in entries]
+    results = [result for result in stored if not result.checked_against(model).is_on_training_rows]
     # A result from an earlier release lacks the scores that have been added since.
     undefined = dict.fromkeys(key for result in results for key in result.scores)
     return [result.model_copy(update={"scores": undefined | result.scores}) for result in results]

@@ -55,4 +55,4 @@ class MissingSource(Source):
         self.cause = cause
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
-        return [Evidence(error=self.cause) for _ in inputs]
+        return [Evidence(error=self.cause, failed=True) for _ in inputs]

@@ -1,0 +1,126 @@
+"""Asking a panel about labelled images, through a journal that lets a stopped run go on."""
+
+import collections
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from sofake.core.hashing import digest
+from sofake.core.labels import REAL
+from sofake.core.records import Drop, Sample
+from sofake.core.verdicts import Verdict
+from sofake.data.source import Selection, sample_name
+from sofake.detection.calibration import Labelled
+from sofake.detection.detector import PanelDetector
+from sofake.detection.fusion import log_odds
+from sofake.detection.spot_check import answers_have_changed, spread_over
+from sofake.storage.memo import Memo, open_memo
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Asked:
+    images: Labelled
+    failures: int
+    """How many readable images got no answer."""
+
+
+def gather_answers(detector: PanelDetector, selections: Sequence[Selection], dataset: str, runs: Path) -> Labelled:
+    """The panel's answers, through a journal. Of a panel that can change unseen, that only serves to resume."""
+    if not detector.spec.may_change_unseen:
+        return _ask_panel(detector, selections, runs / "calibration.sqlite").images
+    file = runs / f"calibration-unfinished-{digest(detector.panel.fingerprint, dataset)[:8]}.sqlite"
+    resumes = file.exists()
+    if resumes:
+        logger.warning("Going on with the answers in %s. If a source has changed since, delete it.", file)
+    asked = _ask_panel(detector, selections, file)
+    if resumes and asked.failures and _panel_has_changed(detector, selections, file):
+        logger.warning("The panel no longer gives the answers that were stored, so every image is asked again.")
+        file.unlink()
+        asked = _ask_panel(detector, selections, file)
+    if not asked.failures:
+        file.unlink()
+    return asked.images
+
+
+def _panel_has_changed(detector: PanelDetector, selections: Sequence[Selection], file: Path) -> bool:
+    rows = [
+        Selection(selection.part, {row})
+        for selection in spread_over(selections)
+        for row in range(selection.part.rows)
+        if row in selection
+    ]
+    images = [sample.image for row in spread_over(rows) for sample in row.samples() if isinstance(sample, Sample)]
+    unanswered = [math.nan] * len(detector.panel.sources)
+    with open_memo(file) as journal:
+        stored = [odds for image in images for odds in journal.get(_journal_key(detector, image)) or unanswered]
+
+    def ask_again() -> list[float]:
+        return [odds for verdict in detector.stream(images) for odds in _log_odds_of(verdict) or unanswered]
+
+    return answers_have_changed(stored, ask_again)
+
+
+def _journal_key(detector: PanelDetector, image: bytes) -> str:
+    return detector.panel.fingerprint + digest(image)
+
+
+def _log_odds_of(verdict: Verdict) -> list[float] | None:
+    """None where the image could not be read, or a source failed."""
+    if verdict.status is None or any(evidence.failed for evidence in verdict.evidence):
+        return None
+    return [log_odds(evidence) for evidence in verdict.evidence]
+
+
+def _ask_panel(detector: PanelDetector, selections: Sequence[Selection], file: Path) -> _Asked:
+    with open_memo(file) as journal:
+        return _ask_through(journal, detector, selections)
+
+
+def _ask_through(journal: Memo, detector: PanelDetector, selections: Sequence[Selection]) -> _Asked:
+    """Each source's log-odds for each image. An image that cannot be read or judged is logged and left out."""
+    failures = 0
+    seen: list[tuple[str, bool, str]] = []
+    waiting: collections.deque[tuple[str, str]] = collections.deque()
+
+    def unanswered() -> Iterator[bytes]:
+        for sample in tqdm(_samples(selections), "Asking the panel", sum(map(len, selections)), unit="image"):
+            content = digest(sample.image)
+            key = _journal_key(detector, sample.image)
+            # Without a group of its own, a file still stays with its exact copies.
+            seen.append((key, sample.label != REAL, content if sample.group == sample.id else sample.group))
+            if journal.get(key) is None:
+                waiting.append((key, sample_name(sample)))
+                yield sample.image
+
+    for verdict in detector.stream(unanswered()):
+        key, name = waiting.popleft()
+        if answers := _log_odds_of(verdict):
+            journal.put(key, answers)
+            continue
+        causes = [evidence.error for evidence in verdict.evidence if evidence.failed]
+        logger.warning("Skipped %s: %s", name, verdict.error or causes[0])
+        failures += bool(causes)
+    answered = [(answers, forged, group) for key, forged, group in seen if (answers := journal.get(key))]
+    images = Labelled(
+        sources=[source.name for source in detector.panel.sources],
+        log_odds=np.array([answers for answers, _, _ in answered], dtype=float),
+        forged=np.array([forged for _, forged, _ in answered], dtype=bool),
+        groups=np.array([group for _, _, group in answered]),
+    )
+    return _Asked(images, failures)
+
+
+def _samples(selections: Sequence[Selection]) -> Iterator[Sample]:
+    for selection in selections:
+        for sample in selection.samples():
+            if isinstance(sample, Drop):
+                logger.warning("Skipped %s: %s", sample.name, sample.detail)
+            else:
+                yield sample
