@@ -19,7 +19,7 @@ from sofake.core.masks import fit_mask, mask_box, mask_size, read_mask
 from sofake.core.records import Drop, Sample
 from sofake.core.version import __version__
 from sofake.data.catalogue import generator_key
-from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.duplicates import NearDuplicates, hash_unless_flat
 from sofake.data.headers import header_features
 from sofake.data.shortcuts import LIMIT, Shortcuts
 from sofake.data.source import Source, read_samples, sample_name
@@ -49,7 +49,8 @@ _REMARKS = {
 class _Inspection(NamedTuple):
     """What decoding a row shows, whatever the other rows are."""
 
-    perceptual_hash: int
+    perceptual_hash: int | None
+    """None for a flat image."""
     headers: list[float]
     mask_findings: list[str]
 
@@ -148,12 +149,14 @@ def _inspect(sample: Sample, memo: Memo) -> _Inspection | None:
         image = open_image(sample.image)
     except BadInput:
         return None
-    inspection = _Inspection(perceptual_hash(image), header_features(sample.image), [*_check_mask(sample, image.size)])
+    inspection = _Inspection(hash_unless_flat(image), header_features(sample.image), [*_check_mask(sample, image.size)])
     memo.add(key, inspection)
     return inspection
 
 
-def _check_leaks(sample: Sample, value: int, place: str, db: sqlite3.Connection, seen: NearDuplicates) -> Iterator[str]:
+def _check_leaks(
+    sample: Sample, value: int | None, place: str, db: sqlite3.Connection, seen: NearDuplicates
+) -> Iterator[str]:
     if not db.execute("insert or ignore into ids values (?)", (sample.id,)).rowcount:
         yield "repeated_ids"
     donor = sample.provenance.get("donor")
@@ -161,6 +164,8 @@ def _check_leaks(sample: Sample, value: int, place: str, db: sqlite3.Connection,
     db.executemany("insert or ignore into groups values (?, ?)", [(group, place) for group in groups])
     if any(db.execute("select 1 from groups where name = ? and place != ?", (g, place)).fetchone() for g in groups):
         yield "groups_across_splits"
+    if value is None:
+        return
     own = f"{place} {sample.group}"
     twins = set(seen.matches(value))
     if any(not twin.startswith(f"{place} ") for twin in twins):

@@ -3,9 +3,10 @@
 import sqlite3
 from collections.abc import Iterator
 
-from PIL import Image
+from PIL import Image, ImageStat
 
 _MOST_DIFFERING_BITS = 4
+_LEAST_CONTRAST = 1.0  # a standard deviation, in grey levels
 # Two hashes that close differ by at most one bit in one of the first two bands, or else not at all in the third.
 # So only those are compared, and the bands are wide enough that few meet by chance.
 _BANDS = ((range(23), True), (range(23, 46), True), (range(46, 63), False))
@@ -18,6 +19,12 @@ def perceptual_hash(image: Image.Image) -> int:
     import imagehash
 
     return int(str(imagehash.phash(image)), 16) % 2**63
+
+
+def hash_unless_flat(image: Image.Image) -> int | None:
+    """None for an image of one tone. All of those have much the same hash, and are no copies of each other."""
+    thumbnail = image.convert("L").resize((32, 32), Image.Resampling.LANCZOS)  # as the hash sees it
+    return perceptual_hash(thumbnail) if ImageStat.Stat(thumbnail).stddev[0] >= _LEAST_CONTRAST else None
 
 
 class NearDuplicates:

@@ -1,9 +1,10 @@
 """Bringing a source's rows into our schema."""
 
+import contextlib
 import itertools
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,13 +18,15 @@ from sofake.core.images import encode, open_image, opened, orientation
 from sofake.core.labels import LABELS, TAMPERED
 from sofake.core.masks import Mask, fit_mask, mask_box, mask_png, mask_size, read_mask
 from sofake.core.records import Drop, DropReason, Sample
+from sofake.data.clusters import Clusters
 from sofake.data.holdings import levelling_of
 from sofake.data.layout import Mappings
 from sofake.data.levelling import Levelling
+from sofake.data.local_copies import with_local_copies
 from sofake.data.reader import open_source
 from sofake.data.sampling import select_rows
 from sofake.data.source import Selection, Source, read_samples, sample_name
-from sofake.data.splits import Shares, SplitShares, split_by_group
+from sofake.data.splits import Shares, SplitShares, by_stored_split, split_by_group
 from sofake.data.staging import Staging
 from sofake.data.store import config_to_grow, finished_config
 from sofake.data.unheld import Unheld
@@ -34,6 +37,9 @@ from sofake.storage.records import RecipeValues
 logger = logging.getLogger(__name__)
 
 _PARTS_IN_SHARD = 8
+_HASHES_FILE = "perceptual_hashes.sqlite"
+
+RowsBySplit = Mapping[str, Iterable[Selection]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,9 @@ class Pull:
     def upstream(self) -> Upstream:
         return self.source.upstream or Upstream(name=self.source.name)
 
-    def rows(self, selection: Selection, unheld: Unheld | None = None) -> Iterator[Sample | Drop]:
+    def rows(
+        self, selection: Selection, unheld: Unheld | None = None, clusters: Clusters | None = None
+    ) -> Iterator[Sample | Drop]:
         """The selected rows in our schema: upright, with binary masks at their image's size."""
 
         def conform(sample: Sample) -> Sample:
@@ -69,6 +77,8 @@ class Pull:
                 row = unheld.row(sample, conform) if unheld else conform(sample)
             except BadInput as error:
                 row = Drop(sample_name(sample), DropReason.UNREADABLE, str(error))
+            if clusters and isinstance(row, Sample):
+                row = clusters.settle(row)
             if row is not None:
                 yield self.explain(row) if self.explain and isinstance(row, Sample) else row
 
@@ -84,7 +94,9 @@ class Pull:
         staging = Staging(runs / "data" / config, base=base)
         with exclusive(staging.folder), open_memo() as memo:
             staging.begin(fingerprint, restart=replace)
-            shards = job._stage(staging, Unheld(dataset / config, memo) if base else None)
+            unheld = Unheld(dataset / config, memo) if base else None
+            with job._placed(staging, open_source(dataset, config) if base else None) as (splits, clusters):
+                shards = job._stage(staging, splits, unheld, clusters)
             return staging.make_config(shards, dataset / config, job._settings(), self.upstream)
 
     def _like(self, config: ConfigRecord) -> "Pull":
@@ -100,17 +112,49 @@ class Pull:
             splits = SplitShares.parse({"splits": config.recipe["splits"]}).splits
         return replace(self, levelling=levelling, splits=splits)
 
-    def _stage(self, staging: Staging, unheld: Unheld | None) -> list[str]:
+    @contextlib.contextmanager
+    def _placed(self, staging: Staging, stored: Source | None) -> Iterator[tuple[RowsBySplit, Clusters | None]]:
+        """The rows of each split to be written. Wherever we choose a row's split, its whole cluster goes with it."""
+        chosen = self._chosen()
+        divided = self._split_to_divide(chosen)
+        can_leak = stored is not None and len({*stored.splits, *chosen}) > 1
+        if divided is None and not can_leak:
+            yield chosen, None
+            return
+        hashes_file = staging.folder / _HASHES_FILE
+        if not hashes_file.exists():  # any shards that are staged were divided without regard to clusters
+            for marker in list(staging.work.glob("*.done.json")):
+                marker.unlink()
+        movable = {
+            name: list(with_local_copies(rows, staging.work / "fetched"))
+            for name, rows in chosen.items()
+            if stored or name == divided
+        }
+        with open_memo(hashes_file) as hashes, contextlib.closing(Clusters(hashes)) as clusters:
+            clusters.find([selection for rows in movable.values() for selection in rows], stored)
+            splits: dict[str, list[Selection]] = defaultdict(list)
+            for name, rows in movable.items():
+                placed = by_stored_split(rows, clusters)
+                free = placed.pop(None, [])
+                dealt = {name: free}
+                if self.splits and name == divided:
+                    dealt = split_by_group(free, clusters, self.splits, self.seed, allow_empty=stored is not None)
+                for split, selections in (*dealt.items(), *placed.items()):
+                    splits[str(split)] += selections
+            yield {**splits, **{name: rows for name, rows in chosen.items() if name not in movable}}, clusters
+
+    def _stage(
+        self, staging: Staging, splits: RowsBySplit, unheld: Unheld | None, clusters: Clusters | None
+    ) -> list[str]:
         """Write each shard that is not there yet, and return the names of all."""
         shards = []
-        splits = self._splits(allow_empty=unheld is not None)
         with tqdm(desc=f"Pulling {staging.folder.name}", unit="row") as bar:
             for split, selections in (unheld.by_split(splits) if unheld else splits).items():
                 room = self._room(staging.base, split)
                 for number, batch in enumerate(_batches(selections), staging.first_shard(split)):
                     shard = f"{split}-{number:05}"
                     if not staging.is_done(shard):
-                        rows = (row for selection in batch for row in self.rows(selection, unheld))
+                        rows = (row for selection in batch for row in self.rows(selection, unheld, clusters))
                         staging.write(shard, rows if room is None else _at_most(room.copy(), rows))
                     if room is not None:
                         room.subtract(staging.staged(shard).labels)
@@ -149,24 +193,26 @@ class Pull:
         if ConfigRecord.read(dataset / config).fingerprint != self._fingerprint(self.source.files_version):
             return False
         stored = next(read_samples(next(open_source(dataset, config).parts())))
-        selections = next(_batches(next(iter(self._splits().values()))))
+        chosen = self._chosen()
+        selections = next(_batches(chosen[self._split_to_divide(chosen) or next(iter(chosen))]))
         ids = (row.id for selection in selections for row in selection.samples() if isinstance(row, Sample))
         return isinstance(stored, Sample) and stored.id in ids
 
-    def _splits(self, *, allow_empty: bool = False) -> dict[str, Iterable[Selection]]:
-        """The rows of each split to be written. `splits` divides the only split, or else `train`."""
+    def _chosen(self) -> RowsBySplit:
+        """The rows to take from each of the source's own splits."""
         names = [self.source.pick_split(self.split)] if self.split else self.source.splits
-        chosen: dict[str, Iterable[Selection]] = {
-            name: select_rows(self.source, name, self.per_class, self.seed) for name in names
-        }
+        return {name: select_rows(self.source, name, self.per_class, self.seed) for name in names}
+
+    def _split_to_divide(self, names: Collection[str]) -> str | None:
+        """`splits` divides the only split, or else `train`."""
         if not self.splits:
-            return chosen
-        divided = chosen.pop(names[0] if len(names) == 1 else "train", None)
-        if divided is None or chosen.keys() & self.splits.keys():
+            return None
+        divided = next(iter(names)) if len(names) == 1 else "train"
+        if divided not in names or any(name in self.splits for name in names if name != divided):
             raise SofakeError(
                 f"{self.source.name} already has the splits {', '.join(names)}. Name the one to divide with --split."
             )
-        return {**split_by_group(divided, self.splits, self.seed, allow_empty=allow_empty), **chosen}
+        return divided
 
 
 def _batches(selections: Iterable[Selection]) -> Iterator[list[Selection]]:

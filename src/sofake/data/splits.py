@@ -1,5 +1,6 @@
-"""Dividing rows into splits, so that a group is never in two of them."""
+"""Dividing rows into splits, so that a group and its near copies are never in two of them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -9,12 +10,13 @@ from pydantic import Field, PositiveFloat
 from sofake.core.errors import SofakeError
 from sofake.core.hashing import digest
 from sofake.core.settings import Settings
-from sofake.data.source import Selection, read_summaries
+from sofake.data.clusters import Clusters
+from sofake.data.source import Selection
 
 SplitName = Literal["train", "validation", "test"]
 Shares = Mapping[SplitName, float]
 
-_KEY = np.dtype([("row", "i4"), ("group", "S20"), ("label", "S16")])
+_KEY = np.dtype([("row", "i4"), ("group", "S20"), ("label", "S32")])
 
 
 class SplitShares(Settings):
@@ -33,12 +35,13 @@ def split_sizes(groups: int, shares: Shares) -> dict[str, int]:
 
 
 def split_by_group(
-    rows: Iterable[Selection], shares: Shares, seed: int, *, allow_empty: bool = False
+    rows: Iterable[Selection], clusters: Clusters, shares: Shares, seed: int, *, allow_empty: bool = False
 ) -> dict[str, list[Selection]]:
-    """Deal whole groups into splits, class by class, so that each split gets its share of every class.
+    """Deal whole clusters into splits, class by class, so that each split gets its share of every class.
 
     Args:
-        rows: The rows to divide. Their images are not read.
+        rows: The rows to divide.
+        clusters: Which of them belong together.
         shares: Each split's share of the groups.
         seed: Decides which groups go where.
         allow_empty: Whether a split may be left with no row.
@@ -46,7 +49,7 @@ def split_by_group(
     Returns:
         The rows of each split.
     """
-    keyed = [(selection, _group_keys(selection, seed)) for selection in rows]
+    keyed = [(selection, _group_keys(selection, clusters, seed)) for selection in rows]
     keys = np.concatenate([np.empty(0, _KEY), *(part_keys for _, part_keys in keyed)])
     groups, first_rows = np.unique(keys["group"], return_index=True)
     labels = keys["label"][first_rows]
@@ -66,17 +69,26 @@ def split_by_group(
     empty = [name for name in names if not splits[name]]
     if empty and not allow_empty:
         raise SofakeError(
-            f"The rows are in {len(groups)} groups, which is too few to give '{empty[0]}' any. "
+            f"The rows are in {len(groups)} groups, which is too few to give '{empty[0]}' any. Near copies count "
+            "as one group, and so does a photograph with its edits. "
             "Ask for fewer --splits, or name a finer grouping with --columns group=NAME."
         )
     return splits
 
 
-def _group_keys(selection: Selection, seed: int) -> np.ndarray:
-    """Each selected row's number, a hash of its group, and its label."""
-    keys = []
-    for row, summary in enumerate(read_summaries(selection.part)):
-        if row in selection:
-            group = summary.group if summary and summary.group else (selection.part.name, row)
-            keys.append((row, digest(seed, group), summary.label if summary else ""))
+def by_stored_split(rows: Iterable[Selection], clusters: Clusters) -> dict[str | None, list[Selection]]:
+    """The rows by the split in which the config has their cluster. Those that may go anywhere are under None."""
+    splits = defaultdict(list)
+    for selection in rows:
+        places = defaultdict(list)
+        for place, cluster in clusters.of(selection):
+            places[cluster.split].append(place)
+        for split, only in places.items():
+            splits[split].append(Selection(selection.part, only))
+    return splits
+
+
+def _group_keys(selection: Selection, clusters: Clusters, seed: int) -> np.ndarray:
+    """Each selected row's number, a hash of its cluster, and the labels that the cluster holds."""
+    keys = [(row, digest(seed, cluster.name), cluster.labels) for row, cluster in clusters.of(selection)]
     return np.array(keys, _KEY)

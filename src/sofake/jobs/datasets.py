@@ -93,6 +93,7 @@ def pull(
     explain: bool = False,
     replace: bool = False,
     add: bool = False,
+    audit: bool = True,
 ) -> dict[str, Any]:
     """Bring a labelled dataset into one config of `<out>/sofake`. Called again, it goes on where it stopped.
 
@@ -101,7 +102,8 @@ def pull(
         out: The workspace.
         config: The name that it gets there. The published datasets keep their own by default.
         split: Take only this split.
-        splits: Divide the rows by group into these shares, such as `{"train": 0.8, "validation": 0.2}`.
+        splits: Divide the rows into these shares, keeping groups and near copies together, such as
+            `{"train": 0.8, "validation": 0.2}`.
         per_class: Take only this many rows of each class from each split.
         seed: Decides that sample, and the division.
         revision: A commit, tag or branch on the Hub.
@@ -115,10 +117,11 @@ def pull(
         normalize: Bring every image to one size and JPEG quality.
         explain: Give a templated explanation to rows that have none.
         replace: Give up a config of that name that was made otherwise.
-        add: Keep the config's rows as they are, add those that it lacks, and audit the whole.
+        add: Keep the config's rows as they are, and add those that it lacks.
+        audit: Whether to end with the audit of the config.
 
     Returns:
-        The config's description: its rows by split and label, and the inputs that failed.
+        The config's description: its rows by split and label, the inputs that failed, and its audit.
     """
     if per_class is not None and per_class < 1:
         raise SofakeError("--per-class must be at least 1.")
@@ -142,7 +145,7 @@ def pull(
         explain=with_explanation if explain else None,
     )
     job.install(Path(out, DATASET), config, Path(out, "runs"), replace=replace, add=add)
-    return _finish(Path(out, DATASET), config, audited=add)
+    return _finish(Path(out, DATASET), config, audit)
 
 
 def audit(
