@@ -108,6 +108,15 @@ def test_a_local_models_processor_is_part_of_the_model(model, tiny, tmp_path):
     assert sofake.evaluate(folder, "data")["scores"]["ece"] != before["scores"]["ece"]
 
 
+def test_outcomes_are_not_reused_under_another_reading_of_the_masks(model, monkeypatch):
+    monkeypatch.setattr("sofake.detection.spec.DetectorSpec.may_change_unseen", False)
+    white, black = (
+        sofake.evaluate("support.detectors:by_marks", "data", mask_color=colour)["scores"]["iou"]
+        for colour in ("white", "black")
+    )
+    assert (white > 0.95, black < 0.05) == (True, True)
+
+
 @pytest.mark.parametrize("with_a_failure", [False, True])
 def test_calibration_asks_new_weights_again(model, with_a_failure):
     if with_a_failure:

@@ -305,9 +305,8 @@ class _Target:
         pieces = [Piece(rows.part, rows.only, number=number) for number, rows in selections]
         origin = source.description.origin if source.description else None
         named = SplitName(name=source.name, config=source.config, split=split, origin=origin)
-        key = digest(
-            dict(named), config, source.files_version, per_class, dict(mappings.columns), dict(mappings.labels)
-        )
+        reading = (dict(mappings.columns), dict(mappings.labels), dataclasses.asdict(mappings.conventions))
+        key = digest(dict(named), config, source.files_version, per_class, *reading)
         return cls(source, named, Protocol(per_class=per_class), pieces, key, opened.warnings)
 
     def outcomes(self, workspace: Path, model: ScoredModel, more: list[object]) -> Outcomes:
