@@ -100,8 +100,9 @@ class Clusters:
         for key in (f"id {sample.id}", f"group {sample.group}", *donor_groups):
             self._first_with(key, number)
         # A row that was cropped when it was stored no longer looks like the image that it came as.
-        for value in {self._hash(sample), self._hashes.get(f"row {sample.id}")} - {None}:
-            self._images.add(value, str(number), split)
+        for value in {self._hash(sample), self._hashes.get(f"row {sample.id}")}:
+            if value is not None:
+                self._images.add(value, str(number), split)
         self._add_name(number, sample)
 
     def _add_new(self, part: Part, place: int, sample: Sample | Drop) -> None:

@@ -23,8 +23,10 @@ from sofake.data.tables import Record, beside, class_names, read_number, read_ta
 from sofake.metrics.inputs import Entry, read_entry
 
 _IDS = ("id", "path", "file", "filename", "file_name", "image", "image_path", "img_id")
-_PREDICTIONS = ("predicted_label", "prediction", "pred", "pred_label", "predicted_class", "pred_class", "predicted")
-_PREDICTIONS += ("predictions", "preds", "y_pred", "y_hat")
+_PREDICTIONS = (
+    *("predicted_label", "prediction", "pred", "pred_label", "predicted_class", "pred_class", "predicted"),
+    *("predictions", "preds", "y_pred", "y_hat"),
+)
 _LABELS = (*_PREDICTIONS, "label")
 """In order of preference: beside one of the others, `label` is the true label."""
 _TRUTHS = ("gt", "gt_label", "ground_truth", "truth", "true_label", "target", "y_true", "actual")
