@@ -155,7 +155,7 @@ def test_a_source_that_fails_is_named_and_counted(tmp_path):
     (tmp_path / "panel.yaml").write_text(f"sources: [{broken}, 'absent:module', '{RIGHT}']")
     with served(tmp_path / "panel.yaml") as client:
         [verdict] = client.post("/v1/detect", files=[upload(160)]).json()["verdicts"]
-        assert (verdict["status"], verdict["evidence"][1]["error"]) == ("no_sign", "no luck")
+        assert (verdict["status"], verdict["evidence"][1]["error"]) == ("inconclusive", "no luck")
         assert metric(client, 'sofake_source_errors_total{source="broken"}') == 1
         assert [each["source"] for each in client.get("/v1/about").json()["sources"] if each["error"]] == [
             "absent:module"
