@@ -20,10 +20,15 @@ V1 = Path(__file__).with_name("v1")
 TOLERANCE = 0.02  # the backbone runs in bfloat16 where the processor has it
 
 
-def test_a_dataset_opens_and_its_old_result_ranks_with_a_new_one(tmp_path):
+def test_a_dataset_opens_and_its_old_result_ranks_with_old_ones_alone(tmp_path):
     assert datasets.load_dataset(str(V1 / "sofake"), "ood", cache_dir=tmp_path).num_rows == {"test": 5}
     new = sofake.evaluate("support.detectors:always_real", V1 / "sofake", out=tmp_path)
-    rows = sofake.leaderboard([V1 / "result.json", new["folder"]], out=tmp_path)["rows"]
+    old = json.loads((V1 / "result.json").read_text())
+    assert (new["dataset"]["hash"], new["scores"]["accuracy"]) == (old["dataset"]["hash"], old["scores"]["accuracy"])
+    with pytest.raises(sofake.SofakeError, match="different metric versions"):
+        sofake.leaderboard([V1 / "result.json", new["folder"]], out=tmp_path)
+    (tmp_path / "twin.json").write_text(json.dumps(old | {"model": old["model"] | {"name": "twin"}}))
+    rows = sofake.leaderboard([V1 / "result.json", tmp_path / "twin.json"], out=tmp_path)["rows"]
     assert [(row["rank"], row["p_value"]) for row in rows] == [(1, None), (1, 1)]
 
 

@@ -261,6 +261,9 @@ def test_a_class_that_was_never_seen_is_never_given(train, tmp_path):
 
 
 def test_a_lower_edit_prior_lowers_the_chance_of_an_edit(train, tmp_path):
+    """These edits leave no trace, so only the prior can decide between them and the photographs."""
+    for path in (tmp_path / "data/tampered").iterdir():
+        photo(int(path.stem)).save(path)
     chances = []
     for prior in (1, 0.1):
         train(edit_prior=prior, folds=2, output=f"prior-{prior}")
