@@ -5,8 +5,12 @@ import sysconfig
 from pathlib import Path
 
 import evaluate
+import numpy as np
+import pandas as pd
 import pytest
+import torch
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 import sofake
 from sofake.hub.metric_bundle import MODULES
@@ -14,6 +18,7 @@ from sofake.metrics.scores import KEYS
 from support import detectors
 from support.commands import call
 from support.pictures import block, class_folders, photo
+from support.region_forms import photograph
 
 DESIGN_KEYS = {
     *("accuracy", "balanced_accuracy", "f1_macro", "auroc", "average_precision", "tpr_at_1pct_fpr", "ece", "unparsed"),
@@ -84,6 +89,60 @@ def test_an_eight_bit_heat_map_is_ranked_and_not_only_cut(metric):
     assert (scores["iou"], scores["pixel_auroc"]) == (0, 1)
 
 
+def test_a_refused_compute_keeps_what_was_added_and_not_what_it_was_passed(metric):
+    metric.add_batch(predictions=["fake", "real", "real"], references=[1, 0, 2])
+    with pytest.raises(Exception, match="two_class=True"):
+        metric.compute()
+    with pytest.raises(Exception, match="two_class=True"):
+        metric.compute(predictions=["real"], references=[0])
+    with pytest.raises(Exception, match="Did you mean 'two_class'"):
+        metric.compute(twoclass=True)
+    assert metric.compute(predictions=["real"], references=[0], two_class=True)["binary_accuracy"] == 0.75
+    assert metric.compute(predictions=["real"], references=[1])["accuracy"] == 0
+
+
+def test_compute_can_confirm_how_added_masks_were_read_and_not_change_it(metric):
+    background = {"label": "tampered", "mask": ~block()}
+    metric.add(prediction=background, reference=background, predicted_mask_color="white")
+    with pytest.raises(Exception, match="mask_color='black'"):
+        metric.compute()
+    with pytest.raises(Exception, match="pass that to `add`"):
+        metric.compute(mask_color="black")
+    assert metric.compute(mask_color="white")["iou"] == 1
+
+
+def test_an_odd_reference_whose_frame_is_unknown_is_left_out(metric):
+    edited = {"label": "tampered", "mask": block()}
+    upside_down = {"label": "tampered", "mask": block()[::-1, ::-1], "image": photograph(0, 3)}
+    assert metric.compute(predictions=[edited] * 6, references=[*[edited] * 5, upside_down])["iou"] == 1
+
+
+@pytest.mark.parametrize(
+    ("predictions", "references"),
+    [
+        ({"b": "tampered", "a": "real"}, {"a": 0, "b": 2}),
+        ({"b": "tampered", "a": "real"}, [{"id": "a", "label": 0}, {"id": "b", "label": 2}]),
+        ([{"id": "b", "label": 2}, {"id": "a", "label": 0}], {"a": 0, "b": 2}),
+        (["real", "tampered"], {"label": [0, 2], "id": ["a", "b"]}),
+        (pd.DataFrame({"label": ["real", "tampered"], "bbox": [None, "1,2,3,4"]}), pd.Series([0, 2], index=[5, 3])),
+    ],
+)
+def test_rows_are_paired_by_what_holds_them(metric, predictions, references):
+    scores = metric.compute(predictions=predictions, references=references)
+    assert (scores["recall_real"], scores["recall_tampered"]) == (1, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_confident_probabilities_rank_as_in_scikit_learn(metric, dtype):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 3, 300)
+    logits = rng.normal(0, 2, (300, 3)) + np.eye(3)[labels] * 5 + [45, 0, 0]
+    chances = torch.tensor(logits).to(dtype).softmax(1).double().numpy()
+    auroc = metric.compute(predictions=[{"scores": row} for row in chances], references=labels)["auroc"]
+    assert auroc == pytest.approx(roc_auc_score(labels > 0, chances[:, 1:].sum(1)))
+    assert auroc > 0.9
+
+
 def test_fake_needs_the_two_class_option(metric):
     result = metric.compute(predictions=["fake", "real"], references=[1, 2], two_class=True)
     assert (result["binary_accuracy"], result["accuracy"]) == (0.5, None)
@@ -95,6 +154,11 @@ def test_fake_needs_the_two_class_option(metric):
     ("predictions", "references", "message"),
     [
         ([0], [0, 1], "not as many"),
+        ({"a.jpg": "real"}, [0], "no `id` to match"),
+        ({"a": "real"}, {"b": 0}, "nothing for the id 'b'"),
+        ({"a": "real", "b": "real"}, {"b": 0}, "1 unknown id: a"),
+        ([{"id": 1, "label": 0}, {"id": 2, "label": 1}], [{"id": 2, "label": 1}, {"id": 1, "label": 0}], "order"),
+        ("real", "real", "Pass a list"),
         ([3], [0], "out of range"),
         ([0], ["unclear"], "needs a label"),
         ([{"scores": {"real": 4}}], [0], "softmax"),
