@@ -1,5 +1,6 @@
 """However one region is written, as the truth or as a prediction, it gives the same IoU or a refusal."""
 
+import functools
 import json
 from dataclasses import dataclass
 
@@ -83,9 +84,7 @@ def test_the_metric_module(metric, name, side):
     for seed in range(8):
         case = Case(name, side, seed)
         rows = {"predictions": [case.row("predicted")], "references": [case.row("true") | {"image": case.image}]}
-        scores = case.through(
-            lambda rows=rows, **said: metric.compute(**rows, **said), "reference_box_frame", as_keyword
-        )
+        scores = case.through(functools.partial(metric.compute, **rows), "reference_box_frame", as_keyword)
         assert scores[case.key] == case.iou
 
 

@@ -14,6 +14,7 @@ _IGNORED = 255
 _HIGHEST_NOISE = 20
 _MOST_FLAT_LEVELS = 16
 _LEAST_COLOURFUL = 48
+_LONGEST_SIDE_LOOKED_AT = 700
 
 
 def marked(values: NDArray[Any], color: str | None = None, *, lossy: bool = False) -> NDArray[np.bool_]:
@@ -150,10 +151,17 @@ def _cut(levels: NDArray[Any]) -> int:
     top = max(int(levels.max()), 0)
     if _is_graded(levels):
         return 127 if 127 < top <= 255 else top // 2
+    levels = _thinned(levels)
     noise = 0 if _is_flat(levels) else _HIGHEST_NOISE * max(top // 255, 1)
-    darkest = min((level for level in _solid_levels(levels) if level > noise), default=top)
-    is_another_region = darkest < 0.8 * top  # a JPEG overshoots its region's level
-    return (darkest if is_another_region else top) // 2
+    greys = (level for level in _solid_levels(levels) if noise < level < 0.8 * top)  # a JPEG overshoots its top
+    return next((grey for grey in greys if _has_hard_edge(levels, grey)), top) // 2
+
+
+def _has_hard_edge(levels: NDArray[Any], grey: int) -> bool:
+    """Whether more pixels have this grey than lie on the slope up to it."""
+    on_plateau = (levels > 0.85 * grey) & (levels < 1.15 * grey)
+    on_slope = (levels > 0.25 * grey) & (levels < 0.75 * grey)
+    return bool(on_plateau.sum() > on_slope.sum())
 
 
 def _is_graded(levels: NDArray[Any]) -> bool:
@@ -165,9 +173,10 @@ def _is_graded(levels: NDArray[Any]) -> bool:
         return True
     if _is_binary(levels):
         return False
+    levels = _thinned(levels)
     signed = levels.astype(np.int32)
     steepest = max(np.abs(np.diff(signed, axis=axis)).max(initial=0) for axis in (0, 1))
-    if steepest <= top // 3:
+    if 0 < steepest <= top // 3:
         return True
     tolerance = 0.15 * top
     plateaus = [level for level in _solid_levels(levels) if level > tolerance]
@@ -175,7 +184,13 @@ def _is_graded(levels: NDArray[Any]) -> bool:
         return top > _HIGHEST_REGION_NUMBER
     raised = signed[signed > tolerance]
     on_a_plateau = np.any([np.abs(raised - level) <= tolerance for level in (*plateaus, top)], axis=0)
-    return bool(on_a_plateau.mean() < 0.5)
+    return bool(2 * on_a_plateau.sum() < raised.size)
+
+
+def _thinned(levels: NDArray[Any]) -> NDArray[Any]:
+    """Evenly spaced pixels of a large picture, which are enough to tell what kind it is."""
+    step = max(levels.shape) // _LONGEST_SIDE_LOOKED_AT + 1
+    return levels[::step, ::step]
 
 
 def _is_binary(levels: NDArray[Any]) -> bool:
