@@ -50,7 +50,7 @@ def test_a_second_config_is_not_taken_for_the_first(copy, hub, tmp_path, on_hub)
 def test_a_pull_from_before_configs_were_recorded_stays_finished_for_its_own_config(copy, tmp_path):
     pull(copy, tmp_path, "b")
     record = ConfigRecord.read(tmp_path / "out/sofake/ood")
-    released = digest("copy", open_source(copy).files_version, None, record.recipe)
+    released = digest("copy", open_source(copy).stamp_version(), None, record.recipe)
     record.model_copy(update={"fingerprint": released}).write(tmp_path / "out/sofake/ood")
     assert pull(copy, tmp_path, "b") == 2
     with pytest.raises(Conflict):

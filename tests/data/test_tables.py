@@ -69,6 +69,7 @@ def test_every_form_reads_as_the_clean_file(tmp_path, form):
         ("cp1252", "Müller_straße"),
         ("cp1252", "crème brûlée"),
         ("cp1252", "café"),
+        ("cp1252", "Un café à Paris"),
         ("cp1252", "niño en São Paulo"),
         ("cp1250", "Žluťoučký kůň"),
         ("cp1250", "zażółć gęślą jaźń"),

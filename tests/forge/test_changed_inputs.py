@@ -4,17 +4,21 @@ import os
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants
 
 import sofake
 from sofake.core.errors import Conflict
+from sofake.core.hashing import digest
+from sofake.core.images import encode
 from sofake.data import versions
 from sofake.data.reader import open_source
 from sofake.data.staging import Staging
 from sofake.forge.inputs import build_inputs
 from sofake.forge.recipe import BuildRecipe
-from sofake.storage.configs import StagedJob
+from sofake.storage.configs import ConfigRecord, StagedJob
 from support.builds import build
 from support.pictures import cheap_recipe, class_folders, photo, photo_folder
 
@@ -166,3 +170,30 @@ def test_a_local_model_is_an_input_and_its_old_captions_are_not_reused(here, mon
         build(recipe, here)
     sofake.build(recipe, replace=True, audit=False)
     assert {row.caption for row in build(recipe, here)} == {"A horse."}
+
+
+@pytest.mark.parametrize("name", ["folders", "folders/list.csv", "copy", "copy/test.parquet"])
+def test_a_pull_goes_by_content_and_one_by_the_release_stays_finished(tmp_path, name):
+    def write(seed):
+        photo(seed).save(tmp_path / "folders/real/0.png")
+        table = pa.Table.from_pylist([{"image": encode(photo(seed)), "label": "real"}])
+        pq.write_table(table, tmp_path / "copy/test.parquet")
+
+    def pull(**options):
+        return sofake.pull(tmp_path / name, out=tmp_path / "out", config="ood", **options)["content_hash"]
+
+    (class_folders(tmp_path / "folders", 1) / "list.csv").write_text("path,label\nreal/0.png,real\n")
+    (tmp_path / "copy").mkdir()
+    write(70)
+    first = pull()
+    write(70)
+    assert pull() == first
+    write(71)
+    with pytest.raises(Conflict, match=r"\(changed: (real/0\.png|test\.parquet)\)"):
+        pull()
+    source, record = open_source(tmp_path / name), ConfigRecord.read(tmp_path / "out/sofake/ood")
+    released = digest(source.name, source.stamp_version(), None, record.recipe)
+    record.model_copy(update={"fingerprint": released}).write(tmp_path / "out/sofake/ood")
+    assert pull() == first
+    with pytest.raises(Conflict):
+        pull(mask_color="white")

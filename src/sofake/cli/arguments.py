@@ -63,6 +63,7 @@ def parser() -> argparse.ArgumentParser:
     add("--revision", help="the Hub revision to read")
     add("--source-config", metavar="NAME", help="the source's own config to read")
     add("--license", help="the licence of rows that state none")
+    add("--no-audit", dest="audit", action="store_false", help="leave the audit for later")
     add("--normalize", action="store_true", help="re-encode every image by the builder's policy")
     add("--explain", action="store_true", help="give rows without an explanation a templated one")
 
@@ -111,10 +112,8 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("score", "score a file of predictions", _predictions, _dataset, _scoring, _label_map)
     add("--name", help="the model's name in the result")
-    add("--heat-maps", action="store_true", help="the masks are probabilities from 0 to 255")
     add("--two-class", action="store_true", help="accept the label `fake`, and give the two-class scores")
     add("--stretch-masks", action="store_true", help="even if they have the shape of their image turned sideways")
-    add("--predicted-mask-color", choices=_MASK_COLORS, help="as --mask-color, for the predicted masks")
     add("--predicted-exif-frame", choices=_EXIF_FRAMES, help="as --exif-frame, for the predicted masks and boxes")
     add("--comma", choices=("decimal", "thousands"), help="what the comma means in a box corner such as 1,234")
 
@@ -136,7 +135,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("push", "publish the workspace to the Hub", _replace)
     add("namespace", help="your user name or organisation")
     add("--only", type=_names, metavar="PART,...", help="dataset, models, r1, evidence, metrics, leaderboard or demo")
-    add("--public", action="store_true", help="make the repositories public")
+    add("--public", action="store_true", help="make the repositories public, or write to ones that are")
     add("--dry-run", action="store_true", help="list every file; send nothing")
     add(
         "--override-licenses",
@@ -197,6 +196,8 @@ def _box_frame(add: Any) -> None:
 
 
 def _scoring(add: Any) -> None:
+    add("--predicted-mask-color", choices=_MASK_COLORS, help="as --mask-color, for the predicted masks")
+    add("--heat-maps", action="store_true", help="the predicted masks are probabilities from 0 to 255")
     add("--box-frame", type=_frame, metavar="W[xH]|pixels", help="the frame that the predicted boxes are written in")
     add("--dataset-box-frame", type=_frame, metavar="W[xH]|pixels", help="the same, for the dataset's boxes")
     add("--dataset-label-map", type=_pairs, metavar="THEIRS=OURS,...", help="as --label-map, for the dataset's labels")
@@ -218,7 +219,7 @@ def _detector(add: Any) -> None:
         "--model",
         default=None,
         help="`default`, `provenance`, a panel's YAML, a folder, a Hub id, or package.module:function "
-        f"(default: ./{POLICY} if it exists, and otherwise `default`)",
+        f"(default: ./{POLICY} if it exists and is no demonstration, and otherwise `default`)",
     )
     add("--explain", choices=("never", "flagged", "always"), help="when the language model runs (default: always)")
     add(
@@ -230,7 +231,11 @@ def _detector(add: Any) -> None:
     add("--mask-from", choices=("sam2", "heat_map"), help="default: as the model was saved")
     _device(add)
     add("--prompt", metavar="TEXT", help="the question for a VLM that sofake did not train, or a file that holds it")
-    add("--endpoint", metavar="URL", help="an OpenAI-compatible server that has --model; its key is in OPENAI_API_KEY")
+    add(
+        "--endpoint",
+        metavar="URL",
+        help="an OpenAI-compatible server that has --model; its key is in SOFAKE_ENDPOINT_KEYS, as URL=KEY",
+    )
     _label_map(add)
 
 

@@ -127,6 +127,9 @@ def _result(result: Record) -> Iterator[str]:
 
     summary = Summary(**result)
     data, baselines = result["dataset"], comparable_baselines(summary)
+    warnings = list(summary.warnings)
+    if summary.is_on_training_rows:
+        yield warnings.pop(0)
     yield f"{result['model']['name']} on {data['config'] or data['name']} / {data['split']}, {data['rows']} rows"
     keys = [key for key, value in result["scores"].items() if value is not None]
     rows = [[key, _score(result, key), *(figure(scores[key]) for scores in baselines.values())] for key in keys]
@@ -138,7 +141,7 @@ def _result(result: Record) -> Iterator[str]:
         rows = [[name, *(_score(entry, key) for key in shown)] for name, entry in result["robustness"].items()]
         yield from ("", *_table([["", *shown], *rows]))
     yield from ("", *key_findings(summary))
-    yield from (*result["warnings"], *result["notes"], *filter(None, [result["model"]["note"]]))
+    yield from (*warnings, *result["notes"], *filter(None, [result["model"]["note"]]))
     yield f"The report is {Path(result['folder'], 'report.html')}."
 
 

@@ -192,6 +192,8 @@ class PredictionFile:
 
     def _entry(self, record: Record) -> Entry:
         fields: Record = {name: record[name] for name in ("answer", "error", "bbox", "explanation") if name in record}
+        if record.keys() >= _VERDICT_FIELDS:
+            fields["status"] = record.get("status")
         label = _label(record)
         if label is not None and "<answer>" not in str(label).lower():
             label = self._read_label(label)

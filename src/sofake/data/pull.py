@@ -20,6 +20,7 @@ from sofake.core.masks import Mask, fit_mask, mask_box, mask_png, mask_size, rea
 from sofake.core.records import Drop, DropReason, Sample
 from sofake.data.clusters import Clusters
 from sofake.data.holdings import levelling_of
+from sofake.data.job_inputs import JobInputs
 from sofake.data.layout import Mappings
 from sofake.data.levelling import Levelling
 from sofake.data.local_copies import with_local_copies
@@ -30,6 +31,7 @@ from sofake.data.splits import Shares, SplitShares, by_stored_split, split_by_gr
 from sofake.data.staging import Staging
 from sofake.data.store import config_to_grow, finished_config
 from sofake.data.unheld import Unheld
+from sofake.data.versions import LocalSource
 from sofake.storage.configs import ConfigRecord, Upstream
 from sofake.storage.memo import open_memo
 from sofake.storage.records import RecipeValues
@@ -86,14 +88,18 @@ class Pull:
         """Write the rows as a config or add them to it, going on after the last finished shard. Returns its record."""
         fingerprint = self._fingerprint(self.source.version)
         if not replace and self._was_pulled_without_variant(dataset, config):
-            fingerprint = self._fingerprint(self.source.files_version)
-        if record := finished_config(dataset, config, fingerprint, replace=replace, add=add):
+            fingerprint = self._fingerprint_without_variant()
+        conventions = vars(self.mappings.conventions)
+        inputs = JobInputs.of_pull(
+            runs / "data" / config, self.source, self._settings(), conventions, self._fingerprint
+        )
+        if record := finished_config(dataset, config, fingerprint, inputs, replace=replace, add=add):
             return record
         base = config_to_grow(dataset / config) if add else None
         job = self._like(base) if base else self
         staging = Staging(runs / "data" / config, base=base)
         with exclusive(staging.folder), open_memo() as memo:
-            staging.begin(fingerprint, restart=replace)
+            staging.begin(fingerprint, inputs, restart=replace)
             unheld = Unheld(dataset / config, memo) if base else None
             with job._placed(staging, open_source(dataset, config) if base else None) as (splits, clusters):
                 shards = job._stage(staging, splits, unheld, clusters)
@@ -186,11 +192,15 @@ class Pull:
     def _fingerprint(self, version: str) -> str:
         return digest(self.source.name, version, self.source.config, self._settings())
 
+    def _fingerprint_without_variant(self) -> str:
+        source = self.source
+        return self._fingerprint(source.stamp_version() if isinstance(source, LocalSource) else source.files_version)
+
     def _was_pulled_without_variant(self, dataset: Path, config: str) -> bool:
         """Release 0.1.0 did not record which of a repository's configs it pulled, so the first row has to tell."""
         if not self.source.variant or not (dataset / config / MARKER).exists():
             return False
-        if ConfigRecord.read(dataset / config).fingerprint != self._fingerprint(self.source.files_version):
+        if ConfigRecord.read(dataset / config).fingerprint != self._fingerprint_without_variant():
             return False
         stored = next(read_samples(next(open_source(dataset, config).parts())))
         chosen = self._chosen()

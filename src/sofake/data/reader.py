@@ -12,6 +12,7 @@ from sofake.data.listings import folder_source, manifest_source
 from sofake.data.parquet import ParquetFile
 from sofake.data.repositories import hub_repository, local_repository
 from sofake.data.source import Source, known_split
+from sofake.data.versions import versioned_by_content
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -40,7 +41,7 @@ def _open(name: PathLike, config: str | None, revision: str | None, mappings: Ma
         if _holds_images(path, mappings):
             split = known_split(re.split(r"[^a-zA-Z]", path.name)[0]) or "test"
             file = ParquetFile(path.resolve(), printable(path.name), split, mappings)
-            return Source(file.name, [file], str(file_stamp(path)))
+            return versioned_by_content(Source(file.name, [file], str(file_stamp(path))), path, {file.name: path})
         return manifest_source(path, mappings)
     if _HUB_ID.fullmatch(str(name)) and not path.parent.is_dir():
         return hub_repository(str(name), revision, config, mappings)

@@ -16,6 +16,7 @@ from sofake.data.parquet import ParquetFile
 from sofake.data.remote import HubFile, list_repository
 from sofake.data.source import PART_ROWS, Part, Source, known_split
 from sofake.data.tables import Record
+from sofake.data.versions import versioned_by_content
 from sofake.storage.configs import ConfigRecord, Upstream
 from sofake.storage.steps import check_outputs
 
@@ -32,7 +33,8 @@ def local_repository(root: Path, config: str | None, mappings: Mappings) -> Sour
         return _our_config(name, files, config, mappings)
     card = Card.read(root / "README.md")
     version = digest([(path, file_stamp(file)) for path, file in files.items()])
-    return _their_config(Upstream(name=name, license=card.licenses), version, files, card, config, mappings)
+    source = _their_config(Upstream(name=name, license=card.licenses), version, files, card, config, mappings)
+    return versioned_by_content(source, root, files | {"README.md": root / "README.md"})
 
 
 def hub_repository(repo: str, revision: str | None, config: str | None, mappings: Mappings) -> Source:

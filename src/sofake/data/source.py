@@ -75,7 +75,7 @@ class Source:
     name: str
     files: Sequence[SourceFile]
     files_version: str
-    """Changes whenever the files do: a commit, a content hash, or a hash of their sizes and times."""
+    """Changes whenever the files do: a commit, or a hash of their content."""
     upstream: Upstream | None = None
     variant: str | None = None
     """Which config this is, where `files_version` is that of a repository with several."""

@@ -48,10 +48,6 @@ class Staging:
         files = self.base.splits[split].files if self.base and split in self.base.splits else []
         return max((int(Path(file).stem.rsplit("-", 1)[1]) + 1 for file in files), default=0)
 
-    @property
-    def has_shards(self) -> bool:
-        return any(self.work.glob("*.done.json"))
-
     def begin(self, fingerprint: str, inputs: JobInputs | None = None, *, restart: bool) -> None:
         """Start, or go on with the same job. Shards of two different jobs are never mixed."""
         file = self.work / "job.json"

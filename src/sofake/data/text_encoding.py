@@ -1,12 +1,14 @@
 """Which encoding a user's text is in."""
 
 import io
+import re
 
 from sofake.core.errors import BadInput
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 # What Excel and Notepad save on Windows. A code page that is left out here would be taken for one that is listed.
 _CODE_PAGES = ("cp874", "cp932", "cp936", "cp949", "cp950", *(f"cp{number}" for number in range(1250, 1258)))
+_LATIN_CODE_PAGES = ("cp1250", "cp1252", "cp1254", "cp1257")
 # chardet gives a few words a confidence of about 0.05. Its choice must lead by this much over any other text.
 _LEAST_LEAD = 0.01
 _LEAST_WESTERN_LEAD = 0.002  # most such files are Western
@@ -21,8 +23,10 @@ def text_encoding(data: bytes) -> str:
     import chardet
 
     sample = _telling_lines(data)
+    # Lone accents are Latin: chardet would take the French word "à" for the Russian one that has its byte.
+    code_pages = _CODE_PAGES if re.search(rb"[\x80-\xff]{2}", sample) else _LATIN_CODE_PAGES
     best, *others = chardet.detect_all(
-        sample, ignore_threshold=True, max_bytes=len(sample) + 1, include_encodings=_UNICODE + _CODE_PAGES
+        sample, ignore_threshold=True, max_bytes=len(sample) + 1, include_encodings=_UNICODE + code_pages
     )
     encoding = best["encoding"] or "utf-8"
 

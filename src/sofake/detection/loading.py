@@ -109,7 +109,7 @@ class SourceLoader:
         files = self.model_files(entry) if self._path(entry).is_dir() else None  # a Hub commit covers every file
         prompt = entry.prompt and read_prompt(entry.prompt, self.folder)
         served_model = entry.source if entry.endpoint else None
-        reading = [entry.label_map, entry.box_frame, entry.max_tokens, entry.options]
+        reading = [entry.label_map, vars(entry.conventions), entry.max_tokens, entry.options]
         return [served_model, prompt, *reading, files and files.processing_digest()]
 
     def model_files(self, entry: SourceEntry) -> ModelFiles | None:
@@ -166,9 +166,10 @@ class SourceLoader:
         if not isinstance(named, EvidenceSource):
             if not callable(named):
                 raise SofakeError(f"'{entry.source}' is neither a function nor an EvidenceSource. Name one of those.")
-            return FunctionSource(name, revision, functools.partial(named, **entry.options), entry.box_frame)
+            return FunctionSource(name, revision, functools.partial(named, **entry.options), entry.conventions)
         try:
-            return UserSource(name, revision, named(**entry.options) if inspect.isclass(named) else named)
+            source = named(**entry.options) if inspect.isclass(named) else named
+            return UserSource(name, revision, source, entry.conventions)
         except Exception as error:  # a user's own code may fail in any way
             raise SofakeError(f"'{entry.source}' failed to start: {first_line(error)}") from error
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from sofake.core.boxes import Frame
+from sofake.core.conventions import Conventions
 from sofake.core.settings import Recipe, Settings
 from sofake.models.image_hashes import hashes_from_text
 from sofake.storage.records import OrAbsent
@@ -64,12 +65,19 @@ class SourceEntry(Settings):
     label_map: dict[str, str] = Field(default_factory=dict)
     endpoint: str | None = None
     box_frame: Frame | None = None
+    mask_color: str | None = None
+    heat_maps: bool = False
     prompt: str | None = None
     """For a vision-language model that sofake did not train: the question, or a file that holds it."""
     max_tokens: PositiveInt = 256
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Passed to a user's class, or to each call of a user's function."""
     trust_lists: list[str] = Field(default_factory=list)
+
+    @property
+    def conventions(self) -> Conventions:
+        """How a user's own code draws its masks and boxes."""
+        return Conventions(self.mask_color, box_frame=self.box_frame, heat_maps=self.heat_maps)
 
     @model_validator(mode="before")
     @classmethod

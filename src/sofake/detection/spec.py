@@ -59,6 +59,8 @@ class DetectorSpec:
     endpoint: str | None = None
     label_map: Mapping[str, str] = field(default_factory=dict)
     box_frame: Frame | None = None
+    predicted_mask_color: str | None = None
+    heat_maps: bool = False
     max_tokens: int = 256
     pixels_only: bool = False
     trust_lists: Sequence[str] = ()
@@ -87,7 +89,7 @@ class DetectorSpec:
     def chosen_options(self) -> dict[str, object]:
         """The options that were given and that change verdicts, for a result to record."""
         default = DetectorSpec(self.model)
-        names = ("explain", "false_alarm_rate", "mask_from", "label_map")
+        names = ("explain", "false_alarm_rate", "mask_from", "label_map", "predicted_mask_color", "heat_maps")
         chosen = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(default, name)}
         if self.prompt:
             chosen["prompt"] = digest(read_prompt(self.prompt, Path()))[:8]
@@ -101,15 +103,18 @@ class DetectorSpec:
                 "endpoint": self.endpoint,
                 "label_map": self.label_map,
                 "box_frame": self.box_frame,
+                "mask_color": self.predicted_mask_color,
+                "heat_maps": self.heat_maps,
                 "prompt": self.prompt,
                 "max_tokens": self.max_tokens,
             }
             return PanelFile.parse({"sources": [entry]})
         if self.false_alarm_rate is not None:
             raise SofakeError(f"A panel's threshold is set by `sofake calibrate {self.model} --false-alarm-rate`.")
-        if self.label_map or self.box_frame or self.prompt:
+        if self.label_map or self.box_frame or self.prompt or self.predicted_mask_color or self.heat_maps:
             raise SofakeError(
-                f"Give label_map, box_frame and prompt under their source in {self.model}, and not as flags."
+                "Give label_map, box_frame, mask_color, heat_maps and prompt "
+                f"under their source in {self.model}, and not as flags."
             )
         return PanelFile.load(Path(self.model))
 

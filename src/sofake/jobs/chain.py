@@ -72,7 +72,8 @@ def run(
 
     if source:
         for config, name in zip(_CONFIGS, (source, ood or "ood"), strict=True):
-            steps.run(1, f"Pulling {config}", pull, name, config=config, per_class=per_class, explain=True)
+            options = {"config": config, "per_class": per_class, "explain": True, "audit": False}
+            steps.run(1, f"Pulling {config}", pull, name, **options)
     else:
         for values in starter_recipes(workspace, photos, generated, ood):
             steps.run(1, f"Building {values['config']}", build, values, audit=False)
@@ -146,7 +147,7 @@ def _scored(workspace: Path, model: str, config: str) -> Summary:
         for prediction in map(json.loads, lines):
             row = next(row for row in rows if row.id == prediction["id"])
             mask = prediction["mask"] and folder / prediction["mask"]
-            metric.add(prediction=prediction | {"mask": mask}, reference=vars(row))
+            metric.add(prediction=prediction | {"mask": mask}, reference=vars(row), mask_color="white")
     scores = metric.compute() | {"pixel_auroc": result.scores.get("pixel_auroc")}  # heat maps are not kept on disk
     return result.model_copy(update={"scores": scores, "folder": folder.relative_to(workspace).as_posix()})
 

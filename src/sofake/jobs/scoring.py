@@ -68,6 +68,8 @@ def evaluate(
     exif_frame: str | None = None,
     dataset_box_frame: int | Frame | None = None,
     box_frame: int | Frame | None = None,
+    predicted_mask_color: str | None = None,
+    heat_maps: bool = False,
     max_tokens: int = 256,
     replace: bool = False,
     **options: Any,
@@ -88,6 +90,7 @@ def evaluate(
         exif_frame: whether its masks and boxes follow a turned photograph's `upright` or `stored` pixels.
         dataset_box_frame: the side, or the width and height, of the frame that its boxes are written in.
         box_frame, max_tokens: the frame of the detector's boxes, and a language model's longest answer.
+        predicted_mask_color, heat_maps: as for `score`, of the masks that a function returns.
         replace: forget earlier answers.
         options: those of `load_detector`.
 
@@ -96,6 +99,7 @@ def evaluate(
     """
     if (conditions := _ROBUSTNESS.get("all" if robustness is True else robustness)) is None:
         raise SofakeError(f"Unknown robustness '{robustness}'. Choose all or chains.")
+    options |= {"predicted_mask_color": predicted_mask_color, "heat_maps": heat_maps or None}
     spec = _scoring_spec(model, out, read_frame(box_frame), max_tokens, options)
     runner = Executor(executor, workers)
     mappings = _mappings(columns, dataset_label_map, Conventions(mask_color, exif_frame, read_frame(dataset_box_frame)))

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from PIL import Image
 
-from sofake.core.boxes import Frame
 from sofake.core.conventions import Conventions
 from sofake.core.placement import Canvas
 from sofake.core.verdicts import Evidence
@@ -20,10 +19,10 @@ class FunctionSource(Source):
     """Calls a function with one PIL image. It may return an `Evidence`, or anything that `read_entry` reads."""
 
     def __init__(
-        self, name: str, revision: str | None, function: Callable[[Image.Image], object], box_frame: Frame | None
+        self, name: str, revision: str | None, function: Callable[[Image.Image], object], conventions: Conventions
     ) -> None:
         self.name, self.revision = name, revision
-        self._function, self._box_frame = function, box_frame
+        self._function, self._conventions = function, conventions
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
         return [self._ask(entry) for entry in inputs]
@@ -31,27 +30,25 @@ class FunctionSource(Source):
     def _ask(self, entry: Input) -> Evidence:
         returned = self._function(entry.image.copy())  # a copy, since `thumbnail` and its like work in place
         if isinstance(returned, Evidence):
-            return _checked(returned, entry)
-        return Evidence.from_verdict(
-            read_entry(returned).verdict(Canvas(entry.image.size), Conventions(box_frame=self._box_frame))
-        )
+            return _checked(returned, entry, self._conventions)
+        return Evidence.from_verdict(read_entry(returned).verdict(Canvas(entry.image.size), self._conventions))
 
 
 class UserSource(Source):
     """A user's `EvidenceSource`. Its `revision`, `note` and `batch_size` are used if it has them."""
 
-    def __init__(self, name: str, revision: str | None, source: EvidenceSource) -> None:
+    def __init__(self, name: str, revision: str | None, source: EvidenceSource, conventions: Conventions) -> None:
         self.name = name
         self.revision = str(getattr(source, "revision", None) or revision or "") or None
         self.note = str(getattr(source, "note", None) or "") or None
         self.batch_size = max(int(getattr(source, "batch_size", None) or 8), 1)
-        self._source = source
+        self._source, self._conventions = source, conventions
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
         found = list(self._source.examine(inputs))
         if len(found) != len(inputs) or not all(isinstance(evidence, Evidence) for evidence in found):
             raise TypeError("`examine` must return one sofake.Evidence for each input")
-        return [_checked(evidence, entry) for evidence, entry in zip(found, inputs, strict=True)]
+        return [_checked(evidence, entry, self._conventions) for evidence, entry in zip(found, inputs, strict=True)]
 
 
 class DetectorSource(Source):
@@ -65,7 +62,7 @@ class DetectorSource(Source):
         return [Evidence.from_verdict(said) for said in self._detector.stream(entry.original for entry in inputs)]
 
 
-def _checked(evidence: Evidence, entry: Input) -> Evidence:
+def _checked(evidence: Evidence, entry: Input, conventions: Conventions) -> Evidence:
     """The evidence with its label, scores and region in our own terms. It raises where they make no sense."""
     fields: dict[str, object] = {
         "scores": evidence.scores,
@@ -75,7 +72,7 @@ def _checked(evidence: Evidence, entry: Input) -> Evidence:
     }
     fields |= {"explanation": evidence.explanation}
     label = {} if evidence.label is None else {"label": evidence.label}
-    said = read_entry(fields | label).verdict(Canvas(entry.image.size), Conventions())
+    said = read_entry(fields | label).verdict(Canvas(entry.image.size), conventions)
     if evidence.label is not None and said.label is None:
         raise ValueError(f"{evidence.label!r} is not a label; use real, full_synthetic, tampered or fake")
     warnings = [evidence.warnings] if isinstance(evidence.warnings, str) else evidence.warnings
