@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from sofake.core.boxes import Frame
-from sofake.core.errors import SofakeError, first_line
+from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.core.files import MARKER, read_json
 from sofake.core.hashing import digest, file_digest
 from sofake.core.imports import import_named
 from sofake.core.names import PROVENANCE
+from sofake.data.text_encoding import text_encoding
 from sofake.detection.panel_file import SourceEntry
 from sofake.detection.sources.base import EvidenceSource, Source
 from sofake.detection.sources.language import PolicySource, Question, ZeroShotSource
@@ -234,10 +235,12 @@ def read_prompt(prompt: str, folder: Path) -> str:
     """The prompt itself, or the text of the file in `folder` that it names."""
     file = folder / prompt
     if os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises for a long prompt)
-        import chardet
-
         data = file.read_bytes()
-        return "\n".join(data.decode(chardet.detect(data)["encoding"] or "utf-8").strip().splitlines())
+        try:
+            text = data.decode(text_encoding(data))
+        except BadInput as error:
+            raise SofakeError(f"Cannot read the prompt {file}: {error}.") from error
+        return "\n".join(text.strip().splitlines())
     if re.fullmatch(r"\S+\.(txt|md)", prompt):
         raise SofakeError(f"There is no file {file}. Check the path, or give the prompt itself.")
     return prompt
