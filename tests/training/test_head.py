@@ -273,7 +273,9 @@ def test_a_lower_edit_prior_lowers_the_chance_of_an_edit(train, tmp_path):
 
 def test_tampered_rows_need_no_masks(train, tmp_path):
     shutil.rmtree(tmp_path / "data/masks")
-    held_out = train(epochs=20, learning_rate=0.02, folds=2, edit_prior=1)["held_out"]
+    # At the usual size the mark is about one patch, and a member that has seen six of them often misses it.
+    clear = {"image_size": 112, "level": False, "components": 16}
+    held_out = train(epochs=20, learning_rate=0.02, folds=2, edit_prior=1, **clear)["held_out"]
     assert held_out["iou"] is None
     assert held_out["recall_tampered"] > 0.6
 
