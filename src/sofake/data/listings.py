@@ -140,7 +140,7 @@ def _versions(path: Path, layout: Layout, records: list[Record]) -> Iterator[Inp
     """Each image and mask, and then all else that the rows say."""
     folder = path.resolve() if path.is_dir() else path.resolve().parent
     files = (value for record in records for value in record.values() if isinstance(value, Path))
-    yield from file_versions(path, ((_file_name(file, folder), file) for file in files))
+    yield from file_versions(path, ((_file_name(file, folder), file) for file in files), quick=True)
     stated = ([(column, _stated(value)) for column, value in record.items()] for record in records)
     rows = functools.reduce(digest, stated, digest(layout.class_names))
     yield InputVersion(f"the rows of {printable(path.resolve().name)}", rows)

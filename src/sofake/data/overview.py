@@ -1,6 +1,7 @@
 """How a dataset was understood, worked out before any long run depends on it."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +26,7 @@ from sofake.storage.records import Stored
 _MOST_GENERATORS = 20
 _MOST_REMOTE_PARTS = 4
 _MOST_CHECKED_ROW_GROUPS = 32
+_MOST_CHECKED_FILES = 2000
 
 
 class Overview(Stored):
@@ -108,15 +110,23 @@ def _survey_split(source: Source, split: str, survey: ConventionSurvey | None) -
         labels = [summary and summary.label for summary in summaries]
         if survey and (rows := _count_masks(part, labels, tally, survey)):
             annotated.append((part, rows))
-    if not isinstance(first, ListedPart):  # a row's EXIF tag costs the images of its whole row group
-        annotated = annotated[:: len(annotated) // _MOST_CHECKED_ROW_GROUPS + 1]
-    for part, rows in tqdm(annotated, desc="Reading masks", unit="part", leave=False, delay=2):
+    for part, rows in tqdm(_spread_sample(annotated), desc="Reading masks", unit="part", leave=False, delay=2):
         assert survey
         for row in read_samples_as_drawn(part, rows):
             if isinstance(row, Sample):
                 _, cues = place_annotations(row, survey.conventions)
                 survey.add(cues, sample_name(row))
     return tally, " (its first rows)" if next(remaining, None) else ""
+
+
+def _spread_sample(annotated: list[tuple[Part, set[int]]]) -> list[tuple[Part, set[int]]]:
+    """Enough rows to show a convention, so that a job on a few rows of a huge dataset does not read them all."""
+    if not all(isinstance(part, ListedPart) for part, _ in annotated):
+        return annotated[:: len(annotated) // _MOST_CHECKED_ROW_GROUPS + 1]  # an EXIF tag costs a whole row group
+    step = math.ceil(sum(len(rows) for _, rows in annotated) / _MOST_CHECKED_FILES)
+    numbers = itertools.count()
+    sampled = [(part, {row for row in sorted(rows) if next(numbers) % step == 0}) for part, rows in annotated]
+    return [(part, rows) for part, rows in sampled if rows]
 
 
 def _count_masks(part: Part, labels: Sequence[object], tally: _Tally, survey: ConventionSurvey) -> set[int]:

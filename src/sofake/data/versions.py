@@ -14,6 +14,7 @@ from tqdm import tqdm
 from sofake.core.errors import SofakeError
 from sofake.core.folders import real_path
 from sofake.core.hashing import digest, file_digest
+from sofake.data.quick_hashes import quick_digest
 from sofake.data.source import Source
 from sofake.storage.memo import Memo, open_memo
 
@@ -44,7 +45,7 @@ def versioned_by_content(source: Source, root: Path, files: Mapping[str, Path]) 
     """
 
     def inputs() -> Iterator[InputVersion]:
-        return file_versions(root, files.items())
+        return file_versions(root, files.items(), quick=True)
 
     fields: dict[str, Any] = vars(source) | {"files_version": combined(inputs())}
     return LocalSource(**fields, inputs=inputs, stamp_version=lambda: source.files_version)
@@ -54,16 +55,17 @@ def combined(versions: Iterable[InputVersion]) -> str:
     return functools.reduce(digest, versions, "")
 
 
-def file_versions(root: Path, files: Iterable[tuple[str, Path]]) -> Iterator[InputVersion]:
+def file_versions(root: Path, files: Iterable[tuple[str, Path]], *, quick: bool = False) -> Iterator[InputVersion]:
     """Each named file's version. A file is read once, and again only after its size or one of its times has changed.
 
     Args:
         root: The folder or the table that the files belong to. Each has a cache of its own.
         files: Each file's name and path.
+        quick: Skim the pictures, for a job that may use only a few of them.
     """
     with _open_cache(root) as cache:
         for name, path in tqdm(files, desc="Checking inputs", unit="file", leave=False, delay=2):
-            yield InputVersion(name, _content(path, cache))
+            yield InputVersion(name, _content(path, cache, quick))
 
 
 @contextlib.contextmanager
@@ -80,20 +82,20 @@ def _open_cache(root: Path) -> Iterator[Memo]:
         yield cache
 
 
-def _content(path: Path, cache: Memo) -> str | None:
+def _content(path: Path, cache: Memo, quick: bool) -> str | None:
     try:
         status = path.stat()
     except (OSError, ValueError):
         return None
     if not stat.S_ISREG(status.st_mode):  # a pipe or a device may never end
         return None
-    key = digest(path.absolute())
+    key = digest(path.absolute(), quick)
     stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     cached = cache.get(key)
     if cached and cached["stamp"] == stamp:
         return str(cached["content"])
     try:
-        content = file_digest(path)
+        content = quick_digest(path) if quick else file_digest(path)
     except OSError:
         return None
     with contextlib.suppress(sqlite3.OperationalError):  # as does a cache that is full or read-only
