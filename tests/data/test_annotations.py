@@ -125,7 +125,7 @@ def test_a_box_with_a_width_and_a_height_is_refused(score):
 
 def read(tmp_path, text, **options):
     (tmp_path / "p").write_text(text)
-    predictions, notes = PredictionFile(tmp_path / "p", **options).read()
+    predictions, notes, _ = PredictionFile(tmp_path / "p", **options).read()
     return [predicted.entry for predicted in predictions.values()], notes
 
 

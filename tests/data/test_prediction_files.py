@@ -3,10 +3,12 @@ import random
 
 import pytest
 
+import sofake
 from sofake.core.errors import SofakeError
 from sofake.core.verdicts import Verdict
 from sofake.data.prediction_files import PredictionFile
 from sofake.detection.tables import FORMATS
+from support.pictures import class_folders
 
 CLASSES = ("real", "full_synthetic", "tampered")
 TRUTH = CLASSES * 10
@@ -15,7 +17,7 @@ ALL_SCORES = "score_real,score_full_synthetic,score_tampered"
 
 def read(tmp_path, text):
     (tmp_path / "p").write_text(text)
-    predictions, notes = PredictionFile(tmp_path / "p", two_class=True).read()
+    predictions, notes, _ = PredictionFile(tmp_path / "p", two_class=True).read()
     return [predicted.entry for predicted in predictions.values()], notes
 
 
@@ -128,3 +130,21 @@ def test_a_tiny_chance_keeps_its_value_and_a_blank_one_stays_blank(tmp_path, tex
 def test_a_lone_score_that_is_no_chance_is_refused(tmp_path):
     with pytest.raises(SofakeError, match="sigmoid"):
         read(tmp_path, "id,score\na,3.5")
+
+
+@pytest.mark.parametrize("column", ["score", "y_score"])
+def test_faultless_labels_beside_scores_that_look_like_confidences_are_refused(tmp_path, column):
+    data = class_folders(tmp_path / "data", 4)
+    rng = random.Random(0)
+    rows = [f"{file.relative_to(data)},{file.parent.name}" for label in CLASSES for file in (data / label).iterdir()]
+
+    def accuracy(rows, header="label", score=lambda row: rng.uniform(0.5, 1)):
+        lines = [f"path,{header},{column}", *(f"{row},{score(row)}" for row in rows)]
+        (tmp_path / "p.csv").write_text("\n".join(lines))
+        return sofake.score(tmp_path / "p.csv", data, out=tmp_path)["scores"]["accuracy"]
+
+    with pytest.raises(SofakeError, match=f"`label` is right on every row, though `{column}`.*`prediction`"):
+        accuracy(rows)
+    assert accuracy(rows, header="prediction") == 1
+    assert accuracy(rows, score=lambda row: 0.6 if row.endswith("real") else 0.9) == 1
+    assert accuracy([rows[0].replace(",real", ",tampered"), *rows[1:]]) == pytest.approx(11 / 12)

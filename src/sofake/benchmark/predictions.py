@@ -13,16 +13,19 @@ from sofake.benchmark.outcomes import CLEAN, NO_PREDICTION, Outcome, Outcomes, S
 from sofake.core.conventions import STORED, Conventions
 from sofake.core.errors import BadInput, SofakeError, check_choice
 from sofake.core.images import open_image
-from sofake.core.labels import FAKE, FULL_SYNTHETIC, TAMPERED
+from sofake.core.labels import FAKE, FULL_SYNTHETIC, TAMPERED, may_be_same
 from sofake.core.masks import MaskPicture
 from sofake.core.placement import Canvas
 from sofake.core.records import Drop, Sample
 from sofake.core.text import some
 from sofake.core.verdicts import Verdict
-from sofake.data.prediction_files import Predicted, PredictionFile
+from sofake.data.prediction_files import RENAME_LABEL, Predicted, PredictionFile
 from sofake.data.source import read_summaries, sample_name
 from sofake.data.tables import COMMAS
 from sofake.metrics.inputs import read_heat_map
+
+_FEWEST_TELLING_ROWS = 10
+"""On fewer, it is no surprise that a detector makes no mistake."""
 
 
 def _plain(name: str) -> str:
@@ -69,7 +72,9 @@ class Predictions:
     def score(self, outcomes: Outcomes) -> list[str]:
         """Write the outcomes, and return what the user should be told."""
         two_class = self.two_class or _is_two_class(outcomes)
-        predictions, notes = PredictionFile(self.path, self.label_map, two_class, self.comma).read()
+        predictions, notes, supposed_confidence = PredictionFile(
+            self.path, self.label_map, two_class, self.comma
+        ).read()
         matcher = _Matcher(predictions)
         for piece in tqdm(outcomes.pieces, desc="Scoring", unit="part"):
             outcomes.write(piece, CLEAN, (self._outcome(row, matcher, outcomes) for row in piece.samples()))
@@ -80,6 +85,11 @@ class Predictions:
         if shared := [name for name, count in matcher.uses.items() if count > 1]:
             raise SofakeError(
                 f"In {self.path}, several rows of the dataset match {some(shared, 'name')}. Use the rows' ids."
+            )
+        if supposed_confidence and _is_suspiciously_right(outcomes):
+            raise SofakeError(
+                f"In {self.path}, `label` is right on every row, though `{supposed_confidence}` does not tell real "
+                f"from fake, so it may hold the true labels. {RENAME_LABEL}"
             )
         review = outcomes.review(self.conventions)
         if self.conventions.exif_frame is None and review.survey.shown_exif_frame() == STORED:
@@ -108,6 +118,19 @@ class Predictions:
         except BadInput as error:
             return replace(predicted.entry.verdict(canvas, self.conventions), error=f"its mask: {error}")
         return replace(predicted.entry, mask=mask, heat=heat).verdict(canvas, self.conventions)
+
+
+def _is_suspiciously_right(outcomes: Outcomes) -> bool:
+    """Whether many rows have a predicted label, and not one of them is wrong."""
+    right = 0
+    for outcome in outcomes.read(Outcome):
+        predicted, true = outcome.comparison.predicted.label, outcome.comparison.true.label
+        if predicted is None or true is None:
+            continue
+        if not may_be_same(predicted, true):
+            return False
+        right += 1
+    return right >= _FEWEST_TELLING_ROWS
 
 
 def _is_two_class(outcomes: Outcomes) -> bool:

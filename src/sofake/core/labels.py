@@ -85,3 +85,8 @@ def schema_label(value: object, *, allow_fake: bool = False) -> str:
             raise SofakeError(f"The label {value} is out of range: use 0 real, 1 full_synthetic or 2 tampered.")
         return LABELS[int(value)]
     return read_label(value, allow_fake=allow_fake, flag=None)
+
+
+def may_be_same(label: str, other: str) -> bool:
+    """Whether two labels agree. `fake` agrees with either kind of forgery."""
+    return label == other or (FAKE in (label, other) and REAL not in (label, other))

@@ -48,10 +48,14 @@ def score_meaning(rows: Sequence[Scored]) -> ScoreMeaning | None:
         return ScoreMeaning.FORGERY
     if could_be_confidence:
         return ScoreMeaning.CONFIDENCE
-    has_both = len({row.label == REAL for row in rows}) == 2
-    if has_both and _follow_by_threshold([Scored(row.label, -row.score) for row in rows]):
-        return ScoreMeaning.AUTHENTICITY
-    return None
+    return ScoreMeaning.AUTHENTICITY if separate_the_classes(rows) else None
+
+
+def separate_the_classes(rows: Sequence[Scored]) -> bool:
+    """Whether one threshold tells the real from the fake, with the higher scores on either side."""
+    if len({row.label == REAL for row in rows}) < 2:
+        return False
+    return _follow_by_threshold(rows) or _follow_by_threshold([Scored(row.label, -row.score) for row in rows])
 
 
 def follow_from_class_scores(rows: Sequence[ClassScored]) -> bool:

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from sofake.core.boxes import CORNERS
 from sofake.core.errors import SofakeError
-from sofake.core.labels import FAKE, LABELS, REAL, is_mapped, known_label, read_label
+from sofake.core.labels import FAKE, LABELS, is_mapped, known_label, may_be_same, read_label
 from sofake.data.label_column import (
     ClassScored,
     Scored,
@@ -18,6 +19,7 @@ from sofake.data.label_column import (
     follow_from_class_scores,
     score_meaning,
     scored_class,
+    separate_the_classes,
 )
 from sofake.data.tables import Record, beside, class_names, read_number, read_table, refuse_repeats
 from sofake.metrics.inputs import Entry, read_entry
@@ -43,6 +45,7 @@ _HEAT_MAPS = ("heat_map", "heatmap", "heat")
 _DOTTED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _DECIMAL_COMMA = re.compile(r"0,\d+|[\d.]+,(\d{1,2}|\d{4,})")
 _FRACTION = re.compile(r"\d*[.,]\d*[1-9]\d*(e-\d+)?|\d([.,]\d*)?e-\d+|[\d.,]+ ?%", re.IGNORECASE)
+RENAME_LABEL = "If it does, rename it `true_label`. If it holds the detector's, rename it `prediction`."
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,15 @@ class Predicted:
     entry: Entry
     mask: object = None
     heat_map: object = None
+
+
+class ReadPredictions(NamedTuple):
+    by_name: dict[str, Predicted]
+    """By the id or file name that each gives."""
+    notes: list[str]
+    """What the user should know of the reading."""
+    supposed_confidence: str | None
+    """A column that fits `label` only as the confidence in it. A poor detector's scores beside the truth do so too."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +77,7 @@ class PredictionFile:
     comma: str | None = None
     """What a comma means in a number such as `1,234`: `decimal` or `thousands`."""
 
-    def read(self) -> tuple[dict[str, Predicted], list[str]]:
-        """Each prediction, by the id or file name that it gives, and what the user should know of the reading."""
+    def read(self) -> ReadPredictions:
         records = list(read_table(self.path, _IDS, unnamed=("path", "prediction")))
         if not records:
             raise SofakeError(f"{self.path} holds no predictions.")
@@ -74,7 +85,10 @@ class PredictionFile:
         _fill_in(records)
         self._name_classes(records)
         self._find_chances_among_labels(records)
-        self._check_labels_are_predictions(records)
+        supposed_confidence = None
+        if _label_may_be_true(records):
+            self._check_labels_are_predictions(records)
+            supposed_confidence = self._supposed_confidence(records)
         notes = self._settle_chances(records)
         predictions = []
         for number, record in enumerate(records, start=1):
@@ -83,7 +97,7 @@ class PredictionFile:
             except (SofakeError, ValueError, TypeError, RecursionError) as error:
                 raise SofakeError(f"{self.path}, row {number}: {error}") from error
         refuse_repeats(self.path, ((None, name) for name, _ in predictions))
-        return dict(predictions), notes
+        return ReadPredictions(dict(predictions), notes, supposed_confidence)
 
     def _check_points(self, records: list[Record]) -> None:
         """Among decimal commas, the point in a corner such as `2.000` may well separate thousands."""
@@ -113,18 +127,20 @@ class PredictionFile:
 
     def _check_labels_are_predictions(self, records: list[Record]) -> None:
         """Refuse a `label` that the detector's other output contradicts: it may be the truth, and score perfectly."""
-        columns = records[0].keys()
-        if "label" not in columns or columns & set(_PREDICTIONS) or columns >= _VERDICT_FIELDS:
-            return
-        for truth in columns & set(_TRUTHS):
-            labelled = (record for record in records if None not in (record["label"], record[truth]))
-            if are_independent((str(record["label"]), str(record[truth])) for record in labelled):
-                return
         if contradicting := self._contradicting_reply(records) or self._contradicting_scores(records):
             raise SofakeError(
                 f"In {self.path}, `label` does not follow from {contradicting}, so it may hold the true labels. "
-                "If it does, rename it `true_label`. If it holds the detector's, rename it `prediction`."
+                + RENAME_LABEL
             )
+
+    def _supposed_confidence(self, records: list[Record]) -> str | None:
+        if any(record.get("answer") or _class_scores(record) for record in records):  # these bear the labels out
+            return None
+        for column in _score_columns(records):
+            if scored := self._scored(records, column):
+                is_confidence = score_meaning(scored) == ScoreMeaning.CONFIDENCE
+                return column if is_confidence and not separate_the_classes(scored) else None
+        return None
 
     def _contradicting_reply(self, records: list[Record]) -> str | None:
         for label, record in self._labelled(records):
@@ -134,7 +150,7 @@ class PredictionFile:
                 said = read_entry(record[column]).label
                 if said is None and column != "answer":  # the others may hold anything
                     continue
-                if said != label and not (FAKE in (said, label) and said and REAL not in (said, label)):
+                if said is None or not may_be_same(said, label):
                     return f"`{column}`"
         return None
 
@@ -144,7 +160,7 @@ class PredictionFile:
         if rows := [row for row in rows if row.scores]:
             names = [f"`{column}`" for column in records[0] if column == "scores" or scored_class(column)]
             return None if follow_from_class_scores(rows) else " and ".join(names)
-        for column in (*_CHANCES, *filter(_OTHER_SCORES.fullmatch, records[0])):
+        for column in _score_columns(records):
             if scored := self._scored(records, column):
                 return None if score_meaning(scored) else f"`{column}`"
         return None
@@ -235,6 +251,23 @@ def _name(record: Record) -> str:
 
 def _label(record: Record) -> object:
     return next((record[column] for column in _LABELS if column in record), None)
+
+
+def _label_may_be_true(records: list[Record]) -> bool:
+    """Whether `label` would be scored, and no other column shows it to be the detector's."""
+    columns = records[0].keys()
+    if "label" not in columns or columns & set(_PREDICTIONS) or columns >= _VERDICT_FIELDS:
+        return False
+    for truth in columns & set(_TRUTHS):
+        labelled = (record for record in records if None not in (record["label"], record[truth]))
+        if are_independent((str(record["label"]), str(record[truth])) for record in labelled):
+            return False
+    return True
+
+
+def _score_columns(records: list[Record]) -> list[str]:
+    """The names that a score for no named class may have, the most usual first."""
+    return [*_CHANCES, *filter(_OTHER_SCORES.fullmatch, records[0])]
 
 
 def _fill_in(records: list[Record]) -> None:
