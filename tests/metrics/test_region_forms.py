@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import evaluate
 import numpy as np
+import pandas as pd
 import pytest
 
 import sofake
@@ -127,3 +128,23 @@ def test_a_reference_image_may_be_an_array(metric, layout, as_floats):
     reference = {"label": "tampered", "bbox": [16, 32, 80, 96], "image": pixels / 255 if as_floats else pixels}
     answer = "<answer>TAMPERED,(100,250),(500,750)</answer>"
     assert metric.compute(predictions=[answer], references=[reference], box_frame=1000)["box_iou"] == 1
+
+
+def test_a_thin_region_in_a_rim_of_255_is_found(metric):
+    region, rim = block(SIZE, (20, 30, 120, 33)), block(SIZE, (17, 27, 123, 36))
+    reference = {"label": "tampered", "mask": np.where(region, 1, rim * 255).astype(np.uint8)}
+    assert metric.compute(predictions=[{"label": "tampered", "mask": region}], references=[reference])["iou"] == 1
+
+
+@pytest.mark.parametrize("top", [2, 5, 25])
+def test_the_faint_noise_of_an_8_bit_heat_map_marks_nothing(metric, top):
+    noise = seeded(top).integers(0, top + 1, (240, 320), np.uint8)
+    scores = metric.compute(predictions=[{"label": "real", "mask": noise}], references=["real"])
+    assert scores["false_mask_area"] == 0
+
+
+def test_two_series_are_paired_by_their_names_but_not_by_their_numbers(metric):
+    predictions = pd.Series({"b": "real", "a": "tampered"})
+    assert metric.compute(predictions=predictions, references=predictions.sort_index())["accuracy"] == 1
+    shuffled = pd.Series({1: "real", 0: "tampered"})
+    assert metric.compute(predictions=shuffled.reset_index(drop=True), references=shuffled)["accuracy"] == 1

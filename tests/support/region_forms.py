@@ -124,6 +124,8 @@ FORMS = {
     "8-bit heat map": Form(lambda box: encode(Image.fromarray((_heat(box) * 255).astype(np.uint8)))),
     "half the size": Form(_resized((80, 64))),
     "numbered regions": Form(_saved(region=1, left_half=5)),
+    "classes numbered from 1": Form(_saved(ground=1, region=2)),
+    "white on light grey": Form(_saved(ground=150), sides=("true",)),
     "palette": Form(lambda box: _with_palette(_picture(box, 0, 1, 2), (0, 0, 0), (255, 255, 0), (0, 0, 96))),
     "a rim of 255": Form(lambda box: encode(_with_rim(box))),
     "a rim in a palette": Form(lambda box: _with_palette(_with_rim(box), *_VOC)),

@@ -140,8 +140,8 @@ class ConventionSurvey:
     def _doubts(self) -> Iterator[_Doubt]:
         said = self.conventions
         if said.mask_color is None and not said.heat_maps:
+            yield from self._heat_doubts()  # first, since a faint heat map may also look black on white
             yield from self._marking_doubts()
-            yield from self._heat_doubts()
         if said.exif_frame is None and self.shown_exif_frame() != UPRIGHT:
             yield self._frame_doubt()
         if not said.stretch_masks:

@@ -14,6 +14,7 @@ _IGNORED = 255
 _HIGHEST_NOISE = 20
 _MOST_FLAT_LEVELS = 16
 _LEAST_COLOURFUL = 48
+_FEWEST_SPECKLED_PIXELS = 256
 _LONGEST_SIDE_LOOKED_AT = 700
 
 
@@ -30,6 +31,8 @@ def marked(values: NDArray[Any], color: str | None = None, *, lossy: bool = Fals
         return _of_colour(values, _CHANNELS.index(color))
     if color == "black":
         return _dark(levels)
+    if color != "nonzero" and _has_raised_ground(values, levels):
+        return ~_dark(levels)
     if color == "white":
         return _white(values, levels)
     if color == "nonzero" and not lossy:
@@ -82,7 +85,10 @@ def has_ignore_band(levels: NDArray[Any]) -> bool:
     """Whether regions numbered from 1 lie on 0, with 255 around them or wherever else nothing is known."""
     if levels.max() != _IGNORED or levels.min() != 0 or not (levels == 1).any():
         return False
-    return not ((levels > _HIGHEST_NOISE) & (levels < _IGNORED)).any() and _has_solid_part(levels == 1)
+    others = levels[(levels > 1) & (levels < _IGNORED)]
+    if not others.size:  # compression and resizing leave other levels too, so even a thin region is meant
+        return True
+    return bool(others.max() <= _HIGHEST_NOISE) and _has_solid_part(levels == 1)
 
 
 def one_channel(values: NDArray[Any]) -> NDArray[Any]:
@@ -114,6 +120,14 @@ def _has_coloured_ground(values: NDArray[Any], levels: NDArray[Any]) -> bool:
     # Where two colours meet, a JPEG has a thin darker line.
     has_dark = levels.min() < _LEAST_COLOURFUL or (levels <= int(levels.max()) // 2).mean() > 0.02
     return not has_dark and _is_coloured(values) and np.ptp(values[..., :3], axis=(0, 1)).max() >= _LEAST_COLOURFUL
+
+
+def _has_raised_ground(values: NDArray[Any], levels: NDArray[Any]) -> bool:
+    """Whether there are just two greys, and neither is 0, as where classes are numbered from 1."""
+    lowest, highest = levels.min(), levels.max()
+    if lowest <= 0 or _is_coloured(values):
+        return False
+    return bool(((levels == lowest) | (levels == highest)).all())
 
 
 def _of_colour(values: NDArray[Any], channel: int) -> NDArray[np.bool_]:
@@ -167,6 +181,8 @@ def _has_hard_edge(levels: NDArray[Any], grey: int) -> bool:
 def _is_graded(levels: NDArray[Any]) -> bool:
     """Whether the levels vary as probabilities do, as against flat regions with hard edges on a ground of 0."""
     top = int(levels.max())
+    if 1 < top <= _HIGHEST_REGION_NUMBER and _is_speckled(levels):
+        return True
     if top <= 3:
         return False
     if levels.min() > 0:
@@ -185,6 +201,12 @@ def _is_graded(levels: NDArray[Any]) -> bool:
     raised = signed[signed > tolerance]
     on_a_plateau = np.any([np.abs(raised - level) <= tolerance for level in (*plateaus, top)], axis=0)
     return bool(2 * on_a_plateau.sum() < raised.size)
+
+
+def _is_speckled(levels: NDArray[Any]) -> bool:
+    """Whether many pixels differ from their neighbour, as in a heat map's noise, and never in numbered regions."""
+    differs = levels[:, 1:] != levels[:, :-1]
+    return differs.size >= _FEWEST_SPECKLED_PIXELS and bool(differs.mean() > 0.3)
 
 
 def _thinned(levels: NDArray[Any]) -> NDArray[Any]:

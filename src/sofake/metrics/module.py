@@ -166,6 +166,7 @@ class Scoring:
         review = PredictionReview(of_predictions, _PREDICTED_NAMES)
         true_survey = ConventionSurvey("true", of_references, _TRUE_NAMES)
         notes: Counter[str] = Counter()
+        rows_in_either_frame: list[int] = []
 
         def comparisons() -> Iterator[Comparison]:
             for number, stored in enumerate(predictions):
@@ -177,7 +178,6 @@ class Scoring:
                     rows_in_either_frame.append(number)
                 yield comparison
 
-        rows_in_either_frame: list[int] = []
         table = tabulate(comparisons(), css_model=css_model if "explanation" in self.parts else None)
         if table["two_class"].any() and not two_class:
             raise SofakeError(

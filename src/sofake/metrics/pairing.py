@@ -10,14 +10,23 @@ from sofake.core.text import some
 _END = object()
 
 
-def pair_rows(predictions: Iterable[Any], references: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+def pair_rows(predictions: Any, references: Any) -> Iterator[tuple[Any, Any]]:
     """In order; or by id, where either side is a dict from each image's id to its row."""
+    if (names := _series_names(predictions)) and names == _series_names(references):
+        predictions, references = dict(predictions.items()), dict(references.items())
     predictions, references = _rows(predictions, "predictions"), _rows(references, "references")
     if isinstance(predictions, Mapping):
         return ((prediction, row) for row, prediction in _by_id(references, predictions, "predictions"))
     if isinstance(references, Mapping):
         return _by_id(predictions, references, "references")
     return _in_order(predictions, references)
+
+
+def _series_names(given: Any) -> set[str] | None:
+    """The index of a pandas series, if it holds a name for each row. Numbers there may be left from a shuffle."""
+    if getattr(given, "ndim", None) != 1 or not hasattr(given, "index") or not given.index.is_unique:
+        return None
+    return set(given.index) if all(isinstance(name, str) for name in given.index) else None
 
 
 def _rows(given: Any, name: str) -> Iterable[Any]:
