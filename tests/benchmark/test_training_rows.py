@@ -66,6 +66,27 @@ def test_training_rows_are_known_under_any_name_and_among_others(cli, here):
     assert overlap_of(cli("eval", "--model", HEAD, "unseen", "--json")) == {HEAD: 1}
 
 
+def test_one_training_row_in_a_thousand_is_counted_and_let_pass(cli, here):
+    for number in range(999):
+        folder = here / "large" / ("real", "full_synthetic")[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (*divmod(number, 256), 0)).save(folder / f"plain-{number}.png")
+    shutil.copy(here / "first/real/0.png", here / "large/real")
+    revision = sofake.load_detector(here / HEAD, pixels_only=True).panel.sources[0].revision
+
+    def score():
+        verdict = {"label": "real", "evidence": [{"revision": revision}]}
+        lines = [json.dumps({"path": file.name, **verdict}) for file in here.glob("large/*/*.png")]
+        (here / "verdicts.jsonl").write_text("\n".join(lines))
+        return cli("score", "verdicts.jsonl", "large", "--json")
+
+    result = score()
+    assert overlap_of(result) == {}
+    assert any(f"{HEAD} was fitted on 1 of these images" in warning for warning in result["warnings"])
+    (here / "large/real/plain-0.png").unlink()
+    assert overlap_of(score()) == {HEAD: 1}
+
+
 def test_other_images_under_the_training_names_are_a_test(cli, here):
     shutil.rmtree(here / "second")
     class_folders(here / "second", 6, first=50)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import signal
 import weakref
 
@@ -45,6 +46,7 @@ def test_only_verdicts_that_still_hold_are_used_again(tmp_path):
     stop_after(4, folder, model=RIGHT, out=tmp_path / "out")
     photo(9).save(folder / "1.jpg")
     photo(8).save(folder / "0b.jpg")
+    os.utime(folder / "2.jpg", (5, 5))  # only its content counts
     stop_after(5, folder, model="support.detectors:hostile", out=tmp_path / "out")
     rows = list(sofake.detect(folder, model=RIGHT, out=tmp_path / "out"))
     assert ([row["label"] for row in rows], len(detectors.seen)) == (["real"] * 6, 3)

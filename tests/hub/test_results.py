@@ -63,3 +63,11 @@ def test_metric_versions_are_ranked_apart_and_a_new_score_takes_the_place_of_the
     assert sorted([row.split(",")[1] for row in table] for table in tables) == [["rival"], ["sofake-evidence"]]
     assert all(board[page].count(b"Scored under metric version 1.") == 1 for page in ("README.md", "index.html"))
     assert b"Scored under metric version 1." in model["README.md"]
+
+
+def test_a_category_that_sounds_like_a_credential_keeps_its_scores(publish):
+    scores = {"rows": 4, "scores": {"accuracy": 0.5}, "intervals": {}}
+    slices = {"category": dict.fromkeys(["car key", "mountain pass", "/home/ann/cats"], scores)}
+    model, _ = publish(result("test", slices=slices))
+    [published] = json.loads(model["scores.json"])
+    assert published["slices"] == {"category": dict.fromkeys(["car key", "mountain pass", "cats"], scores)}

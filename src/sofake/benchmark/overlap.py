@@ -34,6 +34,15 @@ class FittedImages:
     calibration_split: str | None = None
 
 
+@dataclass(frozen=True)
+class Overlaps:
+    """The models that have seen some of the rows to be scored."""
+
+    serious: list[TrainingOverlap]
+    """With any of these, the scores are no test."""
+    negligible: list[TrainingOverlap]
+
+
 def calibration_split_name(source: Source, split: str) -> str:
     """What a calibration records of its data."""
     return f"{source.name}, {split}"
@@ -65,18 +74,20 @@ def fitted_images_behind(verdicts: Path, workspace: Path) -> list[FittedImages]:
 
 def find_overlap(
     fitted: Sequence[FittedImages], source: Source, split: str, selections: Sequence[Selection]
-) -> list[TrainingOverlap]:
-    """Each of `fitted` that has seen the selected rows of this split, or more than a negligible share of them."""
+) -> Overlaps:
+    """Each of `fitted` that has seen any of the selected rows of this split."""
     is_hashed = any(each.hashes is not None for each in fitted)
     rows = hash_rows(sample for selection in selections if is_hashed for sample in selection.samples())
-    found = []
+    serious, negligible = [], []
     for each in fitted:
         count = 0 if each.hashes is None else count_known(rows, each.hashes)
         if count > _NEGLIGIBLE_SHARE * len(rows):
-            found.append(TrainingOverlap(model=each.name, rows=count))
+            serious.append(TrainingOverlap(model=each.name, rows=count))
         elif _records_split(each, source, split):
-            found.append(TrainingOverlap(model=each.name, rows=None))
-    return found
+            serious.append(TrainingOverlap(model=each.name, rows=None))
+        elif count:
+            negligible.append(TrainingOverlap(model=each.name, rows=count))
+    return Overlaps(serious, negligible)
 
 
 def _of_model(name: str, files: ModelFiles) -> FittedImages | None:

@@ -77,6 +77,11 @@ def training_rows_warning(overlap: Sequence[TrainingOverlap]) -> Iterator[str]:
         )
 
 
+def few_training_rows_warning(overlap: Sequence[TrainingOverlap]) -> Iterator[str]:
+    if overlap:
+        yield f"A few rows are not held out: {overlap_in_words(overlap)}. So small a share is let pass."
+
+
 def groups_of_rarest_class(result: Summary) -> int:
     """For a result that does not state it, the most that it can be."""
     if result.dataset.groups_by_label:

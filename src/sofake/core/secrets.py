@@ -15,19 +15,20 @@ _CREDENTIAL_NAME = re.compile(
     r"|token|secrets?|passwords?|passwd|passphrase|authori[sz]ation|authentication|credentials?|signature|cookies?"
     r")(?:_?\d+|_value)?$"
 )
-# A tokenizer's special tokens, and the baseline that looks only at files' headers.
+# A tokenizer's special tokens, the baseline that looks only at files' headers, and two kinds of lighting.
 _HARMLESS_NAME = re.compile(
-    r"(?:^|_)(?:bos|eos|pad|unk|sep|cls|mask|image|video|stop|start|end|per)_token$|^file_headers$"
+    r"(?:^|_)(?:bos|eos|pad|unk|sep|cls|mask|image|video|stop|start|end|per)_token$|^file_headers$|^(?:low|high)_key$"
 )
 
 _TOKEN = re.compile(
     r"(?<![A-Za-z0-9])(?:"
-    r"(?:hf|r8|gsk|gh[pousr]|api_org)_[A-Za-z0-9]{20,}"
-    r"|(?:sk|xai|nvapi|glpat|xox[a-z])-(?=[\w-]{0,200}[A-Z0-9])[\w-]{16,}|sk-[a-z]{20,}"
+    r"(?:hf|r8|gsk|gh[pousr]|api_org)_[A-Za-z0-9]{20,}|xai-[A-Za-z0-9]{20,}"
+    r"|(?:sk|nvapi|glpat|xox[a-z])-(?=[\w-]{0,200}[A-Z0-9])[\w-]{16,}|sk-[a-z]{20,}"
     r"|(?:github_pat|[sr]k_live|[sr]k_test)_\w{16,}"
     r"|AIza[\w-]{30,}|ya29\.[\w-]{20,}|A[KS]IA[A-Z0-9]{16}"
     r"|eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]*"
-    r"|(?:Bearer|Basic) (?=[\w.~+/-]{0,200}[\d=_])[\w.~+/=-]{12,}"
+    r"|Bearer (?=[\w.~+/-]{0,200}[\d=_])[\w.~+/=-]{12,}"
+    r"|Basic (?=[\w+/]{0,200}[\d=_])[\w+/=]{12,}"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?"
     r")"
 )
@@ -47,12 +48,19 @@ _ORDINARY_QUERY_NAMES = {
 _ORDINARY_QUERY_VALUE = re.compile(r"[\w .:(),+-]{0,100}")
 _SIGNATURE_IN_PATH = re.compile(r";[\w-]+=[^/]*|/s--[\w-]+--(?=/)")
 
-_PATH_START = r"(?:file:/*|~[\w.-]*[/\\]|\.\.[/\\]|[A-Za-z]:(?:\\+|/(?!/))|\\{2,}(?=\w)|/{1,2}(?=[\w.-]{2,}/))"
+_PATH_START = (
+    r"(?:file:/*"
+    r"|~(?:[^\W\d][\w.-]*)?[/\\]"  # a home folder, and not "~1/3 of the image"
+    r"|\.\.[/\\]"
+    r"|[A-Za-z]:(?:\\+|/(?!/))|\\{2,}(?=\w)"  # a Windows drive or share
+    r"|/{1,2}(?![\d.]+/[\d.]+(?![\w/]))(?=[\w.-]{2,}/(?!\s))"  # from the root; not "/03/2020" or "/stress/ on a word"
+    r")"
+)
 _PATH_WORD = r"""[^\s/\\"<>|]+"""
 _WHOLE_PATH = re.compile(rf"{_PATH_START}[^\n]*")
 # A folder's name may hold a space or two, but a word with a file's extension ends the path.
 _FOLDER = rf"""(?![^\s/\\]*\.\w+['",;:)]* ){_PATH_WORD}(?: {_PATH_WORD}){{0,2}}[/\\]+"""
-_PATH_IN_TEXT = re.compile(rf"(?<![\w./\\<>~-]){_PATH_START}(?:{_FOLDER})*(?:{_PATH_WORD})?")
+_PATH_IN_TEXT = re.compile(rf"(?<![\w./\\<>)\]~-]){_PATH_START}(?:{_FOLDER})*(?:{_PATH_WORD})?")
 _PATH_TO_HOME = re.compile(r"(?:^|/)(?:home|Users)/[^/]+$|^~[\w.-]*$")
 
 

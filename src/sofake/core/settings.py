@@ -1,5 +1,6 @@
 """Reading YAML recipes into checked settings."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -7,21 +8,24 @@ from typing import Any, Self
 import pydantic
 import yaml
 
-from sofake.core.errors import SofakeError, suggest
+from sofake.core.errors import SofakeError, first_line, suggest
+from sofake.core.secrets import without_secrets
 from sofake.core.version import FORMAT_VERSION, check_format
+
+_FROM_A_QUOTED_WORD_ON = re.compile(r""" ['"][^\s<]{4,}.*""")
 
 
 class Settings(pydantic.BaseModel):
     """A part of a recipe. An unknown key is refused, with the nearest known one."""
 
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, Mapping) else ():
             if not cls.accepts(key):
-                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+                raise ValueError(f"unknown key '{without_secrets(key)}'. {suggest(str(key), cls.model_fields)}")
         return values
 
     @classmethod
@@ -63,7 +67,18 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise SofakeError(f"Cannot read the recipe {path}: {error.strerror}. Check the path.") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise SofakeError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        raise SofakeError(f"{path} is not valid YAML: {_described(error)}.") from None  # the error quotes the file
     if not isinstance(values, dict):
         raise SofakeError(f"{path} is not a recipe: it should hold YAML keys and values.")
     return values
+
+
+def _described(error: Exception) -> str:
+    """What is wrong and where, with none of the file's words: the line at fault may hold a key."""
+    if not isinstance(error, yaml.MarkedYAMLError):
+        return _FROM_A_QUOTED_WORD_ON.sub("", first_line(error)).rstrip(":")
+    return ": ".join(
+        _FROM_A_QUOTED_WORD_ON.sub("", words) + (f" at line {mark.line + 1}, column {mark.column + 1}" if mark else "")
+        for words, mark in ((error.context, error.context_mark), (error.problem, error.problem_mark))
+        if words
+    )

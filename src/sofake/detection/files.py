@@ -1,5 +1,6 @@
 """Verdicts on files and folders, and the output folder that keeps them."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from sofake.core.files import exclusive, file_stamp, write_file
 from sofake.core.folders import image_files, printable, real_path
-from sofake.core.hashing import digest
+from sofake.core.hashing import digest, file_digest
 from sofake.core.images import encode, open_image, shrink
 from sofake.core.masks import Mask, mask_png, overlay, read_mask
 from sofake.core.verdicts import Verdict
@@ -97,11 +98,19 @@ def _resumed(
 
 
 def _look_up(journal: Memo, detector: PanelDetector, path: Path, out: Path) -> _Lookup:
-    key = digest(detector.panel.fingerprint, printable(path), file_stamp(path))
+    key = digest(detector.panel.fingerprint, printable(path), _version_of(path))
     row = journal.get(key)
     if not isinstance(row, dict) or (row["mask"] and not (out / str(row["mask"])).exists()):
         return _Lookup(path, key, None)
     return _Lookup(path, key, row)
+
+
+def _version_of(path: Path) -> object:
+    """A hash of the file's content. A pipe can be read only once, so it goes by its time."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            return file_digest(path)
+    return file_stamp(path)
 
 
 def _save_pictures(path: Path, mask: Mask, out: Path) -> str:

@@ -4,6 +4,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from sofake.benchmark.leaderboard import Board, conditions_of, entrant, rank
 from sofake.core.errors import Damaged
@@ -25,6 +26,16 @@ def held_out_scores(model: Path) -> list[Summary]:
     return [result for result in read_scores(model) if not _is_on_training_rows(result, trained_on)]
 
 
+def clean_result(result: Summary) -> dict[str, Any]:
+    """Its values without secrets. Slices are named by the rows' texts, and a category may well be called `key`."""
+    values = result.model_dump()
+    slices = {
+        column: {without_secrets(name): scores for name, scores in by_name.items()}
+        for column, by_name in values["slices"].items()
+    }
+    return {**without_secrets(values), "slices": slices}
+
+
 def workspace_results(workspace: Path) -> list[Result]:
     """The results on built or pulled configs, the oldest first."""
     paths = sorted(workspace.glob(f"runs/results/*/{Result.file_name}"), key=lambda path: path.stat().st_mtime)
@@ -39,7 +50,7 @@ def leaderboard_tables(results: Sequence[Result], workspace: Path) -> dict[str, 
     latest: dict[str, Result] = {}
     for result in sorted(results, key=lambda result: result.metric_version):
         if not _is_on_training_rows(result, splits_by_model.get(_short_name(result.model.name), every_split)):
-            cleaned = Result.model_validate(without_secrets(result.model_dump()))
+            cleaned = Result.model_validate(clean_result(result))
             latest[digest(entrant(cleaned), result.dataset.hash, dict(result.protocol))] = cleaned
     comparable = defaultdict(list)
     for result in latest.values():

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from sofake.benchmark.overlap import calibration_split_name, find_overlap, fitted_images_of
-from sofake.benchmark.wording import overlap_in_words
+from sofake.benchmark.overlap import Overlaps, calibration_split_name, find_overlap, fitted_images_of
+from sofake.benchmark.wording import few_training_rows_warning, overlap_in_words
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, check_absent, write_file
 from sofake.core.labels import REAL
@@ -83,11 +83,7 @@ def calibrate(
     source, [split] = opened.source, opened.splits
     selections = list(select_rows(source, split, per_class))
     _check_labels(selections, false_alarm_rate)
-    if overlap := find_overlap(fitted_images_of(spec), source, split, selections):
-        raise SofakeError(
-            f"These are training rows: {overlap_in_words(overlap)}. A threshold set on them would raise more false "
-            "alarms than it promises. Calibrate on a held-out split, with --split, or on other images."
-        )
+    _check_held_out(find_overlap(fitted_images_of(spec), source, split, selections))
     detector = spec.load()
     images = gather_answers(detector, selections, calibration_split_name(source, split), Path(out, "runs"))
     check_enough(images.forged, images.groups, false_alarm_rate)
@@ -140,6 +136,16 @@ def _check_labels(selections: Sequence[Selection], false_alarm_rate: float) -> N
             "The images have no groups. If some are edits or copies of others, list them in a manifest with a "
             "`group` column, or the held-out scores will be too good."
         )
+
+
+def _check_held_out(overlap: Overlaps) -> None:
+    if overlap.serious:
+        raise SofakeError(
+            f"These are training rows: {overlap_in_words(overlap.serious)}. A threshold set on them would raise more "
+            "false alarms than it promises. Calibrate on a held-out split, with --split, or on other images."
+        )
+    for warning in few_training_rows_warning(overlap.negligible):
+        logger.warning("%s", warning)
 
 
 def _write_panel(spec: DetectorSpec, calibration: Calibration, target: Path) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, rank, without_training_rows
 from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Piece
-from sofake.benchmark.overlap import FittedImages, find_overlap, fitted_images_behind, fitted_images_of
+from sofake.benchmark.overlap import FittedImages, Overlaps, find_overlap, fitted_images_behind, fitted_images_of
 from sofake.benchmark.predictions import Predictions
 from sofake.benchmark.report import render_report, section
 from sofake.benchmark.results import compile_result, score_conditions
@@ -26,7 +26,7 @@ from sofake.benchmark.tables import (
     table_as_markdown,
     with_table,
 )
-from sofake.benchmark.wording import training_rows_warning
+from sofake.benchmark.wording import few_training_rows_warning, training_rows_warning
 from sofake.core.boxes import Frame, read_frame
 from sofake.core.conventions import Conventions, OptionNames
 from sofake.core.errors import SofakeError
@@ -44,7 +44,7 @@ from sofake.detection.detector import Detector
 from sofake.detection.spec import DetectorSpec, as_panel
 from sofake.hub.repositories import complete_model
 from sofake.jobs.workspace import locate, locate_model
-from sofake.storage.results import Protocol, Result, ScoredModel, SplitName, Summary, TrainingOverlap, add_score
+from sofake.storage.results import Protocol, Result, ScoredModel, SplitName, Summary, add_score
 
 logger = logging.getLogger(__name__)
 
@@ -320,16 +320,14 @@ class _Target:
         key = digest(self.key, model.model_dump(exclude={"note"}), more, __version__)
         return Outcomes(workspace / "runs" / "results" / f"{name}-{key[:8]}", self.pieces)
 
-    def overlap_with(self, fitted: Sequence[FittedImages]) -> list[TrainingOverlap]:
+    def overlap_with(self, fitted: Sequence[FittedImages]) -> Overlaps:
         """The rows that a detector has seen. They are logged at once, since scoring them may take hours."""
         overlap = find_overlap(fitted, self.source, self.split.split, self.pieces)
-        for warning in training_rows_warning(overlap):
+        for warning in training_rows_warning(overlap.serious):
             logger.warning("%s", warning)
         return overlap
 
-    def conclude(
-        self, outcomes: Outcomes, model: ScoredModel, overlap: Sequence[TrainingOverlap], notes: Sequence[str] = ()
-    ) -> Summary:
+    def conclude(self, outcomes: Outcomes, model: ScoredModel, overlap: Overlaps, notes: Sequence[str] = ()) -> Summary:
         """Score the outcomes, and write the result, the predictions and the report beside them."""
         lines = (line for piece in outcomes.pieces for line in outcomes.lines(piece, CLEAN))
         result, table = compile_result(
@@ -339,8 +337,8 @@ class _Target:
             self.protocol,
             robustness=score_conditions(outcomes),
             notes=notes,
-            training_overlap=overlap,
-            warnings=self.doubts,
+            training_overlap=overlap.serious,
+            warnings=[*few_training_rows_warning(overlap.negligible), *self.doubts],
         )
         predictions = (outcome.prediction.model_dump() for outcome in outcomes.read(CleanOutcome))
         write_lines(outcomes.folder / "predictions.jsonl", predictions)

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from sofake.core.errors import SofakeError
-from sofake.core.files import MARKER, file_stamp, link
+from sofake.core.files import MARKER, link
 from sofake.core.folders import shareable_name
+from sofake.data.versions import InputVersion, file_versions
 from sofake.models.image_hashes import carry_training_hashes
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import ModelRecord, PolicyRecord
@@ -48,9 +49,10 @@ def carry(model: Path, target: Path) -> None:
     carry_training_hashes(model, target)
 
 
-def local_version(name: str) -> list[object]:
-    """Changes when a local model's weights do. It is empty for a Hub id."""
-    return [file_stamp(file) for file in sorted(Path(name).glob("*.safetensors"))]
+def local_version(name: str) -> list[InputVersion]:
+    """Follows from the content of a local model's weights. It is empty for a Hub id."""
+    weights = {file.name: file for file in sorted(Path(name).glob("*.safetensors"))}
+    return list(file_versions(Path(name), weights.items())) if weights else []
 
 
 def training_note(model: ModelRecord) -> str:
