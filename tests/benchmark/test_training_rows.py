@@ -31,7 +31,7 @@ def trained(tmp_path_factory, tiny):
         class_folders(folder / name, 6, first=10 * number)
     sofake.pull(folder / "first", out=folder, config="set")
     sofake.pull(folder / "unseen", out=folder, config="ood")
-    small = {"image_size": 56, "layers": None, "components": 8, "width": 8, "epochs": 1, "folds": 2}
+    small = {"image_size": 56, "layers": None, "components": 8, "width": 8, "epochs": 2, "folds": 2}
     plain = {"restyle": 0, "augment": 0, "pairs": None, "subject_prior": False}
     data = [{"dataset": "sofake", "config": "set", "split": None}, "second"]
     sofake.train("evidence", out=folder, overrides=small | plain | {"data": data, "backbone": tiny("dino")})
@@ -76,7 +76,7 @@ def test_one_training_row_in_a_thousand_is_counted_and_let_pass(cli, here):
 
     def score():
         verdict = {"label": "real", "evidence": [{"revision": revision}]}
-        lines = [json.dumps({"path": file.name, **verdict}) for file in here.glob("large/*/*.png")]
+        lines = [json.dumps({"path": str(file.relative_to(here)), **verdict}) for file in here.glob("large/*/*.png")]
         (here / "verdicts.jsonl").write_text("\n".join(lines))
         return cli("score", "verdicts.jsonl", "large", "--json")
 
