@@ -117,7 +117,10 @@ def _trained(run: Record) -> Iterator[str]:
         scores = ", ".join(f"{key} {figure(held[key])}" for key in keys)
         yield f"On held-out {'collections' if 'by_collection' in held else 'groups'}: {scores}."
     yield from run.get("warnings", ())
-    yield f"{run['output']} is ready."
+    if run.get("learnt") is False:
+        yield f"{run['output']} is no better than the model that it started from."
+    else:
+        yield f"{run['output']} is ready."
 
 
 def _result(result: Record) -> Iterator[str]:
