@@ -13,11 +13,11 @@ from pathlib import Path
 
 import sofake
 from sofake.core.text import figure
-from sofake.data.reader import open_source
-from sofake.data.schema import features, to_row
+from sofake.data.parquet_schema import features, to_row
+from sofake.data.readers.dispatch import open_source
 from sofake.data.shards import write_parquet
 from sofake.data.source import read_samples
-from sofake.models.evidence import EvidenceModel
+from sofake.models.head.modeling import EvidenceModel
 
 
 def split_train(workspace, head, target):

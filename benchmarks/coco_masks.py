@@ -11,13 +11,13 @@ import argparse
 import numpy as np
 from tqdm import tqdm
 
-from sofake.core.images import open_image
-from sofake.core.masks import mask_iou
 from sofake.core.text import figure
-from sofake.data.photos import PhotoSource, read_photos
-from sofake.forge.describe import parse_description
-from sofake.forge.masking import open_masker, outlined_regions
+from sofake.data.readers.photos import PhotoSource, read_photos
 from sofake.forge.recipe import Masker
+from sofake.forge.stages.describe import parse_description
+from sofake.forge.stages.mask import open_masker, outlined_regions
+from sofake.imaging.images import open_image
+from sofake.imaging.masks import mask_iou
 from sofake.metrics.bootstrap import percentiles, replicates
 
 

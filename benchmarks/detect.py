@@ -44,11 +44,15 @@ def provenance(head, scratch):
 def speed(head, scratch, count=32):
     import torch
 
-    from sofake.core.images import open_image
-    from sofake.models.findings import Head
+    from sofake.imaging.images import open_image
+    from sofake.models.head.predictor import HeadPredictor
     from sofake.models.loading import inference
 
-    folder, detector, bare = photographs(scratch / "speed", count, (1024, 768)), sofake.load_detector(head), Head(head)
+    folder, detector, bare = (
+        photographs(scratch / "speed", count, (1024, 768)),
+        sofake.load_detector(head),
+        HeadPredictor(head),
+    )
     pixels = bare.prepare(open_image(folder / "0.jpg")).tensors[0]
     batch = torch.cat([pixels] * bare.batch_size).to(bare.model.device)
 

@@ -10,7 +10,7 @@ import time
 import numpy as np
 from PIL import Image
 
-from sofake.data.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.audit.duplicates import NearDuplicates, perceptual_hash
 
 SIDE = 32
 REPEATS = 3

@@ -22,9 +22,9 @@ from pathlib import Path
 from measure import isolated, picture
 
 import sofake
-from sofake.core.labels import LABELS
+from sofake.core.config import read_yaml
 from sofake.core.resources import bundled
-from sofake.core.settings import read_yaml
+from sofake.schema.labels import LABELS
 
 SMALL, QWEN = "smolvlm-256m-pixels", "qwen2.5-vl-7b"
 STEPS = 4
@@ -37,7 +37,7 @@ def timed_steps(values, stock):
     import transformers
     import trl
 
-    from sofake.training.policy import build_trainer
+    from sofake.training.vlm.train import build_trainer
 
     seconds, accelerated = [], torch.accelerator.is_available()
 

@@ -18,9 +18,9 @@ import transformers
 from measure import isolated, picture, timed
 
 import sofake
-from sofake.core.labels import LABELS
-from sofake.models.findings import Head
+from sofake.models.head.predictor import HeadPredictor
 from sofake.models.loading import inference
+from sofake.schema.labels import LABELS
 from sofake.storage.head import HeadRecord
 
 
@@ -31,7 +31,7 @@ def storage(workspace):
 
 
 def speed(workspace):
-    head = Head(workspace / "sofake-evidence")
+    head = HeadPredictor(workspace / "sofake-evidence")
     images = [picture(seed, (640, 480)) for seed in range(head.batch_size)]
     pixel_values = torch.cat([head.prepare(image).tensors[0] for image in images]).to(head.model.device)
 

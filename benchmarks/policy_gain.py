@@ -21,18 +21,18 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from trl import prepare_multimodal_messages
 
 import sofake
-from sofake.core.answers import parse_answer
-from sofake.core.facts import Truth
 from sofake.core.files import write_file
 from sofake.core.imports import import_callable
 from sofake.metrics.bootstrap import percentiles, replicates
-from sofake.metrics.faithfulness import check_claims, count_claims, faithfulness_scores
-from sofake.models.families import FAMILIES
+from sofake.metrics.explanation.faithfulness import check_claims, count_claims, faithfulness_scores
 from sofake.models.loading import pick_device, weights
+from sofake.models.vlm_families import FAMILIES
+from sofake.schema.answers import parse_answer
+from sofake.schema.facts import ImageFacts
 from sofake.storage.models import PolicyRecord
-from sofake.training.cpu_decoding import CpuDecoder, can_decode
-from sofake.training.prompt_sharing import shared_prompts
-from sofake.training.vision_cache import VisionCache
+from sofake.training.vlm.speedups.cpu_decoding import CpuDecoder, can_decode
+from sofake.training.vlm.speedups.prompt_sharing import shared_prompts
+from sofake.training.vlm.speedups.vision_cache import VisionCache
 
 STAGES = ("sft", "grpo")
 BATCH = 12
@@ -139,7 +139,7 @@ def main():
     for stage, model in models.items():
         kept = folder / f"{stage}-{PolicyRecord.read(model).fingerprint}-{arguments.samples}.json"
         answers[stage] = answers_of(model, view, kept, arguments.samples, grpo, encoders)
-    groups, truths = np.array(columns["group"]), [Truth.from_dict(json.loads(facts)) for facts in columns["facts"]]
+    groups, truths = np.array(columns["group"]), [ImageFacts.from_dict(json.loads(facts)) for facts in columns["facts"]]
     print(f"{len(view)} rows in {len(set(groups))} groups")
     before, after = (rewards_of(answers[stage], columns, grpo) for stage in STAGES)
     for name in before:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from measure import isolated, picture
 
 import sofake
-from sofake.core.images import encode
+from sofake.imaging.images import encode
 
 
 def pull(file, out):

@@ -4,7 +4,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from sofake.core.answers import question
+from sofake.schema.answers import question
 
 # Text: width, MLP width, layers, heads, key heads, vocabulary, tied embeddings. Vision: layers, width, MLP width.
 SHAPES = {

@@ -14,7 +14,7 @@ from measure import isolated
 from sofake.benchmark.outcomes import CleanOutcome, Prediction
 from sofake.benchmark.results import compile_result
 from sofake.metrics.comparison import compare
-from sofake.storage.results import Protocol, ScoredModel, SplitName
+from sofake.storage.results import EvalProtocol, ScoredModel, ScoredSplit
 
 GENERATORS, SOURCES, CATEGORIES = 8, 3, 10
 
@@ -50,9 +50,9 @@ def cpu_seconds(count):
     import sklearn.ensemble  # noqa: F401 (importing takes the same time at any size, and would flatter the ratio)
 
     model = ScoredModel(name="simulated", revision=None, options={})
-    split = SplitName(name="simulated", config=None, split="test", origin=None)
+    split = ScoredSplit(name="simulated", config=None, split="test", origin=None)
     start = time.process_time()
-    result, _ = compile_result(outcomes(count), model, split, Protocol(per_class=None), robustness={})
+    result, _ = compile_result(outcomes(count), model, split, EvalProtocol(per_class=None), robustness={})
     seconds = time.process_time() - start
     slices = [entry for entries in result.slices.values() for entry in entries.values()]
     assert len(result.replicates["auroc"]) == 1000

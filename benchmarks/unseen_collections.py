@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 
 import sofake
-from sofake.core.images import open_image
-from sofake.core.labels import FULL_SYNTHETIC, REAL, TAMPERED
-from sofake.core.masks import fit_mask, mask_iou, read_mask, resize_mask
 from sofake.core.text import figure
-from sofake.data.headers import guess_labels, header_features
-from sofake.data.reader import open_source
+from sofake.data.audit.headers import guess_labels, header_features
+from sofake.data.readers.dispatch import open_source
+from sofake.imaging.images import open_image
+from sofake.imaging.masks import fit_mask, mask_iou, read_mask, resize_mask
 from sofake.metrics.bootstrap import percentiles, replicates
 from sofake.metrics.ranking import ranking_scores
-from sofake.models.findings import Head
+from sofake.models.head.predictor import HeadPredictor
+from sofake.schema.labels import FULL_SYNTHETIC, REAL, TAMPERED
 from sofake.training.corpus import samples
 
 SEEDS = (0, 1, 2)
@@ -112,7 +112,7 @@ def main():
         sofake.train(arguments.recipe, out=out, overrides={"data": arguments.data, "seed": seed, "output": folder})
     sofake.pull(arguments.test, out=out, config="unseen", split="test", normalize=True)
     rows, originals = test_rows(out / "sofake", "unseen"), test_rows(arguments.test)
-    outcomes = judge([Head(out / folder) for folder in folders], rows)
+    outcomes = judge([HeadPredictor(out / folder) for folder in folders], rows)
     report(f"The head, on {len(rows)} levelled images", outcomes, rows, with_flags=True)
     report("Headers and a disc, on the levelled images", baseline(rows), rows)
     report("Headers and a disc, on the files as they came", baseline(originals), originals)

@@ -7,7 +7,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent / "vendor"))
 
 import sofake
-from sofake.core.masks import mask_png
+from sofake.imaging.masks import mask_png
 
 
 class EndpointHandler:

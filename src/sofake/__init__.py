@@ -13,7 +13,6 @@ from sofake.core.errors import SofakeError
 from sofake.core.version import __version__
 
 if TYPE_CHECKING:
-    from sofake.core.verdicts import Evidence, Verdict
     from sofake.detection.detector import Detector
     from sofake.detection.inputs import Input
     from sofake.detection.sources.base import EvidenceSource
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from sofake.jobs.serving import create_app, serve
     from sofake.jobs.training import merge, prepare, train
     from sofake.jobs.workspace import init
+    from sofake.schema.verdicts import Evidence, Verdict
 
 __all__ = [
     "Detector",
@@ -55,7 +55,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.verdicts": ("Evidence", "Verdict"),
+    "schema.verdicts": ("Evidence", "Verdict"),
     "detection.detector": ("Detector",),
     "detection.inputs": ("Input",),
     "detection.sources.base": ("EvidenceSource",),

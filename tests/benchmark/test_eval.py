@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sofake
-from sofake.core.answers import write_answer
+from sofake.schema.answers import write_answer
 from support import detectors
 from support.commands import call
 from support.pictures import class_folders

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sofake.core.answers import Answer, parse_answer, question, write_answer
-from sofake.core.claims import claimed_label, place_name, points_at
 from sofake.core.errors import SofakeError
-from sofake.core.labels import LABELS, read_label
-from sofake.core.verdicts import Verdict
+from sofake.schema.answers import Answer, parse_answer, question, write_answer
+from sofake.schema.claims import claimed_label, place_name, points_at
+from sofake.schema.labels import LABELS, read_label
+from sofake.schema.verdicts import Verdict
 
 PROMPT = question((224, 224))
 

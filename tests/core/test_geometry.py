@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sofake.core.boxes import box_iou, convert_box, read_box, tidy_box, whole_box
-from sofake.core.conventions import Conventions
 from sofake.core.errors import BadInput
-from sofake.core.images import encode
-from sofake.core.masks import MaskPicture, fit_mask, mask_box, mask_iou, read_mask
-from sofake.core.placement import place_predicted_mask
-from sofake.core.propagation import CONDITIONS, Picture, propagate
+from sofake.imaging.boxes import box_iou, convert_box, read_box, tidy_box, whole_box
+from sofake.imaging.conventions import Conventions
+from sofake.imaging.degradations import CONDITIONS, AnnotatedImage, propagate
+from sofake.imaging.images import encode
+from sofake.imaging.masks import MaskPicture, fit_mask, mask_box, mask_iou, read_mask
+from sofake.imaging.placement import place_predicted_mask
 from support.pictures import block
 
 MASK = block()
@@ -83,7 +83,7 @@ def test_a_bad_box_is_refused(value):
 
 @pytest.mark.parametrize("condition", CONDITIONS)
 def test_masks_and_boxes_follow_the_image(condition):
-    moved = propagate(Picture(Image.fromarray(BYTES * 255).convert("RGB"), MASK, mask_box(MASK)), condition)
+    moved = propagate(AnnotatedImage(Image.fromarray(BYTES * 255).convert("RGB"), MASK, mask_box(MASK)), condition)
     assert mask_iou(np.asarray(moved.image.convert("L")) > 127, moved.mask) > 0.95
     assert box_iou(moved.box, mask_box(moved.mask)) > 0.95
 

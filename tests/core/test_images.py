@@ -10,7 +10,7 @@ from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from sofake.core.errors import BadInput
 from sofake.core.folders import image_files
-from sofake.core.images import encode, image_size, open_image
+from sofake.imaging.images import encode, image_size, open_image
 from support.pictures import photo
 
 CLEAN = photo(0, (48, 32))

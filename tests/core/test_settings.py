@@ -4,8 +4,8 @@ import traceback
 
 import pytest
 
+from sofake.core.config import Recipe
 from sofake.core.errors import SofakeError
-from sofake.core.settings import Recipe
 
 KEY = "made0up0key"
 

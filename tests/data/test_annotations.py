@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 import sofake
-from sofake.core.boxes import turn_box
-from sofake.core.conventions import Cue
-from sofake.core.images import encode, turned
-from sofake.core.masks import MaskPicture, mask_box, mask_image, mask_iou, read_mask
-from sofake.data.prediction_files import PredictionFile
+from sofake.benchmark.predictions.table import PredictionFile
+from sofake.imaging.boxes import turn_box
+from sofake.imaging.conventions import Cue
+from sofake.imaging.images import encode, turned
+from sofake.imaging.masks import MaskPicture, mask_box, mask_image, mask_iou, read_mask
 from support.pictures import block, photo
 
 MASK, BOX = block(), (16, 8, 64, 48)

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import sofake
-from sofake.data.edit_names import EditNames
+from sofake.data.writing.edit_names import EditNames
 from support.pictures import photo, photo_folder
 from support.published import pictures, publish
 from support.workspaces import rows_of

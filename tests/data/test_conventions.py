@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 
 import sofake
-from sofake.core.images import encode
-from sofake.core.masks import mask_image, mask_iou, read_mask
-from sofake.data import overview
-from sofake.data.layout import Mappings
+from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
+from sofake.data.readers import overview
 from sofake.data.source import read_samples
-from sofake.training.corpus import Data, picture_of, samples
+from sofake.imaging.images import encode
+from sofake.imaging.masks import mask_image, mask_iou, read_mask
+from sofake.training.corpus import TrainingSplit, picture_of, samples
 from support import detectors
 from support.pictures import block, class_folders
 from support.region_forms import FORMS, photograph
@@ -38,7 +38,7 @@ def manifest(folder, *forms, name="list", rows=None):
 
 
 def read(path):
-    opened = open_dataset(path, Mappings())
+    opened = open_dataset(path, ReadOptions())
     return [row for part in opened.source.parts() for row in read_samples(part)], " ".join(opened.warnings)
 
 
@@ -94,8 +94,8 @@ def test_our_own_verdicts_need_no_frame(cli, tmp_path, monkeypatch):
 def test_training_reads_masks_as_pull_does(tmp_path):
     dataset = str(manifest(tmp_path, "black on white"))
     with pytest.raises(sofake.SofakeError, match="`mask_color: black` in the recipe's `data`"):
-        Data(dataset=dataset, split=None).open(tmp_path)
-    [part] = Data(dataset=dataset, split=None, mask_color="black").open(tmp_path).parts()
+        TrainingSplit(dataset=dataset, split=None).open(tmp_path)
+    [part] = TrainingSplit(dataset=dataset, split=None, mask_color="black").open(tmp_path).parts()
     assert np.array_equal(picture_of(next(samples(part))).mask, MASK)
 
 
@@ -106,12 +106,12 @@ def test_each_command_that_reads_masks_refuses_alike(cli, tmp_path, command):
 
 def test_a_second_command_does_not_read_the_masks_again(tmp_path, monkeypatch):
     dataset = manifest(tmp_path, *["0 and 255"] * 5, "black on white")
-    first = open_dataset(dataset, Mappings(), workspace=tmp_path / "out").warnings
+    first = open_dataset(dataset, ReadOptions(), workspace=tmp_path / "out").warnings
     with monkeypatch.context() as patch:
         patch.delattr(overview, "place_annotations")
-        assert open_dataset(dataset, Mappings(), workspace=tmp_path / "out").warnings == first
+        assert open_dataset(dataset, ReadOptions(), workspace=tmp_path / "out").warnings == first
     with pytest.raises(sofake.SofakeError, match="black on white"):
-        open_dataset(manifest(tmp_path, *["black on white"] * 6), Mappings(), workspace=tmp_path / "out")
+        open_dataset(manifest(tmp_path, *["black on white"] * 6), ReadOptions(), workspace=tmp_path / "out")
 
 
 def smooth_blob(peak):

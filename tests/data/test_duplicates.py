@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sofake.data.duplicates import NearDuplicates
+from sofake.data.audit.duplicates import NearDuplicates
 
 
 @given(st.integers(0, 2**63 - 1), st.lists(st.sets(st.integers(0, 62), max_size=6), max_size=30))

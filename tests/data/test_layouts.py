@@ -12,13 +12,13 @@ from PIL import Image
 
 import sofake
 from sofake.cli.arguments import parser
-from sofake.core.conventions import Conventions
 from sofake.core.folders import image_files
-from sofake.core.images import encode
-from sofake.data.layout import Mappings
+from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
-from sofake.data.reader import open_source
+from sofake.data.readers.dispatch import open_source
 from sofake.data.source import read_samples
+from sofake.imaging.conventions import Conventions
+from sofake.imaging.images import encode
 from support.pictures import block, photo
 from support.workspaces import rows_of
 
@@ -40,7 +40,7 @@ def tree(root, *names):
 
 
 def read(path, **options):
-    source = open_source(path, mappings=Mappings(allow_fake=True, **options))
+    source = open_source(path, read_options=ReadOptions(allow_fake=True, **options))
     return {row.provenance["file"]: (part.split, row) for part in source.parts() for row in read_samples(part)}
 
 
@@ -133,7 +133,7 @@ def test_the_overview_says_what_was_understood(tmp_path, caplog):
     names = ("real/a.jpg", "tampered/sd/b.jpg", "tampered/sd/c.jpg", "masks/b.png", "masks/z.png", "real/a.npy")
     tree(tmp_path / "test", *names)
     tree(tmp_path / "train", "real/a.jpg")
-    [warning] = open_dataset(tmp_path, Mappings(), split="test").warnings
+    [warning] = open_dataset(tmp_path, ReadOptions(), split="test").warnings
     assert re.match("1 tampered rows have no mask.* test/tampered/sd/c.jpg", warning)
     assert caplog.messages[0].splitlines()[1:] == [
         "  test: 2 tampered, 1 real",
@@ -193,8 +193,8 @@ def test_masks_inside_parquet_are_counted_and_doubted(tmp_path):
     table = pd.DataFrame({"image": [encode(photo(0, SIZE))] * 2, "label": "tampered", "mask": masks})
     table.to_parquet(tmp_path / "test.parquet")
     with pytest.raises(sofake.SofakeError, match="--mask-color black"):
-        open_dataset(tmp_path, Mappings())
-    [missing] = open_dataset(tmp_path, Mappings(conventions=Conventions("black"))).warnings
+        open_dataset(tmp_path, ReadOptions())
+    [missing] = open_dataset(tmp_path, ReadOptions(conventions=Conventions("black"))).warnings
     assert missing.startswith("1 tampered rows have no mask")
 
 

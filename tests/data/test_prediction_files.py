@@ -4,10 +4,10 @@ import random
 import pytest
 
 import sofake
+from sofake.benchmark.predictions.table import PredictionFile
 from sofake.core.errors import SofakeError
-from sofake.core.verdicts import Verdict
-from sofake.data.prediction_files import PredictionFile
 from sofake.detection.tables import FORMATS
+from sofake.schema.verdicts import Verdict
 from support.pictures import class_folders
 
 CLASSES = ("real", "full_synthetic", "tampered")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import sofake
-from sofake.core.masks import read_mask
 from sofake.core.resources import bundled
+from sofake.imaging.masks import read_mask
 from support.commands import call
 from support.hub import Repo
 from support.pictures import block

@@ -4,11 +4,11 @@ import pytest
 from PIL import Image
 
 import sofake
-from sofake.core.images import open_image, opened
-from sofake.core.masks import read_mask
-from sofake.data.layout import Mappings
-from sofake.data.reader import open_source
+from sofake.data.columns import ReadOptions
+from sofake.data.readers.dispatch import open_source
 from sofake.data.source import read_samples, read_summaries
+from sofake.imaging.images import open_image, opened
+from sofake.imaging.masks import read_mask
 from support.pictures import block, cheap_recipe, class_folders, photo, photo_folder
 from support.published import pictures, repository
 from support.workspaces import rows_of
@@ -138,7 +138,7 @@ def test_two_class_data_is_read_only_where_the_caller_allows_it(tmp_path):
     photo_folder(tmp_path / "Fake/flux", 2)
     with pytest.raises(sofake.SofakeError, match="--label-map"):
         open_source(tmp_path)
-    [part] = open_source(tmp_path, mappings=Mappings(allow_fake=True)).parts()
+    [part] = open_source(tmp_path, read_options=ReadOptions(allow_fake=True)).parts()
     wanted = [("fake", "flux"), ("fake", "flux"), ("real", None)]
     assert [(row.label, row.generator) for row in read_samples(part)] == wanted
     assert [(row.label, row.generator) for row in read_summaries(part)] == wanted

@@ -9,12 +9,13 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from sofake.core.images import encode
-from sofake.data import overview, versions
-from sofake.data.layout import Mappings
+from sofake.data import versions
+from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
 from sofake.data.quick_hashes import quick_digest
-from sofake.data.reader import open_source
+from sofake.data.readers import overview
+from sofake.data.readers.dispatch import open_source
+from sofake.imaging.images import encode
 from support.pictures import class_folders
 
 
@@ -82,5 +83,5 @@ def test_opening_a_large_folder_looks_at_a_sample_of_its_masks(tmp_path, monkeyp
     seen, place = [], overview.place_annotations
     monkeypatch.setattr(overview, "place_annotations", lambda row, said: seen.append(row) or place(row, said))
     monkeypatch.setattr(overview, "_MOST_CHECKED_FILES", 2)
-    open_dataset(class_folders(tmp_path / "data", 6), Mappings())
+    open_dataset(class_folders(tmp_path / "data", 6), ReadOptions())
     assert len(seen) == 2

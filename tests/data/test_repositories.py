@@ -7,8 +7,8 @@ import pytest
 import sofake
 from sofake.core.errors import Conflict
 from sofake.core.hashing import digest
-from sofake.core.images import encode
-from sofake.data.reader import open_source
+from sofake.data.readers.dispatch import open_source
+from sofake.imaging.images import encode
 from sofake.storage.configs import ConfigRecord
 from support.hub import Repo
 from support.pictures import class_folders, photo

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sofake
-from sofake.data.splits import split_sizes
+from sofake.data.writing.splits import split_sizes
 from support.pictures import class_folders, photo_folder
 from support.workspaces import rows_of
 

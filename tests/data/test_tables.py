@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from sofake.core.errors import SofakeError
 from sofake.core.text import from_spreadsheet_text, spreadsheet_text
-from sofake.data.card import Card
+from sofake.data.readers.dataset_card import UpstreamCard
+from sofake.data.readers.tables import read_number, read_table
 from sofake.data.shards import read_webdataset
-from sofake.data.tables import read_number, read_table
 
 CSV = 'id,label,score_real\né 1,real,0.75\n"a,b",tampered,0.5\n'
 ROWS = [{"id": "é 1", "label": "real", "score_real": 0.75}, {"id": "a,b", "label": "tampered", "score_real": 0.5}]
@@ -110,7 +110,7 @@ def test_captions_in_an_archive_are_never_garbled(tmp_path, caplog):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1253"])
 def test_a_card_is_read_in_its_own_encoding(tmp_path, encoding):
     (tmp_path / "README.md").write_text("---\nlicense: ελεύθερη χρήση\n---\nText", encoding=encoding)
-    assert Card.read(tmp_path / "README.md").licenses == "ελεύθερη χρήση"
+    assert UpstreamCard.read(tmp_path / "README.md").licenses == "ελεύθερη χρήση"
 
 
 def sheets(path, **rows_by_title):

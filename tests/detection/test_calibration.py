@@ -6,7 +6,7 @@ import yaml
 from PIL import Image
 
 import sofake
-from sofake.detection.calibration import Labelled, fit, score_held_out
+from sofake.detection.calibration import LabelledScores, fit, score_held_out
 from sofake.detection.fusion import Fusion
 from sofake.detection.panel_file import Calibration
 from sofake.detection.spec import DetectorSpec
@@ -136,11 +136,11 @@ def test_groups_are_kept_apart():
     """Each group has a source of its own that marks it, which is worth nothing on any other group."""
     groups = np.repeat(np.arange(40), 5)
     names, marks, forged = [str(group) for group in range(40)], np.eye(40)[groups] * 5, groups % 2 == 0
-    assert score_held_out(Labelled(names, marks, forged, np.arange(200)), 0.05).scores["recall"] == 1
-    assert score_held_out(Labelled(names, marks, forged, groups), 0.05).scores["binary_balanced_accuracy"] == 0.5
+    assert score_held_out(LabelledScores(names, marks, forged, np.arange(200)), 0.05).scores["recall"] == 1
+    assert score_held_out(LabelledScores(names, marks, forged, groups), 0.05).scores["binary_balanced_accuracy"] == 0.5
 
 
 def test_the_threshold_keeps_a_margin_from_images_that_all_score_alike():
     forged = np.arange(60) % 2 == 0
-    calibration = fit(Labelled(["a"], np.where(forged, 2.0, -2.0)[:, None], forged, np.arange(60)), 0.05)
+    calibration = fit(LabelledScores(["a"], np.where(forged, 2.0, -2.0)[:, None], forged, np.arange(60)), 0.05)
     assert calibration.threshold == pytest.approx(0.5, abs=0.01)

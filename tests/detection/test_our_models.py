@@ -9,13 +9,13 @@ import pytest
 from PIL import Image
 
 import sofake
-from sofake.core.answers import write_answer
-from sofake.core.claims import place_name
-from sofake.core.images import encode
-from sofake.core.masks import mask_box
 from sofake.detection.panel_file import SourceEntry
-from sofake.models.residuals import residual_energy
-from sofake.models.thresholds import threshold_for
+from sofake.imaging.images import encode
+from sofake.imaging.masks import mask_box
+from sofake.models.head.residuals import residual_energy
+from sofake.models.head.thresholds import threshold_for
+from sofake.schema.answers import write_answer
+from sofake.schema.claims import place_name
 from support.commands import python
 from support.marks import SETTINGS, png_with
 from support.pictures import photo, photo_folder

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import sofake
-from sofake.core.answers import Answer, parse_answer, write_answer
-from sofake.core.conventions import Conventions
-from sofake.core.masks import mask_iou
-from sofake.core.placement import Canvas
+from sofake.imaging.conventions import Conventions
+from sofake.imaging.masks import mask_iou
+from sofake.imaging.placement import Canvas
 from sofake.metrics.inputs import read_entry
+from sofake.schema.answers import Answer, parse_answer, write_answer
 from support import sources
 from support.pictures import block, photo
 

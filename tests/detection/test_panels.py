@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sofake
-from sofake.core.answers import write_answer
-from sofake.core.images import encode
-from sofake.core.masks import mask_box
 from sofake.detection.fusion import Fusion
+from sofake.imaging.images import encode
+from sofake.imaging.masks import mask_box
+from sofake.schema.answers import write_answer
 from support import sources
 from support.pictures import block, class_folders, photo
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import sofake
-from sofake.core.images import encode
+from sofake.imaging.images import encode
 from support.commands import python
 from support.marks import IPTC, SETTINGS, Authority, png_with, with_exif, with_xmp
 from support.pictures import photo

@@ -14,11 +14,11 @@ import yaml
 
 import sofake
 from sofake.core.hashing import digest
-from sofake.core.images import open_image
-from sofake.core.masks import read_mask
-from sofake.data.catalogue import catalogue, generator_key
-from sofake.data.store import check_content
+from sofake.data.generators import catalogue, generator_key
+from sofake.data.writing.store import check_content
 from sofake.forge.recipe import BuildRecipe
+from sofake.imaging.images import open_image
+from sofake.imaging.masks import read_mask
 from sofake.storage.configs import ConfigRecord
 from support.builds import build
 from support.commands import call

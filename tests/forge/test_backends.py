@@ -12,13 +12,13 @@ import yaml
 from PIL import Image
 
 import sofake
-from sofake.core.images import encode, open_image
-from sofake.data.photos import PhotoDetails
+from sofake.data.readers.photos import PhotoDetails
 from sofake.forge.backends.base import Request
 from sofake.forge.backends.diffusion import default_options
-from sofake.forge.describe import Description
-from sofake.forge.masking import open_masker
 from sofake.forge.recipe import Masker
+from sofake.forge.stages.describe import Description
+from sofake.forge.stages.mask import open_masker
+from sofake.imaging.images import encode, open_image
 from support.builds import build
 from support.commands import call
 from support.hub import Repo
@@ -113,7 +113,7 @@ def test_a_toy_autoencoder_keeps_the_colours(coco, tmp_path, design):
 
 @pytest.mark.parametrize(("kind", "detector"), [("language_sam", "grounding-dino"), ("detr_sam2", "detr")])
 def test_a_detector_and_sam_find_an_object(tiny, monkeypatch, kind, detector):
-    monkeypatch.setattr("sofake.forge.masking._BOX_SHARE", (0, 1))  # a random model's boxes are of any size
+    monkeypatch.setattr("sofake.forge.stages.mask._BOX_SHARE", (0, 1))  # a random model's boxes are of any size
     find = open_masker(Masker(kind=kind, detector=tiny(detector), segmenter=tiny("sam"), threshold=0))
     region = find(photo(0), Description("A dog.", "animal", "dog"), PhotoDetails())
     assert (region.name in ("dog", "cat"), region.mask.shape, region.mask.dtype) == (True, (128, 160), bool)
@@ -142,7 +142,7 @@ def test_what_a_model_computed_is_not_computed_again(tiny, tmp_path, monkeypatch
         photo_folder(tmp_path / "photos", 4), describer={"model": tiny("smolvlm"), "image_size": 64, "mode": "caption"}
     )
     first = build(recipe, tmp_path)
-    monkeypatch.setattr("sofake.forge.annotate.open_chat", None)
+    monkeypatch.setattr("sofake.forge.stages.annotate.open_chat", None)
     sofake.build(recipe, out=tmp_path, replace=True, audit=False)
     assert rows_of(tmp_path) == first
     assert all(row.caption for row in first)

@@ -13,11 +13,11 @@ import webdataset
 import yaml
 
 import sofake
-from sofake.core.images import open_image, opened
-from sofake.core.masks import mask_box, read_mask
-from sofake.data.catalogue import catalogue
+from sofake.data.generators import catalogue
 from sofake.data.levelling import Framing, Levelling
-from sofake.forge.explain import Facts, is_true
+from sofake.forge.stages.explain import RowFacts, is_true
+from sofake.imaging.images import open_image, opened
+from sofake.imaging.masks import mask_box, read_mask
 from support.commands import BIN
 from support.pictures import cheap_recipe, photo, photo_folder
 from support.workspaces import rows_of
@@ -41,7 +41,7 @@ def test_rows_follow_the_schema_and_one_encoding_policy(built):
             headers.add((image.format, image.size, str(image.quantization)))
         mask = row.mask and read_mask(row.mask)
         assert row.bbox == (mask_box(mask) if row.label == "tampered" else None)
-        assert is_true(row.explanation, Facts(row.label, open_image(row.image), mask))
+        assert is_true(row.explanation, RowFacts(row.label, open_image(row.image), mask))
         assert 60 <= row.provenance["post_processing"]["prior_quality"] <= 85
     assert len(headers) == 1
     assert built[1]["audit"]["auroc_without_bytes"] == 0.5
@@ -114,7 +114,7 @@ def test_a_rebuild_needs_replace_and_load_dataset_sees_it(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("paste_back", [True, False])
 def test_pixels_outside_a_pasted_back_mask_are_the_originals(tmp_path, tiny, monkeypatch, paste_back):
-    from sofake.core.images import encode
+    from sofake.imaging.images import encode
 
     monkeypatch.setattr(Levelling, "save", lambda self, image: encode(image))
     drawn, draw = {}, Levelling.draw

@@ -12,12 +12,12 @@ from huggingface_hub import constants
 import sofake
 from sofake.core.errors import Conflict
 from sofake.core.hashing import digest
-from sofake.core.images import encode
 from sofake.data import versions
-from sofake.data.reader import open_source
-from sofake.data.staging import Staging
+from sofake.data.readers.dispatch import open_source
+from sofake.data.writing.staging import Staging
 from sofake.forge.inputs import build_inputs
 from sofake.forge.recipe import BuildRecipe
+from sofake.imaging.images import encode
 from sofake.storage.configs import ConfigRecord, StagedJob
 from support.builds import build
 from support.pictures import cheap_recipe, class_folders, photo, photo_folder
@@ -160,7 +160,7 @@ def test_a_local_model_is_an_input_and_its_old_captions_are_not_reused(here, mon
     def chat(images, prompts, max_tokens):
         return [(here / "seer/model.safetensors").read_text()] * len(images)
 
-    monkeypatch.setattr("sofake.forge.annotate.open_chat", lambda settings, ledger: chat)
+    monkeypatch.setattr("sofake.forge.stages.annotate.open_chat", lambda settings, ledger: chat)
     recipe = recipe_of() | {"describer": {"model": "seer", "mode": "caption"}}
     (here / "seer").mkdir()
     (here / "seer/model.safetensors").write_text("A dog.")

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import sofake
-from sofake.models.services import Service
+from sofake.models.services.client import PaidService
 from support.builds import build
 from support.pictures import cheap_recipe, photo_folder
 from support.services import openai_error
@@ -84,7 +84,7 @@ def test_detect_sends_a_key_only_where_the_user_names_the_server(services, accou
     ],
 )
 def test_which_key_an_address_would_get(account, address, key_env, sent):
-    assert Service(address, key_env).key == (sent and f"{SECRET}-{sent}")
+    assert PaidService(address, key_env).key == (sent and f"{SECRET}-{sent}")
 
 
 def test_a_server_that_wants_a_key_is_answered_with_how_to_give_one(coco, services, account, tmp_path, monkeypatch):

@@ -8,14 +8,14 @@ from PIL import Image, ImageFile
 from pydantic import TypeAdapter
 
 import sofake
-from sofake.forge.cache import Cache
+from sofake.forge.cache import AnnotationCache
 from support.pictures import cheap_recipe, class_folders
 
 UNDER_A_MEMORY_LIMIT = """
 import re, resource, sys
 from pathlib import Path
 from PIL import Image
-from sofake.core.images import encode, open_image
+from sofake.imaging.images import encode, open_image
 
 open_image(encode(Image.new("RGB", (8, 8))))
 used = int(re.search(r"VmSize:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) << 10
@@ -55,7 +55,7 @@ def test_running_out_of_memory_leaves_no_drop_behind(tmp_path, monkeypatch, job)
 
 @pytest.mark.parametrize("content", ["", '"cut', "[]", "[" * 5000], ids=range(4))
 def test_a_damaged_cache_entry_is_computed_again(tmp_path, content):
-    assert Cache(tmp_path).get(TypeAdapter(str), ["key"], lambda: ["first"]) == ["first"]
+    assert AnnotationCache(tmp_path).get(TypeAdapter(str), ["key"], lambda: ["first"]) == ["first"]
     next(tmp_path.rglob("*.json")).write_text(content)
-    assert Cache(tmp_path).get(TypeAdapter(str), ["key"], lambda: ["second"]) == ["second"]
-    assert Cache(tmp_path).get(TypeAdapter(str), ["key"], None) == ["second"]
+    assert AnnotationCache(tmp_path).get(TypeAdapter(str), ["key"], lambda: ["second"]) == ["second"]
+    assert AnnotationCache(tmp_path).get(TypeAdapter(str), ["key"], None) == ["second"]

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import sofake
-from sofake.core.images import encode, opened
-from sofake.core.masks import read_mask
 from sofake.core.resources import bundled
 from sofake.forge.recipe import BuildRecipe
+from sofake.imaging.images import encode, opened
+from sofake.imaging.masks import read_mask
 from support.builds import build
 from support.pictures import photo
 from support.services import openai_error

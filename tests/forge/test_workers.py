@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import sofake
-from sofake.core.execute import Executor, _actor_options
+from sofake.core.executors import Executor, _actor_options
 from support.builds import note_worker
 from support.pictures import cheap_recipe, photo_folder
 from support.workspaces import rows_of

@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 
 import sofake
-from sofake.core.verdicts import Verdict
 from sofake.forge.recipe import BuildRecipe
-from sofake.models.findings import Head
+from sofake.models.head.predictor import HeadPredictor
+from sofake.schema.verdicts import Verdict
 from sofake.storage.models import Policy
 from sofake.training.head import HeadRecipe
-from sofake.training.prepare import PrepareRecipe
+from sofake.training.vlm.prepare import PrepareRecipe
 
 V1 = Path(__file__).with_name("v1")
 TOLERANCE = 0.02  # the backbone runs in bfloat16 where the processor has it
@@ -63,7 +63,7 @@ def test_a_released_head_gives_the_verdicts_that_it_gave():
 
 
 def test_the_released_head_notices_a_changed_backbone():
-    head = Head(V1 / "sofake-evidence")
+    head = HeadPredictor(V1 / "sofake-evidence")
     prepared = [head.prepare(pattern(200, 150, (255, 0, 0)))]
     [before] = head.find(prepared)
     for weight in head.model.backbone.parameters():

@@ -9,9 +9,9 @@ import yaml
 from safetensors.numpy import load_file, save_file
 
 import sofake
-from sofake.core.images import open_image
 from sofake.data.shards import read_parquet
-from sofake.data.store import check_content
+from sofake.data.writing.store import check_content
+from sofake.imaging.images import open_image
 from sofake.storage.configs import read_configs
 from support.commands import python
 from support.pictures import photo

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import sofake
-from sofake.core.boxes import box_iou
 from sofake.core.hashing import seeded
-from sofake.core.masks import mask_iou, read_mask
 from sofake.data.shards import read_parquet
+from sofake.imaging.boxes import box_iou
+from sofake.imaging.masks import mask_iou, read_mask
 from support import detectors
 from support.pictures import block
 from support.region_forms import FORMS, SIZE, photograph, plain_mask, random_box

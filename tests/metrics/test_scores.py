@@ -6,15 +6,15 @@ from PIL import Image
 from rouge_score.rouge_scorer import RougeScorer
 from sklearn import metrics as sk
 
-from sofake.core.conventions import Conventions
-from sofake.core.labels import LABELS
-from sofake.forge.explain import Facts, templated
+from sofake.forge.stages.explain import RowFacts, templated
+from sofake.imaging.conventions import Conventions
 from sofake.metrics.bootstrap import percentiles, replicates, score_replicates
 from sofake.metrics.comparison import compare
+from sofake.metrics.explanation.rouge import rouge_l
 from sofake.metrics.generators import NONE, score_generators
 from sofake.metrics.scores import summarise
 from sofake.metrics.table import tabulate
-from sofake.metrics.text import rouge_l
+from sofake.schema.labels import LABELS
 from support.pictures import block, photo
 
 MASK = block()
@@ -197,7 +197,7 @@ def test_swapping_explanations_between_images_lowers_both_checks():
     for index in range(90):
         x, y = rng.integers(0, (130, 100))
         mask = block(box=(x, y, x + 28, y + 24)) if index % 3 == 2 else None
-        text = templated(Facts(LABELS[index % 3], photo(index), mask))
+        text = templated(RowFacts(LABELS[index % 3], photo(index), mask))
         rows.append({"label": index % 3, "mask": mask, "explanation": text})
 
     def with_texts_of(others):
@@ -214,7 +214,7 @@ def test_swapping_explanations_between_images_lowers_both_checks():
 
 
 def test_css_measures_meaning():
-    from sofake.metrics.embedding import MODEL
+    from sofake.metrics.explanation.embedding import MODEL
 
     def css(text):
         return scores(

@@ -137,7 +137,7 @@ def stopped_pull(cli, tmp_path, monkeypatch):
 
     class_folders(tmp_path / "data", 2)
     with monkeypatch.context() as patch:
-        patch.setattr("sofake.data.staging.Staging.make_config", stop)
+        patch.setattr("sofake.data.writing.staging.Staging.make_config", stop)
         cli("pull", "data", "--config", "ood", expect=130)
     return tmp_path / "runs/data/ood/unfinished"
 
@@ -168,7 +168,7 @@ def test_a_datasets_card_and_its_picture_are_made_again(cli, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["trainer_state.json", "adapter_model.safetensors", "optimizer.pt"])
 def test_training_resumes_from_before_a_damaged_checkpoint(chain, tmp_path, name):
-    from sofake.training.policy import _last_checkpoint
+    from sofake.training.vlm.train import _last_checkpoint
 
     for step in (9, 10):
         shutil.copytree(chain / RUNS / "sft/checkpoint-2", tmp_path / f"checkpoint-{step}")

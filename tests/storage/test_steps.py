@@ -9,14 +9,14 @@ import pytest
 import safetensors.numpy
 
 import sofake
+from sofake.core.config import read_yaml
 from sofake.core.errors import Damaged, SofakeError
-from sofake.core.settings import read_yaml
-from sofake.data.schema import features
+from sofake.data.parquet_schema import features
 from sofake.data.shards import read_parquet, write_parquet
 from sofake.storage.configs import ConfigRecord, StagedJob
 from sofake.storage.records import Stored
 from sofake.storage.results import Result
-from sofake.storage.steps import Step, finished, is_whole
+from sofake.storage.steps import StepRecord, finished, is_intact
 from support.commands import call
 from support.pictures import class_folders
 
@@ -68,12 +68,12 @@ def test_migrations_run_in_order_from_the_stated_version(monkeypatch):
 
 
 def test_a_step_is_finished_only_with_the_same_inputs(tmp_path):
-    assert finished(Step, tmp_path, "a", replace=False) is None
-    Step(fingerprint="a").write(tmp_path)
-    assert finished(Step, tmp_path, "a", replace=False).fingerprint == "a"
-    assert finished(Step, tmp_path, "b", replace=True) is None
+    assert finished(StepRecord, tmp_path, "a", replace=False) is None
+    StepRecord(fingerprint="a").write(tmp_path)
+    assert finished(StepRecord, tmp_path, "a", replace=False).fingerprint == "a"
+    assert finished(StepRecord, tmp_path, "b", replace=True) is None
     with pytest.raises(SofakeError, match="--replace"):
-        finished(Step, tmp_path, "b", replace=False)
+        finished(StepRecord, tmp_path, "b", replace=False)
 
 
 def test_a_recipe_that_is_nested_too_deeply_is_refused(tmp_path):
@@ -143,4 +143,4 @@ def test_an_audit_never_writes_over_a_config_that_was_replaced_meanwhile(tmp_pat
 def test_files_in_a_folder_whose_name_is_not_utf_8_are_whole(tmp_path):
     folder = shutil.copytree(V1 / "sofake/ood", tmp_path / os.fsdecode(b"caf\xe9"))
     (folder / "a.safetensors").write_bytes(safetensors.numpy.save({"a": np.zeros(2)}))
-    assert [is_whole(folder / name) for name in ("test-00000.parquet", "a.safetensors", "sofake.json")] == [True] * 3
+    assert [is_intact(folder / name) for name in ("test-00000.parquet", "a.safetensors", "sofake.json")] == [True] * 3

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from PIL import ExifTags, Image, PngImagePlugin
 
-from sofake.core.images import encode
+from sofake.imaging.images import encode
 from support.pictures import photo
 
 IPTC = "http://cv.iptc.org/newscodes/digitalsourcetype/"

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from sofake.core.labels import LABELS
+from sofake.schema.labels import LABELS
 
 
 def photo(seed, size=(160, 128)):

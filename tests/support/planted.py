@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from PIL import Image, ImageCms, PngImagePlugin
 
-from sofake.core.images import encode
+from sofake.imaging.images import encode
 
 KEY = "plantedkey7741"
 TOKEN = "sk-" + "Planted9" * 5

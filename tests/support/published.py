@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from sofake.core.images import encode
-from sofake.core.labels import LABELS
+from sofake.imaging.images import encode
+from sofake.schema.labels import LABELS
 from support.hub import Repo
 from support.pictures import block, photo
 

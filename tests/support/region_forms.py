@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image, ImageFilter
 
-from sofake.core.images import encode, turned
-from sofake.core.masks import mask_box
+from sofake.imaging.images import encode, turned
+from sofake.imaging.masks import mask_box
 from support.pictures import block, photo
 
 SIZE = (160, 128)

@@ -3,7 +3,7 @@
 from sofake.benchmark.outcomes import CleanOutcome, Prediction
 from sofake.benchmark.results import compile_result
 from sofake.metrics.comparison import compare
-from sofake.storage.results import Protocol, ScoredModel, SplitName
+from sofake.storage.results import EvalProtocol, ScoredModel, ScoredSplit
 
 
 def result_of(name, predictions, references, *, groups=None, generators=None, sources=None, robustness=None):
@@ -24,5 +24,5 @@ def result_of(name, predictions, references, *, groups=None, generators=None, so
         for row, (prediction, reference) in enumerate(zip(predictions, references, strict=True))
     ]
     model = ScoredModel(name=name, revision=None, options={})
-    split = SplitName(name="made-up", config=None, split="test", origin=None)
-    return compile_result(outcomes, model, split, Protocol(per_class=None), robustness=robustness or {})[0]
+    split = ScoredSplit(name="made-up", config=None, split="test", origin=None)
+    return compile_result(outcomes, model, split, EvalProtocol(per_class=None), robustness=robustness or {})[0]

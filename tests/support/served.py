@@ -7,7 +7,7 @@ import time
 import httpx2
 
 import sofake
-from sofake.core.images import encode
+from sofake.imaging.images import encode
 from support.pictures import photo
 
 

@@ -4,7 +4,7 @@ import base64
 import email
 import json
 
-from sofake.core.images import encode
+from sofake.imaging.images import encode
 from support.pictures import photo
 from support.server import Server
 

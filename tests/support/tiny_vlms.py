@@ -5,7 +5,7 @@ import torch
 import transformers as t
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from sofake.core.answers import question, write_answer
+from sofake.schema.answers import question, write_answer
 from support.pictures import photo
 
 SIDES = {"smolvlm": 64, "qwen2.5": 56, "qwen3": 64}
@@ -113,7 +113,7 @@ def save_vlm(family, folder):
 
 def _teach_grammar(model, processor):
     """Afterwards its answers are well formed, and have nothing to do with the image."""
-    from sofake.models.families import FAMILIES
+    from sofake.models.vlm_families import FAMILIES
 
     FAMILIES["idefics3"].set_image_size(processor, model.config, 64)
     rng = np.random.default_rng(0)

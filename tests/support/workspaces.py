@@ -3,7 +3,7 @@
 import yaml
 
 import sofake
-from sofake.data.reader import open_source
+from sofake.data.readers.dispatch import open_source
 from sofake.data.source import read_samples
 
 ANSWER_TOKENS = 256

@@ -1,8 +1,8 @@
 import pytest
 
 import sofake
+from sofake.core.config import read_yaml
 from sofake.core.resources import bundled
-from sofake.core.settings import read_yaml
 from support.pictures import class_folders
 from support.tiny_vlms import SIDES
 from support.workspaces import ANSWER_TOKENS

@@ -3,7 +3,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 from transformers import AutoModel
 
-from sofake.models.backbones import blank_backbone, load_backbone
+from sofake.models.head.backbones import blank_backbone, load_backbone
 
 CPU = torch.device("cpu")
 PATCHES, CHANNELS = 16, 32

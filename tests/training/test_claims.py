@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sofake.core.answers import write_answer
-from sofake.core.claims import claimed_label
-from sofake.core.facts import Told, Truth, colour_shares, main_colour, measure_finding, measure_truth
-from sofake.core.labels import LABELS
-from sofake.forge.explain import Facts, holds, rationale, taught
-from sofake.metrics.faithfulness import check_claims, count_claims, faithfulness_scores, overclaims
+from sofake.forge.stages.explain import RowFacts, holds, rationale, taught
+from sofake.metrics.explanation.faithfulness import check_claims, count_claims, faithfulness_scores, overclaims
+from sofake.schema.answers import write_answer
+from sofake.schema.claims import claimed_label
+from sofake.schema.facts import HeadFinding, ImageFacts, colour_shares, main_colour, measure_finding, measure_truth
+from sofake.schema.labels import LABELS
 from sofake.training.rewards import agreement_reward, faithfulness_reward, format_reward
 
-EDIT = Truth(
+EDIT = ImageFacts(
     "tampered",
     (0.1, 0.1, 0.3, 0.3),
     {"green": 0.9},
@@ -23,7 +23,7 @@ EDIT = Truth(
     caption="A dog on the grass",
     subject="dog",
     generator="splice",
-    told=Told("tampered", 0.73, (0.4, 0.4, 1.0, 1.0), {"green": 1.0}),
+    told=HeadFinding("tampered", 0.73, (0.4, 0.4, 1.0, 1.0), {"green": 1.0}),
 )
 
 
@@ -103,8 +103,8 @@ def test_each_claim_is_checked_against_its_own_fact(text, true, false):
 
 def test_what_is_not_known_is_not_counted_and_an_edit_that_is_not_there_is_false():
     text = "Much of the picture is red. The detector found signs of editing. A small region on the left looks edited."
-    assert [claim.true for claim in check_claims(text, Truth("tampered"))] == [True]
-    assert [claim.true for claim in check_claims(text, Truth("real"))] == [False] * 3
+    assert [claim.true for claim in check_claims(text, ImageFacts("tampered"))] == [True]
+    assert [claim.true for claim in check_claims(text, ImageFacts("real"))] == [False] * 3
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_saying_less_or_more_than_is_known_earns_less():
     honest = rationale(EDIT)
     for text in ("", "Part of the image looks edited.", f"{honest} It was pasted in.", honest.replace("green", "pink")):
         assert earned(faithfulness_reward, text, EDIT) < 1
-    real = Truth("real")
+    real = ImageFacts("real")
     assert earned(faithfulness_reward, "This is a genuine photograph.", real) == 0.5
     assert earned(agreement_reward, "A street filled with people. There is no sign of tampering.", real) == 1
 
@@ -168,5 +168,5 @@ def test_true_texts_beat_both_baselines_in_any_order_and_silence_has_no_score():
     ],
 )
 def test_a_teacher_passes_the_same_checks(reply, kept):
-    facts = Facts("real", Image.new("RGB", (32, 32), "green"))
+    facts = RowFacts("real", Image.new("RGB", (32, 32), "green"))
     assert taught(lambda *asked: [reply], facts) == (reply if kept else None)

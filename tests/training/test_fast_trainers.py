@@ -2,9 +2,9 @@ import pytest
 import torch
 import trl
 
-from sofake.training.cpu_decoding import CpuDecoder
-from sofake.training.policy import build_trainer
-from sofake.training.vision_cache import VisionCache
+from sofake.training.vlm.speedups.cpu_decoding import CpuDecoder
+from sofake.training.vlm.speedups.vision_cache import VisionCache
+from sofake.training.vlm.train import build_trainer
 from support.tiny_vlms import shaded_photo, teach_brightness
 
 
@@ -116,7 +116,7 @@ def sighted(tiny, tmp_path_factory):
 @pytest.mark.parametrize("focus", [False, True])
 def test_grpo_raises_held_out_reward_on_a_learnable_task(prepared, sighted, tmp_path, focus):
     """Dark images are real and bright ones synthetic. The tiny policy sees brightness, but not what it means."""
-    from sofake.models.chat import LocalChat
+    from sofake.models.vlm import LocalChat
     from sofake.training.rewards import class_reward
     from support.pictures import class_folders
 

@@ -12,12 +12,12 @@ from transformers import AutoModel, AutoTokenizer
 
 import sofake
 from sofake.core.errors import SofakeError
-from sofake.core.images import encode
-from sofake.core.propagation import Picture
-from sofake.core.records import Sample
-from sofake.models.evidence import EvidenceModel
-from sofake.models.findings import Head, call_with_doubt
-from sofake.models.members import Member
+from sofake.imaging.degradations import AnnotatedImage
+from sofake.imaging.images import encode
+from sofake.models.head.members import Member
+from sofake.models.head.modeling import EvidenceModel
+from sofake.models.head.predictor import HeadPredictor, call_with_doubt
+from sofake.schema.sample import Sample
 from sofake.training.head import HeadRecipe, extraction, fitting, steps, tuning, zero_shot
 from sofake.training.head.augmentation import level
 from sofake.training.head.examples import ExampleMaker, Original
@@ -77,7 +77,7 @@ def test_any_backbone_at_any_size_gives_the_same_features_when_stored(train, tin
     built = []
     monkeypatch.setattr(steps, "new_model", lambda *args, new=steps.new_model: built.append(new(*args)) or built[0])
     train(backbone=tiny(name), image_size=84)
-    head = Head(tmp_path / "sofake-evidence")
+    head = HeadPredictor(tmp_path / "sofake-evidence")
     inputs = head.prepare(photo(0)).tensors
     for stored, trained in zip(head.model(*inputs), built[0](*inputs), strict=True):
         torch.testing.assert_close(stored, trained)
@@ -151,7 +151,7 @@ def test_captions_add_their_standardised_score_to_the_probe(train, tiny, tmp_pat
     for strength in (0, 2):
         record = train(data=data, backbone=backbone, level=False, zero_shot=strength, output=f"head-{strength}")
         assert record["recipes"]["evidence"].get("zero_shot", 0) == strength
-        model = Head(tmp_path / f"head-{strength}").model
+        model = HeadPredictor(tmp_path / f"head-{strength}").model
         pixels, residuals = map(torch.cat, zip(*map(model.preprocess, images), strict=True))
         logits.append(model.members[0](model.extract(pixels, residuals)).classes[:, 1].numpy())
     added = logits[1] - logits[0]
@@ -209,7 +209,7 @@ def test_smoothing_reaches_the_saved_head_and_its_held_out_scores(train, tmp_pat
     for share in (0, 1):
         record = train(smoothing=share, epochs=15, learning_rate=0.02, folds=2, output=f"head-{share}")
         ious.append(record["held_out"]["iou_ungated"])
-        head = Head(tmp_path / f"head-{share}")
+        head = HeadPredictor(tmp_path / f"head-{share}")
         heats.append(head.find([head.prepare(photo(7))])[0].heat)
     assert ious[0] != ious[1]
     assert np.ptp(heats[1]) < np.ptp(heats[0])
@@ -307,7 +307,7 @@ def test_levelling_forgets_the_size_and_moves_the_mask_with_the_image(seed):
     sizes = set()
     for size, box in (((160, 128), (16, 8, 64, 48)), ((900, 120), (0, 0, 90, 60)), ((200, 700), (50, 300, 150, 400))):
         mask = block(size, box)
-        levelled = level(Picture(Image.fromarray(mask).convert("RGB"), mask), np.random.default_rng(seed))
+        levelled = level(AnnotatedImage(Image.fromarray(mask).convert("RGB"), mask), np.random.default_rng(seed))
         sizes.add(levelled.image.size)
         assert levelled.mask.any()
         assert np.mean((np.asarray(levelled.image)[..., 0] > 127) != levelled.mask) < 0.01

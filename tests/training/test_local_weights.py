@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from sofake.models.stored import local_version
+from sofake.models.checkpoints import local_version
 
 
 def test_weights_count_by_their_content(tmp_path):

@@ -12,15 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sofake
-from sofake.core.answers import write_answer
-from sofake.core.boxes import convert_box, whole_box
+from sofake.core.config import read_yaml
 from sofake.core.resources import bundled
-from sofake.core.settings import read_yaml
-from sofake.core.verdicts import Verdict
-from sofake.models.families import FAMILIES
+from sofake.imaging.boxes import convert_box, whole_box
+from sofake.models.vlm_families import FAMILIES
+from sofake.schema.answers import write_answer
+from sofake.schema.verdicts import Verdict
 from sofake.training import rewards
-from sofake.training.monitor import HealthMonitor
-from sofake.training.policy import build_trainer
+from sofake.training.vlm.callbacks import HealthMonitor
+from sofake.training.vlm.train import build_trainer
 from support.commands import call
 from support.pictures import class_folders
 from support.workspaces import ANSWER_TOKENS

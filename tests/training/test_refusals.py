@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 
 import sofake
 from sofake import SofakeError
-from sofake.training import policy
-from sofake.training.policy import build_trainer
+from sofake.training.vlm import train as policy
+from sofake.training.vlm.train import build_trainer
 from support.pictures import class_folders
 from support.workspaces import ANSWER_TOKENS
 

@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 import sofake
-from sofake.core.facts import Told, Truth
-from sofake.training.curriculum import Curriculum, priority
-from sofake.training.policy import build_trainer
+from sofake.schema.facts import HeadFinding, ImageFacts
+from sofake.training.vlm.curriculum import Curriculum, priority
+from sofake.training.vlm.train import build_trainer
 from support.workspaces import ANSWER_TOKENS
 
 
@@ -51,8 +51,8 @@ def test_a_run_in_which_every_group_is_equal_ends_and_says_that_it_learnt_nothin
 
 
 def test_rows_are_drawn_more_where_there_is_more_to_learn():
-    findings = Told("real", 0.99), Told("real", 0.7), Told("tampered", 0.99)
-    sure, doubtful, wrong = priorities = [priority(Truth("real", told=told)) for told in findings]
+    findings = HeadFinding("real", 0.99), HeadFinding("real", 0.7), HeadFinding("tampered", 0.99)
+    sure, doubtful, wrong = priorities = [priority(ImageFacts("real", told=told)) for told in findings]
     assert 0 < sure < doubtful < wrong
     curriculum = Curriculum(priorities, seed=0)
     assert [row for row, _ in collections.Counter(curriculum.draw(900, 0)).most_common()] == [2, 1, 0]

@@ -1,7 +1,7 @@
 import datasets
 import pytest
 
-from sofake.core.answers import write_answer
+from sofake.schema.answers import write_answer
 from sofake.training import rewards
 
 WHY = "A region in the upper left was edited, and it is smoother."

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from sofake.core.labels import REAL, TAMPERED
-from sofake.data.headers import guess_labels
+from sofake.data.audit.headers import guess_labels
 from sofake.metrics.ranking import Array
 from sofake.metrics.scores import KEYS, summarise
 from sofake.metrics.significance import ROUNDING
 from sofake.metrics.table import CODES, Table
-from sofake.storage.results import Intervals, Scores, Summary
+from sofake.schema.labels import REAL, TAMPERED
+from sofake.storage.results import Intervals, ResultSummary, Scores
 
 Baselines = Mapping[str, Scores | None]
 
@@ -45,7 +45,7 @@ def score_baselines(table: Table, headers: Array, groups: Array) -> dict[str, Sc
     return found
 
 
-def comparable_baselines(result: Summary) -> dict[str, Scores]:
+def comparable_baselines(result: ResultSummary) -> dict[str, Scores]:
     """Those that have some score that the detector has too."""
     keys = [key for key, value in result.scores.items() if value is not None]
     known = {name: scores for name, scores in result.baselines.items() if scores}

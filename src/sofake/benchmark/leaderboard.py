@@ -22,7 +22,7 @@ _SHOWN = ("balanced_accuracy", "auroc", "average_precision", "iou", "pixel_auroc
 _FALSE_ALARM_RATE = 0.05
 
 
-class Entry(Record):
+class LeaderboardRow(Record):
     rank: int | None
     model: str
     revision: str | None
@@ -32,13 +32,13 @@ class Entry(Record):
     """Of the gap to the leader."""
 
 
-class GridRow(Record):
+class BreakdownRow(Record):
     model: str
     values: list[float | None]
     best: list[bool]
 
 
-class Grid(Record):
+class BreakdownTable(Record):
     """A table for a paper: a row for each detector, with the best of each column marked."""
 
     name: str
@@ -46,20 +46,20 @@ class Grid(Record):
     """What every cell holds; None where each column is another score."""
     caption: str
     columns: list[str]
-    rows: list[GridRow]
+    rows: list[BreakdownRow]
 
 
-class Board(Record):
+class Leaderboard(Record):
     by: str
     dataset: ScoredData
     baselines: dict[str, Scores | None]
     columns: list[str]
-    rows: list[Entry]
+    rows: list[LeaderboardRow]
     verdict: str
     """Who is ahead, and whether that could be chance."""
     warnings: list[str]
     notes: list[str]
-    table: OrAbsent[Grid] = None
+    table: OrAbsent[BreakdownTable] = None
 
 
 def conditions_of(result: Result) -> dict[str, object]:
@@ -96,7 +96,7 @@ def without_training_rows(results: Sequence[Result]) -> tuple[list[Result], list
     return tests, notes
 
 
-def rank(results: Sequence[Result], by: str | None = None) -> Board:
+def rank(results: Sequence[Result], by: str | None = None) -> Leaderboard:
     """Rank results on the same data by one score: by default, balanced accuracy."""
     _check_comparable(results)
     three = all(result.scores.get("balanced_accuracy") is not None for result in results)
@@ -110,7 +110,7 @@ def rank(results: Sequence[Result], by: str | None = None) -> Board:
     if values[0] is None:
         raise SofakeError(f"No result has a score for '{by}'. Choose another with --by.")
     rows = [
-        Entry(
+        LeaderboardRow(
             rank=None if value is None else values.index(value) + 1,
             model=name,
             revision=result.model.revision,
@@ -124,7 +124,7 @@ def rank(results: Sequence[Result], by: str | None = None) -> Board:
     dataset = next((result.dataset for result in results if result.dataset.groups_by_label), results[0].dataset)
     shown = (by, *BESIDE_FAITHFULNESS, *_SHOWN) if by == "explanation_faithfulness" else (by, *_SHOWN)
     unbeaten_by = (unbeaten(row.model, row.scores, row.intervals, baselines) for row in rows)
-    return Board(
+    return Leaderboard(
         by=by,
         dataset=dataset,
         baselines=baselines,
@@ -136,15 +136,15 @@ def rank(results: Sequence[Result], by: str | None = None) -> Board:
     )
 
 
-def as_html(boards: Sequence[Board]) -> str:
+def as_html(boards: Sequence[Leaderboard]) -> str:
     return render("evaluation/pages/leaderboard.html", boards=boards, meanings=MEANINGS)
 
 
-def as_markdown(boards: Sequence[Board]) -> str:
+def as_markdown(boards: Sequence[Leaderboard]) -> str:
     return render("evaluation/pages/leaderboard.md", boards=boards)
 
 
-def as_csv(board: Board) -> str:
+def as_csv(board: Leaderboard) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     scores = [f"{key}{end}" for key in board.columns for end in ("", "_low", "_high")]
@@ -204,7 +204,7 @@ def _as_arrays(tallies: dict[str, list[float]]) -> Tallies:
     return {name: np.array(sums) for name, sums in tallies.items()}
 
 
-def _verdict(rows: Sequence[Entry], by: str, groups: int) -> str:
+def _verdict(rows: Sequence[LeaderboardRow], by: str, groups: int) -> str:
     leader, *rivals = (row for row in rows if row.rank)
     score = f"{by} {figure(leader.scores[by])}"
     if not rivals:
@@ -231,7 +231,7 @@ def _verdict(rows: Sequence[Entry], by: str, groups: int) -> str:
     return " ".join(sentences)
 
 
-def _with_p_values(rows: Sequence[Entry]) -> str:
+def _with_p_values(rows: Sequence[LeaderboardRow]) -> str:
     return _listed([row.model if row.p_value is None else f"{row.model} ({p_value_text(row.p_value)})" for row in rows])
 
 

@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
-from sofake.core.boxes import Box, Size
-from sofake.core.conventions import ALREADY_PLACED, PREDICTED_OPTIONS, UPRIGHT, Conventions, OptionNames
 from sofake.core.errors import BadInput, Damaged
 from sofake.core.files import write_file, write_lines
 from sofake.core.hashing import digest
-from sofake.core.images import open_image
-from sofake.core.masks import Mask, mask_png
-from sofake.core.records import Drop, Sample
-from sofake.core.verdicts import UNREADABLE, Verdict
-from sofake.data.headers import header_features
+from sofake.data.audit.headers import header_features
 from sofake.data.source import Selection, sample_name
+from sofake.imaging.boxes import Box, Size
+from sofake.imaging.conventions import ALREADY_PLACED, PREDICTED_OPTIONS, UPRIGHT, Conventions, OptionNames
+from sofake.imaging.images import open_image
+from sofake.imaging.masks import Mask, mask_png
 from sofake.metrics.comparison import Comparison, compare
 from sofake.metrics.review import PredictionReview
+from sofake.schema.sample import Drop, Sample
+from sofake.schema.verdicts import UNREADABLE, Verdict
 from sofake.storage.records import Record, Stored
-from sofake.storage.steps import is_whole
+from sofake.storage.steps import is_intact
 
 logger = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ class Reference(TypedDict):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Piece(Selection):
+class EvalChunk(Selection):
     """The rows whose outcomes share a file."""
 
     number: int
@@ -112,59 +112,59 @@ class Piece(Selection):
 @dataclass(frozen=True)
 class Outcomes:
     folder: Path
-    pieces: list[Piece]
+    chunks: list[EvalChunk]
 
-    def path(self, piece: Piece, condition: str) -> Path:
-        return self.folder / "parts" / f"{condition.replace(':', '-')}-{piece.number:06}.jsonl"
+    def path(self, chunk: EvalChunk, condition: str) -> Path:
+        return self.folder / "parts" / f"{condition.replace(':', '-')}-{chunk.number:06}.jsonl"
 
-    def remaining(self, condition: str) -> Iterator[Piece]:
+    def remaining(self, condition: str) -> Iterator[EvalChunk]:
         """The work left: pieces whose file is missing or damaged, and rows that failed, since a failure may pass."""
-        for piece in self.pieces:
+        for chunk in self.chunks:
             try:
-                lines = self.lines(piece, condition)
+                lines = self.lines(chunk, condition)
             except Damaged:
-                yield piece
+                yield chunk
                 continue
             outcomes = [line for line in lines if isinstance(line, Outcome)]
             failed = {outcome.id for outcome in outcomes if outcome.failure or self._lost_its_mask(outcome)}
             if failed or len(outcomes) < len(lines):
                 answered = frozenset(outcome.id for outcome in outcomes if outcome.id) - failed
-                yield replace(piece, answered=answered)
+                yield replace(chunk, answered=answered)
 
     def _lost_its_mask(self, outcome: Outcome) -> bool:
         mask = outcome.prediction.mask if isinstance(outcome, CleanOutcome) else None
-        return mask is not None and not is_whole(self.folder / mask)
+        return mask is not None and not is_intact(self.folder / mask)
 
     def has(self, condition: str) -> bool:
         """Whether every row has an outcome under this condition, failures included."""
         try:
-            return all(len(self.lines(piece, condition)) == len(piece) for piece in self.pieces)
+            return all(len(self.lines(chunk, condition)) == len(chunk) for chunk in self.chunks)
         except Damaged:
             return False
 
-    def write(self, piece: Piece, condition: str, lines: Iterable[Outcome | Skipped]) -> None:
+    def write(self, chunk: EvalChunk, condition: str, lines: Iterable[Outcome | Skipped]) -> None:
         """Store a piece's outcomes, with those of the rows that it had already `answered`."""
-        if piece.answered:
-            earlier = self.lines(piece, condition)
-            kept = [line for line in earlier if isinstance(line, Outcome) and line.id in piece.answered]
-            order = {row.id: place for place, row in enumerate(Selection.samples(piece)) if isinstance(row, Sample)}
-            lines = sorted([*kept, *lines], key=lambda line: order.get(getattr(line, "id", ""), len(piece)))
-        write_lines(self.path(piece, condition), (line.model_dump() for line in lines))
+        if chunk.answered:
+            earlier = self.lines(chunk, condition)
+            kept = [line for line in earlier if isinstance(line, Outcome) and line.id in chunk.answered]
+            order = {row.id: place for place, row in enumerate(Selection.samples(chunk)) if isinstance(row, Sample)}
+            lines = sorted([*kept, *lines], key=lambda line: order.get(getattr(line, "id", ""), len(chunk)))
+        write_lines(self.path(chunk, condition), (line.model_dump() for line in lines))
 
     def read(self, kind: type[Line], condition: str = CLEAN) -> Iterator[Line]:
-        for piece in self.pieces:
-            yield from (line for line in self.lines(piece, condition) if isinstance(line, kind))
+        for chunk in self.chunks:
+            yield from (line for line in self.lines(chunk, condition) if isinstance(line, kind))
 
-    def lines(self, piece: Piece, condition: str) -> list[Outcome | Skipped]:
+    def lines(self, chunk: EvalChunk, condition: str) -> list[Outcome | Skipped]:
         """One for each row of the piece. Raises `Damaged` unless all are there."""
-        path, kind = self.path(piece, condition), CleanOutcome if condition == CLEAN else Outcome
+        path, kind = self.path(chunk, condition), CleanOutcome if condition == CLEAN else Outcome
         try:
             stored = list(map(json.loads, path.read_bytes().splitlines()))
             lines = [(Skipped if "skipped" in values else kind).from_json(values, path) for values in stored]
         except (OSError, ValueError, TypeError, RecursionError) as error:
-            raise Damaged(path, "it cannot be read", Outcome.mend) from error
-        if len(lines) != len(piece):
-            raise Damaged(path, f"it has {len(lines)} rows, not {len(piece)}", Outcome.mend)
+            raise Damaged(path, "it cannot be read", Outcome.hint) from error
+        if len(lines) != len(chunk):
+            raise Damaged(path, f"it has {len(lines)} rows, not {len(chunk)}", Outcome.hint)
         return lines
 
     def review(self, conventions: Conventions) -> PredictionReview:

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER
-from sofake.data.source import Selection, Source
+from sofake.data.source import DatasetSource, Selection
 from sofake.detection.panel_file import Calibration
 from sofake.detection.spec import DetectorSpec
 from sofake.detection.tables import VerdictRow
+from sofake.models.checkpoints import HEAD_FOLDER, read_model, training_note
 from sofake.models.downloads import ModelFiles
 from sofake.models.image_hashes import Hashes, count_known, hash_rows, hashes_from_text, read_training_hashes
-from sofake.models.stored import HEAD_FOLDER, read_model, training_note
 from sofake.storage.models import PolicyRecord, TrainingData
 from sofake.storage.results import TrainingOverlap
 
@@ -43,7 +43,7 @@ class Overlaps:
     negligible: list[TrainingOverlap]
 
 
-def calibration_split_name(source: Source, split: str) -> str:
+def calibration_split_name(source: DatasetSource, split: str) -> str:
     """What a calibration records of its data."""
     return f"{source.name}, {split}"
 
@@ -73,7 +73,7 @@ def fitted_images_behind(verdicts: Path, workspace: Path) -> list[FittedImages]:
 
 
 def find_overlap(
-    fitted: Sequence[FittedImages], source: Source, split: str, selections: Sequence[Selection]
+    fitted: Sequence[FittedImages], source: DatasetSource, split: str, selections: Sequence[Selection]
 ) -> Overlaps:
     """Each of `fitted` that has seen any of the selected rows of this split."""
     is_hashed = any(each.hashes is not None for each in fitted)
@@ -102,7 +102,7 @@ def _of_calibration(panel: str, calibration: Calibration) -> FittedImages:
     return FittedImages(panel, hashes, calibration_split=calibration.dataset)
 
 
-def _records_split(fitted: FittedImages, source: Source, split: str) -> bool:
+def _records_split(fitted: FittedImages, source: DatasetSource, split: str) -> bool:
     """Names are only trusted where there are no hashes: another workspace has the same names for other images."""
     by_name = fitted.hashes is None
     if fitted.training_data is None:

@@ -14,19 +14,19 @@ from sofake.benchmark.baselines import comparable_baselines, headline
 from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Prediction
 from sofake.benchmark.plots import result_plots, training_plots
 from sofake.benchmark.wording import ENOUGH_GROUPS, MEANINGS, key_findings
-from sofake.core.boxes import iou
 from sofake.core.errors import BadInput
-from sofake.core.images import encode, open_image, shrink
-from sofake.core.labels import FAKE, REAL, TAMPERED
-from sofake.core.masks import fit_mask, overlay, read_mask
-from sofake.core.records import Sample
 from sofake.core.resources import render
+from sofake.imaging.boxes import iou
+from sofake.imaging.images import encode, open_image, shrink
+from sofake.imaging.masks import fit_mask, overlay, read_mask
 from sofake.metrics.ranking import Array
 from sofake.metrics.scores import ALL_KEYS
 from sofake.metrics.table import CODES, Table
+from sofake.schema.labels import FAKE, REAL, TAMPERED
+from sofake.schema.sample import Sample
 from sofake.storage.models import History
 from sofake.storage.records import Record, Stored
-from sofake.storage.results import Result, Summary
+from sofake.storage.results import Result, ResultSummary
 
 _SHOWN = 6
 _REAL, _TAMPERED, _FAKE, _NONE = map(CODES.index, (REAL, TAMPERED, FAKE, None))
@@ -36,7 +36,7 @@ _UNUSED_MASK = (
 )
 
 
-class Example(Record):
+class ReportExample(Record):
     label: str
     generator: str | None
     reference: str | None
@@ -50,18 +50,18 @@ class Example(Record):
     remark: str | None = None
 
 
-class Section(Stored):
+class ReportSection(Stored):
     """All that the page shows of one result. It is kept in the result's folder."""
 
-    result: Summary
+    result: ResultSummary
     headline: str
     plots: dict[str, str]
-    examples: dict[str, list[Example]]
+    examples: dict[str, list[ReportExample]]
 
     file_name = "parts/section.json"
 
 
-def section(result: Result, table: Table, outcomes: Outcomes) -> Section:
+def section(result: Result, table: Table, outcomes: Outcomes) -> ReportSection:
     """The part of the page for one result. `table` and `outcomes` are those that it was compiled from."""
     chosen = {
         "The most confident mistakes": _mistakes(table),
@@ -69,7 +69,7 @@ def section(result: Result, table: Table, outcomes: Outcomes) -> Section:
         "The first images of each class": _first_of_each_class(table),
     }
     examples = dict(_examples(outcomes, {row for rows in chosen.values() for row in rows}))
-    return Section(
+    return ReportSection(
         result=result.summary(),
         headline=headline(result.scores),
         plots=result_plots(result),
@@ -77,7 +77,7 @@ def section(result: Result, table: Table, outcomes: Outcomes) -> Section:
     )
 
 
-def render_report(sections: Sequence[Section], history: History | None = None) -> str:
+def render_report(sections: Sequence[ReportSection], history: History | None = None) -> str:
     """The page for these results, with the curves of the training that led to them."""
     return render(
         "evaluation/pages/report.html",
@@ -121,19 +121,19 @@ def _first_of_each_class(table: Table) -> list[int]:
     return [int(row) for rows in firsts for row in rows]
 
 
-def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, Example]]:
+def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, ReportExample]]:
     """The examples at these rows of the table. Only the parts of the dataset that hold one are read."""
     row_numbers = itertools.count()
-    for piece in outcomes.pieces:
-        scored = [line for line in outcomes.lines(piece, CLEAN) if isinstance(line, CleanOutcome)]
+    for chunk in outcomes.chunks:
+        scored = [line for line in outcomes.lines(chunk, CLEAN) if isinstance(line, CleanOutcome)]
         wanted = {line.id: (row, line) for line, row in zip(scored, row_numbers, strict=False) if row in rows}
-        for sample in piece.samples() if wanted else ():
+        for sample in chunk.samples() if wanted else ():
             if isinstance(sample, Sample) and sample.id in wanted:
                 row, outcome = wanted[sample.id]
                 yield row, _example(sample, outcome, outcomes.folder)
 
 
-def _example(sample: Sample, outcome: CleanOutcome, folder: Path) -> Example:
+def _example(sample: Sample, outcome: CleanOutcome, folder: Path) -> ReportExample:
     image, prediction = open_image(sample.image), outcome.prediction
     pictures, remark = {"image": _picture(image, None, "")}, None
     if sample.mask:
@@ -145,7 +145,7 @@ def _example(sample: Sample, outcome: CleanOutcome, folder: Path) -> Example:
             pictures["most suspect region"] = _picture(image, folder / prediction.mask, "#f5a623")
             remark = _UNUSED_MASK
     file = sample.provenance.get("file")
-    return Example(
+    return ReportExample(
         label=sample.label,
         generator=sample.generator,
         reference=sample.explanation,

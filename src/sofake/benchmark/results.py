@@ -12,20 +12,29 @@ from sofake.benchmark.slices import MOST_SLICES, NameColumn, against_real, gener
 from sofake.benchmark.wording import too_few_groups, training_rows_warning
 from sofake.core.errors import SofakeError
 from sofake.core.hashing import digest
-from sofake.core.labels import FAKE, LABELS
-from sofake.core.propagation import CONDITIONS
 from sofake.core.version import __version__
+from sofake.imaging.degradations import CONDITIONS
 from sofake.metrics.bootstrap import percentiles, score_replicates
 from sofake.metrics.comparison import Comparison
-from sofake.metrics.embedding import MODEL
+from sofake.metrics.explanation.embedding import MODEL
 from sofake.metrics.generators import score_generators
 from sofake.metrics.ranking import Array, reliability, roc
 from sofake.metrics.scores import METRIC_VERSION, summarise
 from sofake.metrics.significance import block_tallies
 from sofake.metrics.table import CODES, Table, tabulate
 from sofake.metrics.tallies import forgery_scores
+from sofake.schema.labels import FAKE, LABELS
 from sofake.storage.records import Counts
-from sofake.storage.results import Curves, Protocol, Result, ScoredData, ScoredModel, Slice, SplitName, TrainingOverlap
+from sofake.storage.results import (
+    Curves,
+    EvalProtocol,
+    Result,
+    ScoredData,
+    ScoredModel,
+    ScoredSplit,
+    Slice,
+    TrainingOverlap,
+)
 
 _MOST_NOTES = 20
 
@@ -82,8 +91,8 @@ class _Rows:
 def compile_result(
     lines: Iterable[Outcome | Skipped],
     model: ScoredModel,
-    split: SplitName,
-    protocol: Protocol,
+    split: ScoredSplit,
+    protocol: EvalProtocol,
     *,
     robustness: Mapping[str, Slice],
     notes: Sequence[str] = (),

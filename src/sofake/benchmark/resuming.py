@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from sofake.benchmark.outcomes import CLEAN, Outcome, Outcomes, Piece, Skipped
+from sofake.benchmark.outcomes import CLEAN, EvalChunk, Outcome, Outcomes, Skipped
 from sofake.core.errors import Damaged, SofakeError
 from sofake.core.files import write_file
-from sofake.core.propagation import CONDITIONS
 from sofake.detection.spot_check import Answers, answers_have_changed, spread_over
+from sofake.imaging.degradations import CONDITIONS
 from sofake.metrics.table import CODES
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def _forget_answers(outcomes: Outcomes) -> None:
 
 def _lacks_answers(outcomes: Outcomes, conditions: list[str]) -> bool:
     """Under these conditions, or any that an earlier run began. An image that cannot be read is owed no answer."""
-    begun = (name for name in CONDITIONS if any(outcomes.path(piece, name).exists() for piece in outcomes.pieces))
+    begun = (name for name in CONDITIONS if any(outcomes.path(chunk, name).exists() for chunk in outcomes.chunks))
     try:
         return any(outcome.failure for name in {*conditions, *begun} for outcome in outcomes.read(Outcome, name))
     except Damaged:
@@ -68,10 +68,10 @@ def _lacks_answers(outcomes: Outcomes, conditions: list[str]) -> bool:
 
 
 def _model_has_changed(ask: Ask, outcomes: Outcomes) -> bool:
-    pieces = spread_over(outcomes.pieces)
-    candidates = [row for piece in pieces for row in _answered_rows(outcomes, piece)]
+    chunks = spread_over(outcomes.chunks)
+    candidates = [row for chunk in chunks for row in _answered_rows(outcomes, chunk)]
     checked = spread_over(candidates)
-    one_row_pieces = [replace(piece, number=number) for number, (piece, _) in enumerate(checked)]
+    one_row_pieces = [replace(chunk, number=number) for number, (chunk, _) in enumerate(checked)]
 
     def ask_again() -> Answers:
         with tempfile.TemporaryDirectory(dir=outcomes.folder) as folder:
@@ -79,21 +79,21 @@ def _model_has_changed(ask: Ask, outcomes: Outcomes) -> bool:
             with contextlib.suppress(SofakeError):  # a row that gets no answer shows no change
                 ask(again, [CLEAN])
             lines = [
-                again.lines(piece, CLEAN)[0] if again.path(piece, CLEAN).exists() else None for piece in again.pieces
+                again.lines(chunk, CLEAN)[0] if again.path(chunk, CLEAN).exists() else None for chunk in again.chunks
             ]
         return [number for line in lines for number in _as_numbers(line)]
 
     return answers_have_changed([number for _, outcome in checked for number in _as_numbers(outcome)], ask_again)
 
 
-def _answered_rows(outcomes: Outcomes, piece: Piece) -> Iterator[tuple[Piece, Outcome]]:
+def _answered_rows(outcomes: Outcomes, chunk: EvalChunk) -> Iterator[tuple[EvalChunk, Outcome]]:
     """Each answered row as a piece of its own, with its answer."""
-    lines = outcomes.lines(piece, CLEAN)
+    lines = outcomes.lines(chunk, CLEAN)
     answered = {line.id: line for line in lines if isinstance(line, Outcome) and not line.failure}
-    rows = (row for row in range(piece.part.rows) if row in piece)
-    for row, sample in zip(rows, piece.samples(), strict=True):
+    rows = (row for row in range(chunk.part.rows) if row in chunk)
+    for row, sample in zip(rows, chunk.samples(), strict=True):
         if outcome := answered.get(getattr(sample, "id", "")):
-            yield replace(piece, only={row}), outcome
+            yield replace(chunk, only={row}), outcome
 
 
 def _as_numbers(line: Outcome | Skipped | None) -> Answers:

@@ -10,17 +10,17 @@ from pathlib import Path
 from PIL import Image
 from tqdm import tqdm
 
-from sofake.benchmark.outcomes import CLEAN, Outcome, Outcomes, Piece, Reference, Skipped, reference_of, skipped
-from sofake.core.conventions import Conventions
+from sofake.benchmark.outcomes import CLEAN, EvalChunk, Outcome, Outcomes, Reference, Skipped, reference_of, skipped
 from sofake.core.errors import BadInput
-from sofake.core.execute import Executor
-from sofake.core.images import open_image
-from sofake.core.masks import fit_mask, read_mask
-from sofake.core.propagation import Picture, propagate
-from sofake.core.records import Drop, Sample
+from sofake.core.executors import Executor
 from sofake.data.source import sample_name
 from sofake.detection.detector import PanelDetector
 from sofake.detection.spec import DetectorSpec
+from sofake.imaging.conventions import Conventions
+from sofake.imaging.degradations import AnnotatedImage, propagate
+from sofake.imaging.images import open_image
+from sofake.imaging.masks import fit_mask, read_mask
+from sofake.schema.sample import Drop, Sample
 
 
 def run_detector(
@@ -31,7 +31,7 @@ def run_detector(
     load: Callable[[], PanelDetector] = spec.load
     if isinstance(model, PanelDetector) and executor == Executor():  # other processes load their own
         load = functools.partial(spec.for_scoring, model.panel)
-    tasks = [(piece, condition) for condition in conditions for piece in outcomes.remaining(condition)]
+    tasks = [(chunk, condition) for condition in conditions for chunk in outcomes.remaining(condition)]
     start = functools.partial(_Runner, load, Outcomes(outcomes.folder.absolute(), []))
     executor.run(start, tasks, f"Scoring {Path(spec.model).name}")
     review = outcomes.review(Conventions(stretch_masks=True))  # a detector is shown the image upright
@@ -42,15 +42,15 @@ class _Runner:
     def __init__(self, load: Callable[[], PanelDetector], outcomes: Outcomes) -> None:
         self._detector, self._outcomes = load(), outcomes
 
-    def __call__(self, task: tuple[Piece, str]) -> None:
+    def __call__(self, task: tuple[EvalChunk, str]) -> None:
         self._outcomes.write(*task, self._score(*task))
 
-    def _score(self, piece: Piece, condition: str) -> Iterator[Outcome | Skipped]:
+    def _score(self, chunk: EvalChunk, condition: str) -> Iterator[Outcome | Skipped]:
         waiting: collections.deque[tuple[Sample, Reference]] = collections.deque()
         left_out = []
 
         def images() -> Iterator[Image.Image]:
-            for sample in piece.samples():
+            for sample in chunk.samples():
                 if isinstance(sample, Drop):
                     left_out.append(skipped(sample.name, sample.detail))
                     continue
@@ -62,7 +62,7 @@ class _Runner:
                 waiting.append((sample, reference))
                 yield image
 
-        total = len(piece) - len(piece.answered)
+        total = len(chunk) - len(chunk.answered)
         for verdict in tqdm(self._detector.stream(images()), total=total, unit="image", leave=False, delay=2):
             yield self._outcomes.scored(*waiting.popleft(), verdict, condition)
         yield from left_out
@@ -76,5 +76,5 @@ def _under(sample: Sample, condition: str) -> tuple[Image.Image, Reference]:
     mask = None
     with contextlib.suppress(BadInput):  # the clean pass reports a faulty mask
         mask = fit_mask(read_mask(sample.mask), image.size) if sample.mask else None
-    picture = propagate(Picture(image, mask, sample.bbox), condition)
+    picture = propagate(AnnotatedImage(image, mask, sample.bbox), condition)
     return picture.image, reference_of(sample, picture.image.size) | {"mask": picture.mask, "bbox": picture.box}

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from sofake.benchmark.leaderboard import Board, Grid, GridRow, in_order
+from sofake.benchmark.leaderboard import BreakdownRow, BreakdownTable, Leaderboard, in_order
 from sofake.benchmark.outcomes import CLEAN
 from sofake.benchmark.slices import SLICE_KEYS
 from sofake.core.errors import SofakeError, suggest
@@ -35,7 +35,7 @@ def check_table(name: str) -> None:
         raise SofakeError(f"There is no table '{name}'. {suggest(name, TABLES)}")
 
 
-def with_table(board: Board, results: Sequence[Result], name: str, by: str | None) -> Board:
+def with_table(board: Leaderboard, results: Sequence[Result], name: str, by: str | None) -> Leaderboard:
     """The board, with one of `TABLES`.
 
     Args:
@@ -63,17 +63,17 @@ def with_table(board: Board, results: Sequence[Result], name: str, by: str | Non
     return board.model_copy(update={"table": grid, "notes": [*board.notes, *notes]})
 
 
-def ranking_table(board: Board) -> Grid:
+def ranking_table(board: Leaderboard) -> BreakdownTable:
     """The board's own columns, as a table for a paper."""
     values = [[row.scores[key] for key in board.columns] for row in board.rows]
     return _grid(board, "ranking", None, board.columns, values)
 
 
-def table_as_markdown(grid: Grid) -> str:
+def table_as_markdown(grid: BreakdownTable) -> str:
     return render("evaluation/pages/table.md", table=grid)
 
 
-def table_as_csv(grid: Grid) -> str:
+def table_as_csv(grid: BreakdownTable) -> str:
     """The numbers stay numbers: a last column lists those in which the row is best."""
     text = io.StringIO()
     writer = csv.writer(text)
@@ -84,7 +84,7 @@ def table_as_csv(grid: Grid) -> str:
     return text.getvalue()
 
 
-def table_as_latex(grid: Grid) -> str:
+def table_as_latex(grid: BreakdownTable) -> str:
     r"""A float for `\input`. It needs booktabs and graphicx, and shrinks if it is wider than the text."""
 
     def cell(value: float | None, best: bool) -> str:
@@ -151,18 +151,18 @@ def _gaps(detectors: Sequence[_Cells], values: Sequence[Sequence[float | None]],
 
 
 def _grid(
-    board: Board, name: str, key: str | None, columns: Sequence[str], values: Sequence[Sequence[float | None]]
-) -> Grid:
+    board: Leaderboard, name: str, key: str | None, columns: Sequence[str], values: Sequence[Sequence[float | None]]
+) -> BreakdownTable:
     """`values` has a row for each of the board's. They are of the score `key`, or else of each column's own."""
     marks = [_best([row[place] for row in values], key or column) for place, column in enumerate(columns)]
     rows = [
-        GridRow(model=entry.model, values=list(row), best=list(best))
+        BreakdownRow(model=entry.model, values=list(row), best=list(best))
         for entry, row, best in zip(board.rows, values, zip(*marks, strict=True), strict=True)
     ]
     data = board.dataset
     title = f"{key} by {'condition' if name == ROBUSTNESS else name}" if key else "Scores"
     caption = f"{title} on {data.config or data.name} ({data.split}, {data.rows:,} images). The best is in bold."
-    return Grid(name=name, score=key, caption=caption, columns=list(columns), rows=rows)
+    return BreakdownTable(name=name, score=key, caption=caption, columns=list(columns), rows=rows)
 
 
 def _best(column: Sequence[float | None], key: str) -> list[bool]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from sofake.benchmark.baselines import COMMONEST_CLASS, headline
 from sofake.core.text import figure
 from sofake.metrics.significance import ROUNDING
-from sofake.storage.results import ScoredData, Summary, TrainingOverlap
+from sofake.storage.results import ResultSummary, ScoredData, TrainingOverlap
 
 ENOUGH_GROUPS = 20
 """With fewer, a bootstrap interval is much too narrow."""
@@ -82,7 +82,7 @@ def few_training_rows_warning(overlap: Sequence[TrainingOverlap]) -> Iterator[st
         yield f"A few rows are not held out: {overlap_in_words(overlap)}. So small a share is let pass."
 
 
-def groups_of_rarest_class(result: Summary) -> int:
+def groups_of_rarest_class(result: ResultSummary) -> int:
     """For a result that does not state it, the most that it can be."""
     if result.dataset.groups_by_label:
         return min(result.dataset.groups_by_label.values())
@@ -90,14 +90,14 @@ def groups_of_rarest_class(result: Summary) -> int:
     return max(min([result.dataset.groups, *rows_by_class]), 1)
 
 
-def key_findings(result: Summary) -> list[str]:
+def key_findings(result: ResultSummary) -> list[str]:
     """What a reader must know first: whether the detector beats chance, and where it does worst."""
     if result.is_on_training_rows:
         return ["Not a test: the detector was trained or calibrated on these rows."]
     return [_against_chance(result), *_threshold_advice(result), *_worst_generator(result)]
 
 
-def _against_chance(result: Summary) -> str:
+def _against_chance(result: ResultSummary) -> str:
     key = headline(result.scores)
     score, interval = result.scores[key] or 0, result.intervals.get(key)
     chance = (result.baselines.get(COMMONEST_CLASS) or {}).get(key) or 0
@@ -115,7 +115,7 @@ def _against_chance(result: Summary) -> str:
     return f"{verdict}: {stated}, where guessing gets {figure(chance)}."
 
 
-def _threshold_advice(result: Summary) -> Iterator[str]:
+def _threshold_advice(result: ResultSummary) -> Iterator[str]:
     """Two common slips: scores that are the wrong way round, and good scores that are cut in the wrong place."""
     ranking, labels = result.intervals.get("auroc"), result.intervals.get("binary_balanced_accuracy")
     if not ranking or not labels or groups_of_rarest_class(result) < FEWEST_GROUPS:
@@ -127,13 +127,13 @@ def _threshold_advice(result: Summary) -> Iterator[str]:
         yield f"Its scores do rank fake images above real ones, with auroc {auroc}: its threshold may not suit them."
 
 
-def _generator_key(result: Summary) -> str:
+def _generator_key(result: ResultSummary) -> str:
     """The score that says most of a generator: its AUROC, or else what the labels alone allow."""
     scores = result.generator_mean.scores if result.generator_mean else {}
     return next((key for key in ("auroc", "accuracy_with_real") if scores.get(key) is not None), "binary_accuracy")
 
 
-def _worst_generator(result: Summary) -> Iterator[str]:
+def _worst_generator(result: ResultSummary) -> Iterator[str]:
     key, slices = _generator_key(result), result.slices.get("generator", {})
     scores = {name: score for name, entry in slices.items() if (score := entry.scores.get(key)) is not None}
     if not scores:

@@ -46,8 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 1
     except (SofakeError, OSError) as error:
-        mend = "" if isinstance(error, SofakeError) else ". Mend that and run the command again: finished work is kept."
-        print(f"sofake: {terminal_text(str(error))}{mend}", file=sys.stderr)
+        hint = "" if isinstance(error, SofakeError) else ". Mend that and run the command again: finished work is kept."
+        print(f"sofake: {terminal_text(str(error))}{hint}", file=sys.stderr)
         return 2
     except MemoryError:
         print("sofake: out of memory. Free some, or use fewer --workers. Finished work is kept.", file=sys.stderr)

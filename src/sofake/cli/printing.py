@@ -126,9 +126,9 @@ def _trained(run: Record) -> Iterator[str]:
 def _result(result: Record) -> Iterator[str]:
     from sofake.benchmark.baselines import comparable_baselines  # here, so that `sofake --help` imports nothing heavy
     from sofake.benchmark.wording import key_findings
-    from sofake.storage.results import Summary
+    from sofake.storage.results import ResultSummary
 
-    summary = Summary(**result)
+    summary = ResultSummary(**result)
     data, baselines = result["dataset"], comparable_baselines(summary)
     warnings = list(summary.warnings)
     if summary.is_on_training_rows:

@@ -24,7 +24,7 @@ def print_verdicts(rows: Iterable["VerdictRow"], as_json: bool, stdout: TextIO) 
 
 
 def _lines(row: "VerdictRow", same_warnings: bool) -> Iterator[str]:
-    from sofake.core.verdicts import HEADINGS  # not at the top, where it would cost `--help` the import of NumPy
+    from sofake.schema.verdicts import HEADINGS  # not at the top, where it would cost `--help` the import of NumPy
 
     yield f"{HEADINGS[row['status']]}: {row['path']}"
     yield f"    {row['summary']}"

@@ -1,1 +1,1 @@
-"""The vocabulary that every other layer shares. No torch."""
+"""Plumbing that knows nothing of images or forgeries."""

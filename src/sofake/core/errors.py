@@ -15,8 +15,8 @@ class Conflict(SofakeError):
 class Damaged(Conflict):
     """A file that sofake stored is no longer as it was written."""
 
-    def __init__(self, file: object, cause: object, mend: str) -> None:
-        super().__init__(file, cause, mend)
+    def __init__(self, file: object, cause: object, hint: str) -> None:
+        super().__init__(file, cause, hint)
 
     def __str__(self) -> str:
         return "{} is damaged: {}. {}".format(*self.args)

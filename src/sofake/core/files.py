@@ -91,13 +91,13 @@ def write_lines(path: Path, values: Iterable[object]) -> None:
         file.writelines(json.dumps(value) + "\n" for value in values)
 
 
-def read_json(path: Path, mend: str = "Restore it, or make it again.") -> Any:
+def read_json(path: Path, hint: str = "Restore it, or make it again.") -> Any:
     try:
         return json.loads(path.read_bytes())
     except OSError as error:
         raise SofakeError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, RecursionError) as error:
-        raise Damaged(path, f"it is not valid JSON ({error})", mend) from error
+        raise Damaged(path, f"it is not valid JSON ({error})", hint) from error
 
 
 def file_stamp(path: Path) -> tuple[int, int] | None:

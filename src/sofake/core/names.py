@@ -10,5 +10,5 @@ PROVENANCE = "provenance"
 
 SCORES_FILE = "scores.json"
 """In a model's folder: the results that its card shows."""
-SHEET_FILE = "examples.jpg"
+PREVIEW_FILE = "examples.jpg"
 """In a config's folder: the picture that the dataset's card shows."""

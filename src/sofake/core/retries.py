@@ -19,7 +19,7 @@ def with_retries(request: Callable[[], Answer]) -> Answer:
     import tenacity
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(is_passing),
+        retry=tenacity.retry_if_exception(is_transient),
         wait=_seconds_to_wait,
         stop=tenacity.stop_after_attempt(ATTEMPTS),
         sleep=time.sleep,
@@ -32,7 +32,7 @@ def status_of(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same request may succeed later."""
     import httpx2
 

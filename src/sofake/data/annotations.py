@@ -3,11 +3,11 @@
 import contextlib
 from dataclasses import replace
 
-from sofake.core.conventions import Conventions, Cue
 from sofake.core.errors import BadInput
-from sofake.core.masks import MaskPicture, is_same_shape, mask_box, mask_png, mask_size, resize_mask
-from sofake.core.placement import Canvas, WrittenBox, place_box, place_true_mask
-from sofake.core.records import Sample
+from sofake.imaging.conventions import Conventions, Cue
+from sofake.imaging.masks import MaskPicture, is_same_shape, mask_box, mask_png, mask_size, resize_mask
+from sofake.imaging.placement import Canvas, WrittenBox, place_box, place_true_mask
+from sofake.schema.sample import Sample
 
 _UNTOLD_FRAME = "masks or boxes fitted a turned photograph both ways, and were left out"
 

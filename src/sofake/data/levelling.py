@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image
 from pydantic import Field, PositiveInt, model_validator
 
-from sofake.core.boxes import Box, Size, box_in_image
-from sofake.core.images import encode, recompress, resize
-from sofake.core.masks import Mask, mask_image, mask_size
-from sofake.core.records import Options
-from sofake.core.settings import Settings
+from sofake.core.config import Settings
+from sofake.imaging.boxes import Box, Size, box_in_image
+from sofake.imaging.images import encode, recompress, resize
+from sofake.imaging.masks import Mask, mask_image, mask_size
+from sofake.schema.sample import Options
 
 _OVERSAMPLING = (1.05, 1.2)
 

@@ -11,17 +11,17 @@ from sofake.core.files import PathLike
 from sofake.core.hashing import digest
 from sofake.core.text import terminal_text
 from sofake.core.version import __version__
-from sofake.data.layout import Mappings
-from sofake.data.overview import Overview, survey_dataset, unused_file_lines
+from sofake.data.columns import ReadOptions
 from sofake.data.published import open_upstream
-from sofake.data.source import Source
+from sofake.data.readers.overview import Overview, survey_dataset, unused_file_lines
+from sofake.data.source import DatasetSource
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class OpenDataset:
-    source: Source
+    source: DatasetSource
     splits: Sequence[str]
     """Those that were asked for, and checked."""
     warnings: Sequence[str]
@@ -30,7 +30,7 @@ class OpenDataset:
 
 def open_dataset(
     name: PathLike,
-    mappings: Mappings,
+    read_options: ReadOptions,
     *,
     workspace: Path | None = None,
     config: str | None = None,
@@ -43,7 +43,7 @@ def open_dataset(
 
     Args:
         name: Whatever `open_source` takes, or the short name of a published dataset.
-        mappings: What the user said of its columns, labels, masks and boxes.
+        read_options: What the user said of its columns, labels, masks and boxes.
         workspace: Where to keep what was found, so that a second command does not read the masks again.
         config: Which config, where there are several.
         revision: A commit, tag or branch on the Hub.
@@ -52,13 +52,13 @@ def open_dataset(
             With None, all the splits are used.
         regions: Whether the command uses masks and boxes.
     """
-    source = open_upstream(name, config, revision, mappings)
+    source = open_upstream(name, config, revision, read_options)
     if split is None and default_splits is None:
         splits = source.splits
     else:
         preferred = next((each for each in default_splits or () if each in source.splits), None)
         splits = [source.pick_split(split or preferred)]
-    overview = _overview(source, mappings, splits, regions, workspace)
+    overview = _overview(source, read_options, splits, regions, workspace)
 
     title = f"Read {source.name}{f' ({source.config})' if source.config else ''} as:"
     lines = [title, *overview.lines, *unused_file_lines(source)]
@@ -66,21 +66,21 @@ def open_dataset(
     for warning in overview.warnings:
         logger.warning("%s", terminal_text(warning))
     if overview.exif_frame:
-        conventions = replace(mappings.conventions, exif_frame=overview.exif_frame)
-        source = open_upstream(name, config, revision, replace(mappings, conventions=conventions))
+        conventions = replace(read_options.conventions, exif_frame=overview.exif_frame)
+        source = open_upstream(name, config, revision, replace(read_options, conventions=conventions))
     return OpenDataset(source, splits, overview.warnings)
 
 
 def _overview(
-    source: Source, mappings: Mappings, splits: Sequence[str], regions: bool, workspace: Path | None
+    source: DatasetSource, read_options: ReadOptions, splits: Sequence[str], regions: bool, workspace: Path | None
 ) -> Overview:
     if workspace is None or source.description:
-        return survey_dataset(source, mappings, splits, regions=regions)
-    key = digest(__version__, source.name, source.version, repr(mappings), list(splits), regions)
+        return survey_dataset(source, read_options, splits, regions=regions)
+    key = digest(__version__, source.name, source.version, repr(read_options), list(splits), regions)
     file = workspace / "runs" / "cache" / "overviews" / f"{key}.json"
     with contextlib.suppress(SofakeError):  # it is missing or damaged, and is simply made again
         return Overview.read(file)
-    overview = survey_dataset(source, mappings, splits, regions=regions)
+    overview = survey_dataset(source, read_options, splits, regions=regions)
     with contextlib.suppress(OSError):  # a folder that may only be read can still be audited
         overview.write(file)
     return overview

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from sofake.core.hashing import seeded
-from sofake.core.labels import FAKE, LABELS
-from sofake.data.source import Part, Selection, Source, SourceFile, read_summaries
+from sofake.data.source import DatasetSource, Part, Selection, SourceFile, read_summaries
+from sofake.schema.labels import FAKE, LABELS
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _MOST_FETCHED = 1.8
 _UNLABELLED = -1
 
 
-def select_rows(source: Source, split: str, per_class: int | None = None, seed: int = 0) -> Iterator[Selection]:
+def select_rows(source: DatasetSource, split: str, per_class: int | None = None, seed: int = 0) -> Iterator[Selection]:
     """The rows of a split, part by part: all of them, or a sample. A class that falls short is logged.
 
     Args:

@@ -12,9 +12,9 @@ from typing import Any
 from sofake.core.errors import BadInput, first_line
 from sofake.core.files import atomic
 from sofake.core.folders import is_clutter
-from sofake.core.images import opened
-from sofake.data.schema import Row
-from sofake.data.tables import Record
+from sofake.data.parquet_schema import ParquetRow
+from sofake.data.readers.tables import TableRow
+from sofake.imaging.images import opened
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _GROUP_ROWS = 64
 _GROUP_BYTES = 32 << 20
 
 
-def write_parquet(path: Path, rows: Iterable[Row], schema: Any) -> None:
+def write_parquet(path: Path, rows: Iterable[ParquetRow], schema: Any) -> None:
     """Write rows that have an `image`, holding one row group in memory at a time."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -38,7 +38,7 @@ def write_parquet(path: Path, rows: Iterable[Row], schema: Any) -> None:
             writer.write_table(pa.Table.from_pylist(group, schema))
 
 
-def read_parquet(path: Path, columns: list[str] | None = None) -> Iterator[Row]:
+def read_parquet(path: Path, columns: list[str] | None = None) -> Iterator[ParquetRow]:
     import pyarrow.parquet as pq
 
     with path.open("rb") as file, pq.ParquetFile(file) as parquet:
@@ -46,7 +46,7 @@ def read_parquet(path: Path, columns: list[str] | None = None) -> Iterator[Row]:
             yield from parquet.read_row_group(index, columns, use_threads=False).to_pylist()
 
 
-def write_webdataset(path: Path, rows: Iterable[Row]) -> None:
+def write_webdataset(path: Path, rows: Iterable[ParquetRow]) -> None:
     """Each row as `<id>.jpg` (or its own format), `<id>.cls`, `<id>.json` and, if it has a mask, `<id>.mask.png`."""
     with atomic(path) as partial, tarfile.open(partial, "w") as archive:
         for row in rows:
@@ -60,7 +60,7 @@ def write_webdataset(path: Path, rows: Iterable[Row]) -> None:
                 archive.addfile(member, io.BytesIO(data))
 
 
-def read_webdataset(path: Path) -> Iterator[tuple[str, Record]]:
+def read_webdataset(path: Path) -> Iterator[tuple[str, TableRow]]:
     """Each sample's key, and its JSON with its `text` and its largest other file as `image`."""
     try:
         if not path.is_file():
@@ -91,8 +91,8 @@ def _sample_key(member: tarfile.TarInfo) -> str:
     return folder + slash + file.split(".")[0]
 
 
-def _row_groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    group: list[Row] = []
+def _row_groups(rows: Iterable[ParquetRow]) -> Iterator[list[ParquetRow]]:
+    group: list[ParquetRow] = []
     size = 0
     for row in rows:
         group.append(row)

@@ -6,10 +6,10 @@ from typing import NamedTuple, Protocol
 
 from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.hashing import digest
-from sofake.core.records import Drop, DropReason, Sample
 from sofake.data.annotations import normalize_annotations
-from sofake.data.layout import PLACE, Layout
-from sofake.data.tables import Record
+from sofake.data.columns import PLACE, ColumnMap
+from sofake.data.readers.tables import TableRow
+from sofake.schema.sample import Drop, DropReason, Sample
 from sofake.storage.configs import ConfigRecord, Upstream
 
 PART_ROWS = 64
@@ -34,9 +34,9 @@ class Part(Protocol):
     @property
     def rows(self) -> int: ...
     @property
-    def layout(self) -> Layout: ...
+    def column_map(self) -> ColumnMap: ...
 
-    def read(self, columns: Sequence[str] | None = None) -> Iterator[Record]: ...
+    def read(self, columns: Sequence[str] | None = None) -> Iterator[TableRow]: ...
 
 
 class SourceFile(Protocol):
@@ -54,14 +54,14 @@ class ListedPart:
 
     name: str
     split: str
-    layout: Layout
-    records: Sequence[Record]
+    column_map: ColumnMap
+    records: Sequence[TableRow]
 
     @property
     def rows(self) -> int:
         return len(self.records)
 
-    def read(self, columns: Sequence[str] | None = None) -> Iterator[Record]:
+    def read(self, columns: Sequence[str] | None = None) -> Iterator[TableRow]:
         return iter(self.records)
 
     def parts(self) -> Sequence[Part]:
@@ -69,7 +69,7 @@ class ListedPart:
 
 
 @dataclass(frozen=True)
-class Source:
+class DatasetSource:
     """An opened dataset. Nothing of its images has been read yet."""
 
     name: str
@@ -140,7 +140,7 @@ def known_split(name: str) -> str | None:
 
 def read_samples(part: Part, only: Collection[int] | None = None) -> Iterator[Sample | Drop]:
     """The part's rows, undecoded, with their masks and boxes upright. One that cannot be read comes as a `Drop`."""
-    conventions = part.layout.mappings.conventions
+    conventions = part.column_map.read_options.conventions
     for row in read_samples_as_drawn(part, only):
         yield row if isinstance(row, Drop) else normalize_annotations(row, conventions)
 
@@ -151,9 +151,9 @@ def read_samples_as_drawn(part: Part, only: Collection[int] | None = None) -> It
             continue
         place = record.get(PLACE) or f"{part.name}:{index}"
         try:
-            yield part.layout.sample(record, digest(part.split, place))
+            yield part.column_map.sample(record, digest(part.split, place))
         except BadInput as error:
-            yield Drop(part.layout.file_name(record) or place, DropReason.UNREADABLE, str(error))
+            yield Drop(part.column_map.file_name(record) or place, DropReason.UNREADABLE, str(error))
 
 
 class RowSummary(NamedTuple):
@@ -167,16 +167,16 @@ class RowSummary(NamedTuple):
 
 def read_summaries(part: Part) -> Iterator[RowSummary | None]:
     """A summary of each row, from the small columns alone. None stands for a row without a label."""
-    layout = part.layout
-    columns = layout.columns_for("label", "generator", "editor", "group", "source")
+    column_map = part.column_map
+    columns = column_map.columns_for("label", "generator", "editor", "group", "source")
     for record in part.read(list(dict.fromkeys(columns))):
         try:
-            label = layout.label(record)
+            label = column_map.label(record)
         except BadInput:
             yield None
             continue
-        generator = layout.generator(record, label)
-        yield RowSummary(label, generator, layout.text(record, "group"), layout.text(record, "source"))
+        generator = column_map.generator(record, label)
+        yield RowSummary(label, generator, column_map.text(record, "group"), column_map.text(record, "source"))
 
 
 def sample_name(sample: Sample) -> str:

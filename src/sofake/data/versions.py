@@ -15,8 +15,8 @@ from sofake.core.errors import SofakeError
 from sofake.core.folders import real_path
 from sofake.core.hashing import digest, file_digest
 from sofake.data.quick_hashes import quick_digest
-from sofake.data.source import Source
-from sofake.storage.memo import Memo, open_memo
+from sofake.data.source import DatasetSource
+from sofake.storage.disk_dict import DiskDict, open_disk_dict
 
 
 class InputVersion(NamedTuple):
@@ -27,7 +27,7 @@ class InputVersion(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LocalSource(Source):
+class LocalSource(DatasetSource):
     """A dataset whose files lie on this machine. Its `files_version` follows from their content."""
 
     inputs: Callable[[], Iterable[InputVersion]]
@@ -35,7 +35,7 @@ class LocalSource(Source):
     """The `files_version` that release 0.1.0 gave it, from the files' sizes and times."""
 
 
-def versioned_by_content(source: Source, root: Path, files: Mapping[str, Path]) -> LocalSource:
+def versioned_by_content(source: DatasetSource, root: Path, files: Mapping[str, Path]) -> LocalSource:
     """The source, with a version that follows from these files' names and content.
 
     Args:
@@ -69,20 +69,20 @@ def file_versions(root: Path, files: Iterable[tuple[str, Path]], *, quick: bool 
 
 
 @contextlib.contextmanager
-def _open_cache(root: Path) -> Iterator[Memo]:
+def _open_cache(root: Path) -> Iterator[DiskDict]:
     """It is the user's and not a workspace's, as a dataset is also opened without one, and may be read-only."""
     from huggingface_hub import constants
 
     file = Path(constants.HF_ASSETS_CACHE, "sofake", "file-hashes", f"{digest(real_path(root))}.sqlite")
     with contextlib.ExitStack() as stack:
         try:
-            cache = stack.enter_context(open_memo(file))
+            cache = stack.enter_context(open_disk_dict(file))
         except (OSError, sqlite3.Error, SofakeError):  # a home that cannot be written costs only time
-            cache = stack.enter_context(open_memo())
+            cache = stack.enter_context(open_disk_dict())
         yield cache
 
 
-def _content(path: Path, cache: Memo, quick: bool) -> str | None:
+def _content(path: Path, cache: DiskDict, quick: bool) -> str | None:
     try:
         status = path.stat()
     except (OSError, ValueError):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from sofake.core.errors import BadInput
-from sofake.core.images import ImageSource
 from sofake.detection.inputs import Input, Resumed
+from sofake.imaging.images import ImageSource
 
 Result = TypeVar("Result")
-Batch = list[Input | BadInput]
+InputBatch = list[Input | BadInput]
 
 PIXELS_IN_FLIGHT = 64_000_000
 """An image larger than this is judged alone."""
@@ -34,7 +34,7 @@ class _Reading:
 
 
 def map_batches(
-    judge: Callable[[Batch], Iterator[Result]],
+    judge: Callable[[InputBatch], Iterator[Result]],
     images: Iterable[ImageSource | Resumed],
     prepare: Callable[[Input], None],
     batch_size: int,
@@ -76,7 +76,7 @@ def _open(image: ImageSource | Resumed) -> tuple[Input | BadInput, int]:
     return entry, width * height + len(entry.data or b"") // _BYTES_A_PIXEL
 
 
-def _take(queue: deque[_Reading], batch_size: int) -> Batch:
+def _take(queue: deque[_Reading], batch_size: int) -> InputBatch:
     """A batch takes at most half of the pixels, so that the readers can fill the other half meanwhile."""
     taken = [queue.popleft()]
     while queue and len(taken) < batch_size and _pixels([*taken, queue[0]]) <= PIXELS_IN_FLIGHT // 2:

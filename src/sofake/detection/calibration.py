@@ -9,14 +9,14 @@ from sofake.core.errors import SofakeError
 from sofake.detection.panel_file import Calibration
 from sofake.metrics.bootstrap import percentiles, replicates
 from sofake.metrics.ranking import Array, ranking_scores
-from sofake.models.thresholds import threshold_for
+from sofake.models.head.thresholds import threshold_for
 from sofake.storage.records import Record
 
 _FOLDS = 5
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledScores:
     """One row for each image. `log_odds` has a column for each of `sources`."""
 
     sources: Sequence[str]
@@ -24,14 +24,14 @@ class Labelled:
     forged: Array
     groups: Array
 
-    def rows(self, chosen: Array) -> "Labelled":
-        return Labelled(self.sources, self.log_odds[chosen], self.forged[chosen], self.groups[chosen])
+    def rows(self, chosen: Array) -> "LabelledScores":
+        return LabelledScores(self.sources, self.log_odds[chosen], self.forged[chosen], self.groups[chosen])
 
-    def only(self, *sources: str) -> "Labelled":
+    def only(self, *sources: str) -> "LabelledScores":
         columns = [self.sources.index(source) for source in sources]
-        return Labelled(sources, self.log_odds[:, columns], self.forged, self.groups)
+        return LabelledScores(sources, self.log_odds[:, columns], self.forged, self.groups)
 
-    def of_usual_voters(self) -> "Labelled":
+    def of_usual_voters(self) -> "LabelledScores":
         """Without the sources that abstain on most images, such as a list of known files. Those cannot be weighed."""
         shares = (self.log_odds != 0).mean(axis=0)
         voters = [source for source, share in zip(self.sources, shares, strict=True) if share >= 0.5]
@@ -40,7 +40,7 @@ class Labelled:
         return self.only(*voters)
 
 
-class HeldOut(Record):
+class CrossValidation(Record):
     """`auroc`, `recall`, `false_alarm_rate` and `binary_balanced_accuracy`, with 95% intervals by group."""
 
     scores: dict[str, float]
@@ -58,7 +58,7 @@ def check_enough(forged: Array, groups: Array, false_alarm_rate: float) -> None:
     threshold_for(np.zeros(np.count_nonzero(~forged)).tolist(), false_alarm_rate)
 
 
-def fit(images: Labelled, false_alarm_rate: float) -> Calibration:
+def fit(images: LabelledScores, false_alarm_rate: float) -> Calibration:
     """The weights, and the threshold that flags at most that share of the real images."""
     weights, bias = _regress(images)
     calibration = Calibration(weights=weights, bias=bias, threshold=0, false_alarm_rate=false_alarm_rate)
@@ -70,7 +70,7 @@ def fit(images: Labelled, false_alarm_rate: float) -> Calibration:
     return calibration.model_copy(update={"threshold": float(lowest + highest) / 2})
 
 
-def score_held_out(images: Labelled, false_alarm_rate: float) -> HeldOut:
+def score_held_out(images: LabelledScores, false_alarm_rate: float) -> CrossValidation:
     """Score each image with weights and a threshold that were fitted without its group."""
     from sklearn.model_selection import StratifiedGroupKFold
 
@@ -97,10 +97,12 @@ def score_held_out(images: Labelled, false_alarm_rate: float) -> HeldOut:
             "binary_balanced_accuracy": float(recall + 1 - false_alarms) / 2,
         }
 
-    return HeldOut(scores=scores(np.arange(len(chances))), intervals=percentiles(replicates(scores, images.groups)))
+    return CrossValidation(
+        scores=scores(np.arange(len(chances))), intervals=percentiles(replicates(scores, images.groups))
+    )
 
 
-def _regress(images: Labelled) -> tuple[dict[str, float], float]:
+def _regress(images: LabelledScores) -> tuple[dict[str, float], float]:
     """No weight is negative: a verdict must never flag an image because a source found nothing in it."""
     from sklearn.linear_model import LogisticRegression
 
@@ -116,5 +118,5 @@ def _regress(images: Labelled) -> tuple[dict[str, float], float]:
     return weights, 0.0
 
 
-def _chances(calibration: Calibration, images: Labelled) -> Array:
+def _chances(calibration: Calibration, images: LabelledScores) -> Array:
     return np.array([calibration.chance(dict(zip(images.sources, row, strict=True))) for row in images.log_odds])

@@ -11,27 +11,29 @@ import numpy as np
 from tqdm import tqdm
 
 from sofake.core.hashing import digest
-from sofake.core.labels import REAL
-from sofake.core.records import Drop, Sample
-from sofake.core.verdicts import Verdict
 from sofake.data.source import Selection, sample_name
-from sofake.detection.calibration import Labelled
+from sofake.detection.calibration import LabelledScores
 from sofake.detection.detector import PanelDetector
 from sofake.detection.fusion import log_odds
 from sofake.detection.spot_check import answers_have_changed, spread_over
-from sofake.storage.memo import Memo, open_memo
+from sofake.schema.labels import REAL
+from sofake.schema.sample import Drop, Sample
+from sofake.schema.verdicts import Verdict
+from sofake.storage.disk_dict import DiskDict, open_disk_dict
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class _Asked:
-    images: Labelled
+    images: LabelledScores
     failures: int
     """How many readable images got no answer."""
 
 
-def gather_answers(detector: PanelDetector, selections: Sequence[Selection], dataset: str, runs: Path) -> Labelled:
+def gather_answers(
+    detector: PanelDetector, selections: Sequence[Selection], dataset: str, runs: Path
+) -> LabelledScores:
     """The panel's answers, through a journal. Of a panel that can change unseen, that only serves to resume."""
     if not detector.spec.may_change_unseen:
         return _ask_panel(detector, selections, runs / "calibration.sqlite").images
@@ -58,7 +60,7 @@ def _panel_has_changed(detector: PanelDetector, selections: Sequence[Selection],
     ]
     images = [sample.image for row in spread_over(rows) for sample in row.samples() if isinstance(sample, Sample)]
     unanswered = [math.nan] * len(detector.panel.sources)
-    with open_memo(file) as journal:
+    with open_disk_dict(file) as journal:
         stored = [odds for image in images for odds in journal.get(_journal_key(detector, image)) or unanswered]
 
     def ask_again() -> list[float]:
@@ -79,11 +81,11 @@ def _log_odds_of(verdict: Verdict) -> list[float] | None:
 
 
 def _ask_panel(detector: PanelDetector, selections: Sequence[Selection], file: Path) -> _Asked:
-    with open_memo(file) as journal:
+    with open_disk_dict(file) as journal:
         return _ask_through(journal, detector, selections)
 
 
-def _ask_through(journal: Memo, detector: PanelDetector, selections: Sequence[Selection]) -> _Asked:
+def _ask_through(journal: DiskDict, detector: PanelDetector, selections: Sequence[Selection]) -> _Asked:
     """Each source's log-odds for each image. An image that cannot be read or judged is logged and left out."""
     failures = 0
     seen: list[tuple[str, bool, str]] = []
@@ -108,7 +110,7 @@ def _ask_through(journal: Memo, detector: PanelDetector, selections: Sequence[Se
         logger.warning("Skipped %s: %s", name, verdict.error or causes[0])
         failures += bool(causes)
     answered = [(answers, forged, group) for key, forged, group in seen if (answers := journal.get(key))]
-    images = Labelled(
+    images = LabelledScores(
         sources=[source.name for source in detector.panel.sources],
         log_odds=np.array([answers for answers, _, _ in answered], dtype=float),
         forged=np.array([forged for _, forged, _ in answered], dtype=bool),

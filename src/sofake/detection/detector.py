@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 from sofake.core.errors import BadInput
-from sofake.core.images import ImageSource
-from sofake.core.verdicts import INCONCLUSIVE, Evidence, Verdict
-from sofake.detection.batches import Batch, map_batches
+from sofake.detection.batches import InputBatch, map_batches
 from sofake.detection.explanation import evidence_summary, explanation, summary, warnings
 from sofake.detection.inputs import Input, Resumed
-from sofake.detection.panel import Inquiry, Panel
+from sofake.detection.panel import Panel, PanelRun
+from sofake.imaging.images import ImageSource
+from sofake.schema.verdicts import INCONCLUSIVE, Evidence, Verdict
 
 if TYPE_CHECKING:
     from sofake.detection.spec import DetectorSpec
@@ -61,11 +61,11 @@ class PanelDetector(Detector):
         self.note, self.batch_size = panel.note, panel.batch_size
 
     def stream(self, images: Iterable[ImageSource | Resumed], *, readers: int = 2) -> Iterator[Verdict]:
-        judge = functools.partial(self._judge, Inquiry(self.panel, strict=self.spec.scoring))
+        judge = functools.partial(self._judge, PanelRun(self.panel, strict=self.spec.scoring))
         return map_batches(judge, images, self.panel.prepare, self.batch_size, readers)
 
-    def _judge(self, inquiry: Inquiry, batch: Batch) -> Iterator[Verdict]:
-        inquiry.gather([entry for entry in batch if isinstance(entry, Input)])
+    def _judge(self, panel_run: PanelRun, batch: InputBatch) -> Iterator[Verdict]:
+        panel_run.gather([entry for entry in batch if isinstance(entry, Input)])
         for entry in batch:
             yield unreadable(entry) if isinstance(entry, BadInput) else self._verdict(entry)
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from sofake.core.boxes import Box, Size
-from sofake.core.claims import agrees, claimed_label, place_name, points_at
-from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
-from sofake.core.verdicts import Evidence
 from sofake.detection.fusion import Decision, forgery_chance, is_vote
 from sofake.detection.inputs import Input
-from sofake.models.thresholds import call_label
+from sofake.imaging.boxes import Box, Size
+from sofake.models.head.thresholds import call_label
+from sofake.schema.claims import agrees, claimed_label, place_name, points_at
+from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
+from sofake.schema.verdicts import Evidence
 
 UNCALIBRATED = (
     "The detectors are uncalibrated: how often they raise a false alarm on images like yours is unknown until "

@@ -12,18 +12,18 @@ from typing import NamedTuple
 from sofake.core.files import exclusive, file_stamp, write_file
 from sofake.core.folders import image_files, printable, real_path
 from sofake.core.hashing import digest, file_digest
-from sofake.core.images import encode, open_image, shrink
-from sofake.core.masks import Mask, mask_png, overlay, read_mask
-from sofake.core.verdicts import Verdict
 from sofake.detection.detector import PanelDetector
 from sofake.detection.tables import FORMATS, VerdictRow
-from sofake.storage.memo import Memo, open_memo
+from sofake.imaging.images import encode, open_image, shrink
+from sofake.imaging.masks import Mask, mask_png, overlay, read_mask
+from sofake.schema.verdicts import Verdict
+from sofake.storage.disk_dict import DiskDict, open_disk_dict
 
 _MASKS, _OVERLAYS, _UNFINISHED = "masks", "overlays", ".unfinished"
 
 
 @dataclass(frozen=True, eq=False)
-class Judged:
+class FileVerdict:
     path: Path
     row: VerdictRow
     region: Mask | Path | None
@@ -50,26 +50,26 @@ def list_files(given: Sequence[Path], out: Path | None = None) -> Iterator[Path]
             yield path
 
 
-def judge_files(detector: PanelDetector, files: Iterable[Path]) -> Iterator[Judged]:
+def judge_files(detector: PanelDetector, files: Iterable[Path]) -> Iterator[FileVerdict]:
     """Judge each file, and keep nothing."""
     paths, images = itertools.tee(files)
     for path, verdict in zip(paths, detector.stream(images), strict=True):
-        yield Judged(path, _row(path, verdict, None), verdict.mask)
+        yield FileVerdict(path, _row(path, verdict, None), verdict.mask)
 
 
-def judge_into(table: Path, detector: PanelDetector, files: Iterable[Path]) -> Iterator[Judged]:
+def judge_into(table: Path, detector: PanelDetector, files: Iterable[Path]) -> Iterator[FileVerdict]:
     """Judge each file, and write all the rows to `table`, with the masks and overlays beside it.
 
     The table appears when the last row has been taken. Until then the rows are in a journal, and a later call for the
     same folder takes from it those of the files that have not changed.
     """
     work, table_format = table.parent / _UNFINISHED, FORMATS[table.suffix[1:]]
-    with exclusive(work), open_memo(work / "journal.sqlite") as journal:
+    with exclusive(work), open_disk_dict(work / "journal.sqlite") as journal:
         with (work / table.name).open("w", encoding="utf-8", errors="replace", newline="") as file:
             file.write(table_format.header)
             for path, row in _resumed(journal, detector, files, table.parent):
                 file.write(table_format.line(row))
-                yield Judged(path, row, row["mask"] and table.parent / row["mask"])
+                yield FileVerdict(path, row, row["mask"] and table.parent / row["mask"])
             file.flush()
             os.fsync(file.fileno())
         (work / table.name).replace(table)
@@ -81,7 +81,7 @@ def _row(path: Path, verdict: Verdict, mask: str | None) -> VerdictRow:
 
 
 def _resumed(
-    journal: Memo, detector: PanelDetector, files: Iterable[Path], out: Path
+    journal: DiskDict, detector: PanelDetector, files: Iterable[Path], out: Path
 ) -> Iterator[tuple[Path, VerdictRow]]:
     lookups = (_look_up(journal, detector, path, out) for path in files)
     for is_new, stretch in itertools.groupby(lookups, key=lambda lookup: lookup.row is None):
@@ -97,7 +97,7 @@ def _resumed(
             yield lookup.path, row
 
 
-def _look_up(journal: Memo, detector: PanelDetector, path: Path, out: Path) -> _Lookup:
+def _look_up(journal: DiskDict, detector: PanelDetector, path: Path, out: Path) -> _Lookup:
     key = digest(detector.panel.fingerprint, printable(path), _version_of(path))
     row = journal.get(key)
     if not isinstance(row, dict) or (row["mask"] and not (out / str(row["mask"])).exists()):

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from sofake.core.boxes import Box, Size
-from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
-from sofake.core.masks import HeatMap, Mask, mask_box, resize_mask
-from sofake.core.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, Status
 from sofake.detection.panel_file import Calibration
-from sofake.models.thresholds import call_label
+from sofake.imaging.boxes import Box, Size
+from sofake.imaging.masks import HeatMap, Mask, mask_box, resize_mask
+from sofake.models.head.thresholds import call_label
+from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
+from sofake.schema.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, Status
 
 SHORTEST_SIDE = 128
 """Of a smaller image the pixels decide nothing, however sure a model is."""
@@ -48,7 +48,7 @@ class Decision:
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class EditRegion:
     """In the image's pixels. Where there is a mask, the box is the mask's box."""
 
     mask: Mask | None = None
@@ -109,7 +109,7 @@ class Fusion:
             return replace(decision, doubt=Doubt.UNSURE)
         return decision
 
-    def locate(self, evidence: Sequence[Evidence], label: str | None, size: Size) -> Region:
+    def locate(self, evidence: Sequence[Evidence], label: str | None, size: Size) -> EditRegion:
         """The edited region. It comes whole from one source, so a box and a mask cannot part ways."""
         latest_first = evidence[::-1]  # a later source may have built on an earlier one
         heat = next((each.heat for each in latest_first if each.heat is not None), None)
@@ -117,11 +117,11 @@ class Fusion:
         finders = [each for each in latest_first if is_vote(each) and each.label in (TAMPERED, FAKE)] or latest_first
         mask = next((each.mask for each in finders if each.mask is not None), None)
         if label not in (TAMPERED, FAKE):
-            return Region(resize_mask(mask, size) if self.ungated and mask is not None else None, heat=heat)
+            return EditRegion(resize_mask(mask, size) if self.ungated and mask is not None else None, heat=heat)
         if mask is None:
-            return Region(box=next((each.bbox for each in finders if each.bbox), None), heat=heat)
+            return EditRegion(box=next((each.bbox for each in finders if each.bbox), None), heat=heat)
         mask = resize_mask(mask, size)
-        return Region(mask, mask_box(mask), heat)
+        return EditRegion(mask, mask_box(mask), heat)
 
     def _by_rule(self, votes: Sequence[Evidence]) -> Decision:
         if self.rule == "any":

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
-from sofake.core.boxes import Size
-from sofake.core.images import ImageSource, open_image, opened, read_bytes
-from sofake.core.verdicts import Evidence
+from sofake.imaging.boxes import Size
+from sofake.imaging.images import ImageSource, open_image, opened, read_bytes
+from sofake.schema.verdicts import Evidence
 
 Derived = TypeVar("Derived")
 

@@ -10,22 +10,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sofake.core.boxes import Frame
 from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.core.files import MARKER, read_json
 from sofake.core.hashing import digest, file_digest
 from sofake.core.imports import import_named
 from sofake.core.names import PROVENANCE
-from sofake.data.text_encoding import text_encoding
+from sofake.data.readers.text_encoding import text_encoding
 from sofake.detection.panel_file import SourceEntry
-from sofake.detection.sources.base import EvidenceSource, Source
+from sofake.detection.sources.base import EvidenceSource, PanelSource
 from sofake.detection.sources.language import PolicySource, Question, ZeroShotSource
 from sofake.detection.sources.user import FunctionSource, UserSource
-from sofake.models.chat import EndpointChat, LocalChat
+from sofake.imaging.boxes import Frame
+from sofake.models.checkpoints import HEAD_FOLDER, read_model, training_note
 from sofake.models.downloads import ModelFiles, model_files
-from sofake.models.families import FAMILIES
-from sofake.models.services import Service
-from sofake.models.stored import HEAD_FOLDER, read_model, training_note
+from sofake.models.services.client import PaidService
+from sofake.models.vlm import EndpointChat, LocalChat
+from sofake.models.vlm_families import FAMILIES
 from sofake.storage.models import PolicyRecord
 
 
@@ -118,7 +118,7 @@ class SourceLoader:
         has_files = not (entry.endpoint or self._is_provenance(entry) or self.is_code(entry))
         return self._files(entry) if has_files else None
 
-    def load(self, entry: SourceEntry) -> list[Source]:
+    def load(self, entry: SourceEntry) -> list[PanelSource]:
         """The entry's sources: one, or for a guided policy its head and then its language model."""
         name = self.name(entry)
         if self._is_provenance(entry):
@@ -156,12 +156,12 @@ class SourceLoader:
         prompt = entry.prompt and read_prompt(entry.prompt, self.folder)
         return Question(entry.box_frame or usual_frame, prompt, entry.max_tokens)
 
-    def _endpoint(self, name: str, entry: SourceEntry) -> Source:
-        chat = EndpointChat(entry.source, Service(entry.endpoint, "OPENAI_API_KEY"))
+    def _endpoint(self, name: str, entry: SourceEntry) -> PanelSource:
+        chat = EndpointChat(entry.source, PaidService(entry.endpoint, "OPENAI_API_KEY"))
         asked = self._question(entry, "pixels" if _QWEN_2_5.search(entry.source) else _THOUSANDTHS)
         return ZeroShotSource(name, None, chat, asked)
 
-    def _code(self, name: str, entry: SourceEntry) -> Source:
+    def _code(self, name: str, entry: SourceEntry) -> PanelSource:
         _refuse_prompt(entry)
         named, revision = import_named(entry.source, self.folder), self.revision(entry)
         if not isinstance(named, EvidenceSource):
@@ -174,7 +174,7 @@ class SourceLoader:
         except Exception as error:  # a user's own code may fail in any way
             raise SofakeError(f"'{entry.source}' failed to start: {first_line(error)}") from error
 
-    def _outside(self, name: str, entry: SourceEntry, files: ModelFiles) -> Source:
+    def _outside(self, name: str, entry: SourceEntry, files: ModelFiles) -> PanelSource:
         from sofake.detection.sources.classifiers import CommunityForensics, TransformersClassifier
 
         folder, device = files.folder, self.options.device
@@ -196,11 +196,11 @@ class SourceLoader:
         chat = LocalChat(folder, device, _ZERO_SHOT_SIDE, adapter=files.adapter)
         return ZeroShotSource(name, files.revision(), chat, asked)
 
-    def _ours(self, name: str, files: ModelFiles) -> list[Source]:
+    def _ours(self, name: str, files: ModelFiles) -> list[PanelSource]:
         record, options = read_model(files.folder), self.options
         if not isinstance(record, PolicyRecord):
             return [self._head(name, files, self.loaded)]
-        policy, sources = record.policy, list[Source]()
+        policy, sources = record.policy, list[PanelSource]()
         if policy.guided:
             policy = replace(policy, mask_from=options.mask_from or policy.mask_from)
             carried = ModelFiles(files.folder / HEAD_FOLDER, files.commit)
@@ -222,12 +222,12 @@ class SourceLoader:
         speaker.only_if_flagged = policy.guided and options.explain == "flagged"
         return [*sources, speaker]
 
-    def _head(self, name: str, files: ModelFiles, loaded: Any = None) -> Source:
+    def _head(self, name: str, files: ModelFiles, loaded: Any = None) -> PanelSource:
         note = training_note(read_model(files.folder))
         from sofake.detection.sources.head import HeadSource
-        from sofake.models.findings import Head
+        from sofake.models.head.predictor import HeadPredictor
 
-        head = Head(files.folder, self.options.device, self.options.false_alarm_rate, loaded)
+        head = HeadPredictor(files.folder, self.options.device, self.options.false_alarm_rate, loaded)
         return HeadSource(name, files.revision(), note, head)
 
 

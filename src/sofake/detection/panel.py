@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sofake.core.errors import BadInput, SofakeError, first_line
-from sofake.core.verdicts import NO_SIGN, Evidence
 from sofake.detection.fusion import Fusion
 from sofake.detection.inputs import Input
-from sofake.detection.sources.base import Source
+from sofake.detection.sources.base import PanelSource
+from sofake.schema.verdicts import NO_SIGN, Evidence
 
 _MOST_REFUSALS = 3
 
@@ -23,7 +23,7 @@ class Panel:
         pixels_only: no source is given a file's bytes.
     """
 
-    sources: Sequence[Source]
+    sources: Sequence[PanelSource]
     fusion: Fusion
     fingerprint: str
     pixels_only: bool = False
@@ -65,7 +65,7 @@ class Panel:
                 continue
 
 
-class Inquiry:
+class PanelRun:
     """One run of a panel over images.
 
     A source that refuses three images in a row, such as a service that is down, is not asked again in this run.
@@ -87,7 +87,7 @@ class Inquiry:
                 for entry, evidence in zip(batch, self._ask(source, batch), strict=True):
                     entry.evidence[source.name] = replace(evidence, source=source.name, revision=source.revision)
 
-    def _is_to_ask(self, source: Source, entry: Input) -> bool:
+    def _is_to_ask(self, source: PanelSource, entry: Input) -> bool:
         if source.name in entry.evidence:
             return False
         if not source.only_if_flagged:
@@ -95,7 +95,7 @@ class Inquiry:
         so_far = self._panel.fusion.judge_pixels(list(entry.evidence.values()), entry.size)
         return so_far.status != NO_SIGN
 
-    def _ask(self, source: Source, batch: Sequence[Input]) -> Sequence[Evidence]:
+    def _ask(self, source: PanelSource, batch: Sequence[Input]) -> Sequence[Evidence]:
         refusals = self._refusals[source.name]
         if len(refusals) == _MOST_REFUSALS:
             return [Evidence(error=refusals[-1], failed=True)] * len(batch)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from sofake.core.boxes import Frame
-from sofake.core.conventions import Conventions
-from sofake.core.settings import Recipe, Settings
+from sofake.core.config import Recipe, Settings
+from sofake.imaging.boxes import Frame
+from sofake.imaging.conventions import Conventions
 from sofake.models.image_hashes import hashes_from_text
 from sofake.storage.records import OrAbsent
 

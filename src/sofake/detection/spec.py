@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sofake.core.boxes import Frame
 from sofake.core.errors import SofakeError, first_line, suggest
 from sofake.core.files import MARKER
 from sofake.core.folders import real_path
@@ -19,11 +18,12 @@ from sofake.detection.fusion import Fusion
 from sofake.detection.loading import DEFAULT_SOURCES, RunOptions, SourceLoader, is_keyword, read_prompt
 from sofake.detection.panel import Panel
 from sofake.detection.panel_file import Calibration, PanelFile, SourceEntry
-from sofake.detection.sources.base import MissingSource, Source
+from sofake.detection.sources.base import MissingSource, PanelSource
 from sofake.detection.sources.language import PolicySource
 from sofake.detection.sources.user import DetectorSource
+from sofake.imaging.boxes import Frame
+from sofake.models.checkpoints import HEAD_FOLDER
 from sofake.models.downloads import ModelFiles
-from sofake.models.stored import HEAD_FOLDER
 
 logger = logging.getLogger(__name__)
 
@@ -160,7 +160,7 @@ class DetectorSpec:
                 "The default panel takes no --false-alarm-rate, --mask-from or --prompt. "
                 "`sofake calibrate` sets a false-alarm rate for any panel."
             )
-        sources: list[Source] = []
+        sources: list[PanelSource] = []
         weights = {}
         for entry in self._entries():
             for source in self._load_entry(loader, entry):
@@ -235,7 +235,7 @@ class DetectorSpec:
                     models[f"{loader.name(entry)}/{HEAD_FOLDER}"] = ModelFiles(files.folder / HEAD_FOLDER, files.commit)
         return models
 
-    def _check_calibration(self, calibration: Calibration, sources: Sequence[Source], settings: str) -> None:
+    def _check_calibration(self, calibration: Calibration, sources: Sequence[PanelSource], settings: str) -> None:
         """A calibration holds only for the very sources that it was fitted on."""
         revisions = {source.name: source.revision for source in sources if source.reads_pixels}
         if cause := calibration.mismatch(revisions, settings):
@@ -245,7 +245,7 @@ class DetectorSpec:
                 f"sofake calibrate {panel} DATASET --to {panel} --replace"
             )
 
-    def _load_entry(self, loader: SourceLoader, entry: SourceEntry) -> list[Source]:
+    def _load_entry(self, loader: SourceLoader, entry: SourceEntry) -> list[PanelSource]:
         try:
             return loader.load(entry)
         except Exception as error:  # a user's own code may fail in any way

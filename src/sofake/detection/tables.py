@@ -6,9 +6,9 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sofake.core.boxes import CORNERS
-from sofake.core.labels import FAKE, LABELS
 from sofake.core.text import spreadsheet_text
+from sofake.imaging.boxes import CORNERS
+from sofake.schema.labels import FAKE, LABELS
 
 VerdictRow = dict[str, Any]
 """What `sofake.detect` yields: a file's `path`, and its verdict as `Verdict.to_dict` gives it."""

@@ -10,23 +10,23 @@ from pathlib import Path
 from PIL import Image
 
 from sofake.core.errors import SofakeError
-from sofake.core.execute import Executor
+from sofake.core.executors import Executor
 from sofake.core.files import exclusive, write_lines
-from sofake.data.duplicates import NearDuplicates
-from sofake.data.holdings import check_ood_apart
-from sofake.data.staging import Staging
-from sofake.data.store import config_to_grow, finished_config
-from sofake.forge.backends.base import Workplace
-from sofake.forge.growth import Growth, inputs_file
-from sofake.forge.index import Index
+from sofake.data.audit.duplicates import NearDuplicates
+from sofake.data.writing.existing_rows import check_ood_apart
+from sofake.data.writing.staging import Staging
+from sofake.data.writing.store import config_to_grow, finished_config
+from sofake.forge.backends.base import BuildContext
 from sofake.forge.inputs import build_fingerprint, build_inputs
-from sofake.forge.orders import PHOTOGRAPH, Order
-from sofake.forge.plan import Plan, missing, missing_inputs, plan
+from sofake.forge.plan.dry_run import BuildPlan, missing, missing_inputs, plan
+from sofake.forge.plan.growth import Growth, inputs_file
+from sofake.forge.plan.index import InputIndex
+from sofake.forge.plan.tasks import PHOTOGRAPH, RowTask
 from sofake.forge.recipe import BuildRecipe
 from sofake.forge.worker import ShardMaker
-from sofake.models.services import Ledger
+from sofake.models.services.client import Ledger
 from sofake.storage.configs import ConfigRecord
-from sofake.storage.memo import open_memo
+from sofake.storage.disk_dict import open_disk_dict
 
 _INPUT_DROPS = "inputs-00000"
 
@@ -52,18 +52,18 @@ def build_config(
         if not staging.is_done(_INPUT_DROPS):
             staging.write(_INPUT_DROPS, index.drops())
         shards = index.shards()
-        workplace = Workplace(Path.cwd(), staging.work, Ledger(staging.folder / "requests", recipe.max_requests))
+        context = BuildContext(Path.cwd(), staging.work, Ledger(staging.folder / "requests", recipe.max_requests))
         busy = {id(order.maker) for order in _orders(recipe, index)}
         for maker, _ in recipe.makers:
             if id(maker) in busy:
-                maker.prepare(workplace, _sample_photographs(recipe, index), recipe.seed)
-        start = functools.partial(ShardMaker, recipe.anchored(), staging, workplace, (runs / "cache").absolute())
+                maker.prepare(context, _sample_photographs(recipe, index), recipe.seed)
+        start = functools.partial(ShardMaker, recipe.anchored(), staging, context, (runs / "cache").absolute())
         executor.run(start, [shard for shard in shards if not staging.is_done(shard)], f"Building {recipe.config}")
         write_lines(inputs_file(runs, recipe.config, fingerprint), index.listed())
         return staging.make_config([_INPUT_DROPS, *shards], folder, recipe.portable())
 
 
-def plan_build(recipe: BuildRecipe, dataset: Path, runs: Path, *, add: bool) -> Plan:
+def plan_build(recipe: BuildRecipe, dataset: Path, runs: Path, *, add: bool) -> BuildPlan:
     """What a build would make. For an addition that is counted exactly, which takes reading the inputs."""
     folder = dataset / recipe.config
     base = config_to_grow(folder) if add and not any(missing_inputs(recipe)) else None
@@ -83,9 +83,9 @@ def _refuse(lacking: Iterable[str]) -> None:
         raise SofakeError(messages[0] + more)
 
 
-def _indexed(recipe: BuildRecipe, staging: Staging, folder: Path, runs: Path) -> Index:
-    index = Index(staging.work)
-    with open_memo() as memo, contextlib.closing(NearDuplicates()) as seen:
+def _indexed(recipe: BuildRecipe, staging: Staging, folder: Path, runs: Path) -> InputIndex:
+    index = InputIndex(staging.work)
+    with open_disk_dict() as memo, contextlib.closing(NearDuplicates()) as seen:
         growth = Growth(recipe, memo, seen)
         if staging.base:
             growth.load(folder, runs)
@@ -93,13 +93,13 @@ def _indexed(recipe: BuildRecipe, staging: Staging, folder: Path, runs: Path) ->
     return index
 
 
-def _orders(recipe: BuildRecipe, index: Index) -> Iterator[Order]:
+def _orders(recipe: BuildRecipe, index: InputIndex) -> Iterator[RowTask]:
     for shard in index.shards():
         _, orders = index.read_shard(recipe, shard)
         yield from orders
 
 
-def _sample_photographs(recipe: BuildRecipe, index: Index) -> Iterator[Image.Image]:
+def _sample_photographs(recipe: BuildRecipe, index: InputIndex) -> Iterator[Image.Image]:
     """Those of one shard, of `train` if it has any."""
     for shard in sorted(index.shards(), key=lambda name: not name.startswith("train")):
         items, _ = index.read_shard(recipe, shard)

@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Cache:
+class AnnotationCache:
     folder: Path
 
     def get(self, kind: TypeAdapter[Value], keys: Sequence[object], compute: Callable[[], list[Value]]) -> list[Value]:

@@ -8,10 +8,10 @@ from pathlib import Path
 from sofake.core.files import file_stamp
 from sofake.core.folders import image_files, listed_files, printable, real_path
 from sofake.core.hashing import digest
-from sofake.data.job_inputs import JobInputs
-from sofake.data.photos import PhotoSource, read_photos
-from sofake.data.remote import list_repository
+from sofake.data.readers.hub_files import list_repository
+from sofake.data.readers.photos import PhotoSource, read_photos
 from sofake.data.versions import InputVersion, combined, file_versions
+from sofake.data.writing.job_inputs import JobInputs
 from sofake.forge.recipe import BuildRecipe
 
 

@@ -2,18 +2,18 @@
 
 from typing import cast
 
-from sofake.core.records import Provenance
 from sofake.core.secrets import without_secrets
-from sofake.forge.backends.base import Made
+from sofake.forge.backends.base import GeneratedImage
 from sofake.forge.backends.folder import Folder
-from sofake.forge.drafts import Draft
 from sofake.forge.recipe import BuildRecipe
-from sofake.models.stored import portable_model
+from sofake.forge.stages.draft import Draft
+from sofake.models.checkpoints import portable_model
+from sofake.schema.sample import Provenance
 
 _FROM_THE_RECIPE = ("options", "model", "revision", "captioned_by", "masked_by")
 
 
-def provenance_of(recipe: BuildRecipe, draft: Draft, made: Made) -> Provenance:
+def provenance_of(recipe: BuildRecipe, draft: Draft, made: GeneratedImage) -> Provenance:
     item, maker = draft.source.item, draft.order.maker
     details, editing = item.details, draft.order.editing
     record = Provenance(file=item.name, platform=details.platform, community=details.community, url=details.url)

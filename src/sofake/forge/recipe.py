@@ -14,21 +14,21 @@ from pydantic import (
     model_validator,
 )
 
-from sofake.core.labels import REAL, TAMPERED
+from sofake.core.config import Recipe, Settings
 from sofake.core.secrets import without_secrets
-from sofake.core.settings import Recipe, Settings
 from sofake.data.levelling import Levelling
-from sofake.data.photos import PhotoSource
-from sofake.data.splits import SplitName
+from sofake.data.readers.photos import PhotoSource
+from sofake.data.writing.splits import SplitName
 from sofake.forge.backends import parse_maker
-from sofake.forge.backends.base import Maker
+from sofake.forge.backends.base import GeneratorConfig
 from sofake.forge.backends.folder import Folder
-from sofake.models.echoes import texts_in
-from sofake.models.keys import OPENAI_KEY
-from sofake.models.stored import portable_model
+from sofake.models.checkpoints import portable_model
+from sofake.models.services.keys import OPENAI_KEY
+from sofake.models.services.redaction import texts_in
+from sofake.schema.labels import REAL, TAMPERED
 from sofake.storage.records import RecipeValues
 
-AnyMaker = Annotated[SerializeAsAny[Maker], BeforeValidator(parse_maker)]
+AnyGeneratorConfig = Annotated[SerializeAsAny[GeneratorConfig], BeforeValidator(parse_maker)]
 
 _MODEL_KEYS = ("model", "edit_model", "detector", "segmenter")
 # These say how a build runs, not what it makes, so changing them does not forbid a resume.
@@ -64,7 +64,7 @@ class Masker(Settings):
         return [self.detector or default[self.kind], self.segmenter] if self.kind in default else []
 
 
-class Rows(Settings):
+class ClassRatios(Settings):
     """Rows of each class for one photograph, on average."""
 
     real: NonNegativeFloat = 1
@@ -84,14 +84,14 @@ class BuildRecipe(Recipe):
     splits: dict[SplitName, PositiveFloat] = Field({"train": 0.9, "validation": 0.1}, min_length=1)
     sources: list[PhotoSource] = Field(min_length=1)
     limit: PositiveInt | None = None
-    rows: Rows = Rows()
+    rows: ClassRatios = ClassRatios()
     train_copies: PositiveInt = 1
     shard_size: PositiveInt = 96
     encoding: Levelling = Levelling()
     describer: Describer | None = None
     masker: Masker | None = None
-    generators: list[AnyMaker] = []
-    editors: list[AnyMaker] = []
+    generators: list[AnyGeneratorConfig] = []
+    editors: list[AnyGeneratorConfig] = []
     teacher: ChatModel | None = None
     quality: Quality = Quality()
     webdataset: bool = False
@@ -111,7 +111,7 @@ class BuildRecipe(Recipe):
         return self
 
     @property
-    def makers(self) -> list[tuple[Maker, bool]]:
+    def makers(self) -> list[tuple[GeneratorConfig, bool]]:
         """Each generator and editor, and whether it edits."""
         return [(maker, False) for maker in self.generators] + [(maker, True) for maker in self.editors]
 
@@ -131,7 +131,7 @@ class BuildRecipe(Recipe):
     def copies(self, split: str) -> int:
         return self.train_copies if split == "train" else 1
 
-    def shares(self, label: str) -> list[tuple[Maker | None, float]]:
+    def shares(self, label: str) -> list[tuple[GeneratorConfig | None, float]]:
         """Who makes the rows of a class, and how many each makes for one photograph. No one makes a real row."""
         rows = getattr(self.rows, label)
         if label == REAL:

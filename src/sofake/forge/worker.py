@@ -10,25 +10,25 @@ from PIL import Image
 from tqdm import tqdm
 
 from sofake.core.errors import BadInput
-from sofake.core.images import encode, open_image, resize, shrink
-from sofake.core.masks import mask_box, mask_png
-from sofake.core.records import Drop, DropReason, Sample
-from sofake.data.duplicates import NearDuplicates, perceptual_hash
-from sofake.data.staging import Staging
-from sofake.forge.annotate import Annotated, Annotator
-from sofake.forge.backends.base import Backend, Made, Workplace
-from sofake.forge.blending import paste_back
-from sofake.forge.cache import Cache
-from sofake.forge.describe import open_chat
-from sofake.forge.drafts import Draft, Dropped, draft_edit, draft_image, final_framing
-from sofake.forge.explain import TEMPLATE, Facts, taught, templated
-from sofake.forge.index import Index
-from sofake.forge.orders import PHOTOGRAPH, IndexedImage, Order
+from sofake.data.audit.duplicates import NearDuplicates, perceptual_hash
+from sofake.data.writing.staging import Staging
+from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage
+from sofake.forge.cache import AnnotationCache
+from sofake.forge.plan.index import InputIndex
+from sofake.forge.plan.tasks import PHOTOGRAPH, IndexedImage, RowTask
 from sofake.forge.provenance import license_of, provenance_of
-from sofake.forge.quality import edit_fault, is_blank
 from sofake.forge.recipe import BuildRecipe
-from sofake.models.chat import Chat
-from sofake.models.stored import portable_model
+from sofake.forge.stages.annotate import Annotated, Annotator
+from sofake.forge.stages.blend import paste_back
+from sofake.forge.stages.check import edit_fault, is_blank
+from sofake.forge.stages.describe import open_chat
+from sofake.forge.stages.draft import Draft, Dropped, draft_edit, draft_image, final_framing
+from sofake.forge.stages.explain import TEMPLATE, RowFacts, taught, templated
+from sofake.imaging.images import encode, open_image, resize, shrink
+from sofake.imaging.masks import mask_box, mask_png
+from sofake.models.checkpoints import portable_model
+from sofake.models.vlm import Chat
+from sofake.schema.sample import Drop, DropReason, Sample
 
 _CHEAP_ATTEMPTS = 3
 
@@ -43,10 +43,10 @@ class _ShardContext:
 
 
 class ShardMaker:
-    def __init__(self, recipe: BuildRecipe, staging: Staging, workplace: Workplace, cache: Path) -> None:
-        self._recipe, self._staging, self._workplace = recipe, staging, workplace
-        self._index = Index(staging.work)
-        self._annotate = Annotator(recipe, Cache(cache), workplace.ledger, self._index.photographs())
+    def __init__(self, recipe: BuildRecipe, staging: Staging, context: BuildContext, cache: Path) -> None:
+        self._recipe, self._staging, self._workplace = recipe, staging, context
+        self._index = InputIndex(staging.work)
+        self._annotate = Annotator(recipe, AnnotationCache(cache), context.ledger, self._index.photographs())
         self._backends: dict[tuple[str, str], Backend] = {}
 
     def __call__(self, name: str) -> None:
@@ -67,7 +67,7 @@ class ShardMaker:
         # Ids are hashes, so this mixes the classes.
         self._staging.write(name, sorted(made, key=lambda row: row.id if isinstance(row, Sample) else row.name))
 
-    def _make(self, orders: Sequence[Order], shard: _ShardContext, attempt: int = 0) -> Iterator[Sample | Drop]:
+    def _make(self, orders: Sequence[RowTask], shard: _ShardContext, attempt: int = 0) -> Iterator[Sample | Drop]:
         """Rows for orders of one label and one maker. An edit that costs nothing is tried again in another place."""
         maker, editing = orders[0].maker, orders[0].editing
         drafts, dropped = [], []
@@ -94,7 +94,7 @@ class ShardMaker:
         else:
             yield from (drop for _, drop in dropped)
 
-    def _run(self, drafts: list[Draft]) -> Iterator[tuple[Draft, Made | BadInput]]:
+    def _run(self, drafts: list[Draft]) -> Iterator[tuple[Draft, GeneratedImage | BadInput]]:
         def size(draft: Draft) -> tuple[int, int]:
             return draft.request.size if draft.order.editing else (0, 0)
 
@@ -102,15 +102,15 @@ class ShardMaker:
             batch = list(same_size)
             yield from zip(batch, self._backend(batch[0].order)([draft.request for draft in batch]), strict=True)
 
-    def _backend(self, order: Order) -> Backend:
+    def _backend(self, order: RowTask) -> Backend:
         if order.maker is None:
-            return lambda requests: [Made(request.image) for request in requests]
+            return lambda requests: [GeneratedImage(request.image) for request in requests]
         key = _batch_key(order)
         if key not in self._backends:
             self._backends[key] = order.maker.open(self._workplace, order.editing)
         return self._backends[key]
 
-    def _finish(self, draft: Draft, output: Made | BadInput, shard: _ShardContext) -> Sample | Drop:
+    def _finish(self, draft: Draft, output: GeneratedImage | BadInput, shard: _ShardContext) -> Sample | Drop:
         order, request, mask, framing = draft.order, draft.request, draft.mask, draft.framing
         if isinstance(output, BadInput):
             return _drop(order, DropReason.FILTERED, str(output))
@@ -133,7 +133,7 @@ class ShardMaker:
             image = framing.image(image)
         item, description = order.item, draft.source.description
         generator = (item.details.generator or order.maker.generator) if order.maker else None
-        explanation, author = self._explain(Facts(order.label, image, mask, draft.subject, generator))
+        explanation, author = self._explain(RowFacts(order.label, image, mask, draft.subject, generator))
         provenance = provenance_of(self._recipe, draft, output)
         provenance |= {"post_processing": self._recipe.encoding.post_processing(framing), "explained_by": author}
         return Sample(
@@ -156,17 +156,17 @@ class ShardMaker:
     def _teacher(self) -> Chat | None:
         return open_chat(self._recipe.teacher, self._workplace.ledger) if self._recipe.teacher else None
 
-    def _explain(self, facts: Facts) -> tuple[str, str]:
+    def _explain(self, facts: RowFacts) -> tuple[str, str]:
         if self._recipe.teacher and self._teacher and (text := taught(self._teacher, facts)):
             return text, f"model: {portable_model(self._recipe.teacher.model)}"
         return templated(facts), TEMPLATE
 
 
-def _batch_key(order: Order) -> tuple[str, str]:
+def _batch_key(order: RowTask) -> tuple[str, str]:
     settings = order.maker.model_dump(exclude={"device", "offload", "key_env"}) if order.maker else {}
     return order.label, str(settings)
 
 
-def _drop(order: Order, reason: DropReason, detail: str = "", image: Image.Image | None = None) -> Drop:
+def _drop(order: RowTask, reason: DropReason, detail: str = "", image: Image.Image | None = None) -> Drop:
     name = f"{order.item.name} ({order.maker.name if order.maker else order.label})"
     return Drop(name, reason, detail, encode(shrink(image, 512), "JPEG") if image else None)

@@ -8,12 +8,12 @@ from huggingface_hub import DatasetCard, DatasetCardData, EvalResult, ModelCard,
 from markupsafe import Markup
 
 from sofake.core.errors import SofakeError
-from sofake.core.names import DATASET, SHEET_FILE
+from sofake.core.names import DATASET, PREVIEW_FILE
 from sofake.core.resources import render
 from sofake.data.published import SO_FAKE
 from sofake.hub.licenses import hub_license
 from sofake.hub.results import held_out_scores, other_metric_version
-from sofake.models.stored import training_note
+from sofake.models.checkpoints import training_note
 from sofake.storage.configs import read_configs
 from sofake.storage.models import ModelRecord, PolicyRecord
 
@@ -46,7 +46,7 @@ def dataset_card(folder: Path, namespace: str | None = None) -> str:
         "dataset_scripts/dataset_card.md",
         name=_named(DATASET, namespace),
         configs=configs,
-        sheets={name: f"{name}/{SHEET_FILE}" for name in configs if (folder / name / SHEET_FILE).exists()},
+        sheets={name: f"{name}/{PREVIEW_FILE}" for name in configs if (folder / name / PREVIEW_FILE).exists()},
         as_code=_as_code,
         citation=SO_FAKE,
     )

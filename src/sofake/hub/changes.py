@@ -10,18 +10,19 @@ from huggingface_hub import RepoFile
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER
-from sofake.core.names import SCORES_FILE, SHEET_FILE
-from sofake.hub.repositories import Files, Repository
+from sofake.core.names import PREVIEW_FILE, SCORES_FILE
+from sofake.hub.repositories import PublishedFiles, Repository
 from sofake.models.image_hashes import TRAINING_HASHES_FILE
 
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
 _NUMBER = "[0-9]" * 5
 _OURS = (
     *("model.safetensors*", f"model-{_NUMBER}-of-*.safetensors", "evidence/*", "segmenter/*", SCORES_FILE),
-    *("recipes/sft.yaml", "recipes/grpo.yaml", "vendor/sofake/*", "core_*.py", "metrics_*.py", "tables/*.csv"),
+    *("recipes/sft.yaml", "recipes/grpo.yaml", "vendor/sofake/*", "tables/*.csv"),
+    *("core_*.py", "imaging_*.py", "schema_*.py", "metrics_*.py"),
     TRAINING_HASHES_FILE,
 )
-_IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, SHEET_FILE, "recipe.yaml")
+_IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, PREVIEW_FILE, "recipe.yaml")
 
 
 def stale_files(repository: Repository, remote: Collection[str], replace: bool) -> list[str]:
@@ -37,7 +38,7 @@ def stale_files(repository: Repository, remote: Collection[str], replace: bool) 
     return sorted(stale, key=lambda name: name.endswith(MARKER))  # last, so that a stopped push still finds the rest
 
 
-def changed_files(files: Files, held: Mapping[str, RepoFile]) -> Files:
+def changed_files(files: PublishedFiles, held: Mapping[str, RepoFile]) -> PublishedFiles:
     """The files that the Hub lacks or has otherwise, as they are sent: a file's description comes after the file."""
     names = sorted(files, key=lambda name: (name == "README.md", name.endswith(MARKER), name))
     return {name: files[name] for name in names if name not in held or not is_same(files[name], held[name])}

@@ -9,16 +9,16 @@ from pathlib import Path
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import link, write_file
 from sofake.core.hashing import digest
-from sofake.core.names import SHEET_FILE
-from sofake.core.records import Provenance
+from sofake.core.names import PREVIEW_FILE
 from sofake.core.secrets import without_secrets
-from sofake.data.schema import TEXT_COLUMNS, Row, hash_with_row, hash_with_shards, stored_image
+from sofake.data.parquet_schema import TEXT_COLUMNS, ParquetRow, hash_with_row, hash_with_shards, stored_image
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
-from sofake.data.store import check_content
+from sofake.data.writing.store import check_content
 from sofake.hub.metadata import without_metadata
-from sofake.storage.configs import ConfigRecord, Tallies
+from sofake.schema.sample import Provenance
+from sofake.storage.configs import ConfigRecord, RowCounts
 from sofake.storage.records import Counts
-from sofake.storage.steps import finish, is_whole
+from sofake.storage.steps import finish, is_intact
 
 _AUDIT_REMARK = "The audit read the rows before their metadata was removed for publishing."
 
@@ -30,8 +30,8 @@ def copy_config(config: ConfigRecord, folder: Path, copy: Path) -> None:
     changed = [_copy_shard(folder, copy, shard) for shard in shards]
     record = _clean_record(config)
     # The sheet has the generators' names drawn on it.
-    if is_whole(folder / SHEET_FILE) and record.generators == config.generators:
-        write_file(copy / SHEET_FILE, without_metadata((folder / SHEET_FILE).read_bytes()))
+    if is_intact(folder / PREVIEW_FILE) and record.generators == config.generators:
+        write_file(copy / PREVIEW_FILE, without_metadata((folder / PREVIEW_FILE).read_bytes()))
     if not any(changed):
         record.write(copy)
         return
@@ -44,7 +44,7 @@ def _copy_shard(folder: Path, copy: Path, shard: str) -> bool:
     import pyarrow.parquet as pq
 
     archive = f"webdataset/{Path(shard).stem}.tar"
-    has_archive = is_whole(folder / archive)
+    has_archive = is_intact(folder / archive)
     if all(cleaned == row for row, cleaned in _rows_and_cleaned(folder / shard)):
         for file in (shard, archive) if has_archive else (shard,):
             link((folder / file).resolve(), copy / file)
@@ -57,7 +57,7 @@ def _copy_shard(folder: Path, copy: Path, shard: str) -> bool:
     return True
 
 
-def _rows_and_cleaned(shard: Path) -> Iterator[tuple[Row, Row]]:
+def _rows_and_cleaned(shard: Path) -> Iterator[tuple[ParquetRow, ParquetRow]]:
     for row in read_parquet(shard):
         try:
             yield row, _clean_row(row)
@@ -68,7 +68,7 @@ def _rows_and_cleaned(shard: Path) -> Iterator[tuple[Row, Row]]:
             ) from error
 
 
-def _clean_row(row: Row) -> Row:
+def _clean_row(row: ParquetRow) -> ParquetRow:
     return {
         **row,
         **{name: stored_image(row[name] and without_metadata(row[name]["bytes"])) for name in ("image", "mask")},
@@ -95,7 +95,7 @@ def _clean_provenance(text: str) -> str:
 
 def _clean_record(config: ConfigRecord) -> ConfigRecord:
     values = without_secrets(config.model_dump())
-    values |= {name: _clean_counts(getattr(config, name)) for name in Tallies.model_fields}
+    values |= {name: _clean_counts(getattr(config, name)) for name in RowCounts.model_fields}
     if audit := config.audit:
         values["audit"] |= {
             "categories": _clean_counts(audit.categories),

@@ -10,8 +10,8 @@ from sofake.core.files import MARKER, link, read_json, write_json
 from sofake.core.names import SCORES_FILE
 from sofake.core.secrets import names_credential, without_secrets
 from sofake.hub.results import clean_result, held_out_scores
+from sofake.models.checkpoints import HEAD_FOLDER, SEGMENTER_FOLDER, read_model
 from sofake.models.image_hashes import TRAINING_HASHES_FILE
-from sofake.models.stored import HEAD_FOLDER, SEGMENTER_FOLDER, read_model
 from sofake.storage.steps import Checksum, Outputs, check_outputs
 
 _SENT_AS_THEY_ARE = (

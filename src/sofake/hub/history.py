@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import yaml
 from huggingface_hub import RepoFile
 
-from sofake.core.names import SHEET_FILE
+from sofake.core.names import PREVIEW_FILE
 from sofake.core.secrets import without_secrets
 from sofake.hub.changes import is_same
 from sofake.hub.remote import PushStamp, RemoteRepository
@@ -29,7 +29,7 @@ def uncleared_file(repository: Repository, remote: RemoteRepository) -> str | No
         configs_with_rows = {PurePosixPath(name).parent for name in files if name.endswith(".parquet")}
         for name, file in files.items():
             path = PurePosixPath(name)
-            shows_judged_rows = path.name == SHEET_FILE and path.parent in configs_with_rows
+            shows_judged_rows = path.name == PREVIEW_FILE and path.parent in configs_with_rows
             if (name, file.blob_id) in judged or shows_judged_rows:
                 continue
             judged.add((name, file.blob_id))

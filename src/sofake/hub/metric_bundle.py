@@ -11,7 +11,7 @@ from sofake.storage.records import Stored
 
 MODULES = {"sofake-metrics": tuple(KEYS), **{f"sofake-{part}": (part,) for part in KEYS}}
 
-_IMPORT = re.compile(r"^from sofake\.(\w+)\.(\w+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^from sofake\.([\w.]+) import", re.MULTILINE)
 
 
 class MetricRecord(Stored):
@@ -25,15 +25,14 @@ def metric_files(name: str, namespace: str | None = None) -> dict[str, str]:
     siblings: dict[str, str] = {}
     pending = _IMPORT.findall(script)
     while pending:
-        layer, module = pending.pop()
-        if f"{layer}_{module}" not in siblings:
-            siblings[f"{layer}_{module}"] = code = (PACKAGE / layer / f"{module}.py").read_text(encoding="utf-8")
+        module = pending.pop()
+        if _sibling_name(module) not in siblings:
+            code = PACKAGE.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
+            siblings[_sibling_name(module)] = code
             pending += _IMPORT.findall(code)
     # `evaluate` copies only the files that the main one imports by name, so it has to name them all.
     script += "\n\n" + "".join(f"from .{sibling} import __doc__ as _{sibling}\n" for sibling in sorted(siblings))
-    files = {
-        f"{stem}.py": _IMPORT.sub(r"from .\1_\2 import", code) for stem, code in {name: script, **siblings}.items()
-    }
+    files = {f"{stem}.py": _importing_siblings(code) for stem, code in {name: script, **siblings}.items()}
     values = {
         "name": name,
         "load_as": f"{namespace}/{name}" if namespace else name,
@@ -47,6 +46,14 @@ def metric_files(name: str, namespace: str | None = None) -> dict[str, str]:
         "index.html": render("evaluation/pages/metric.html", **values),
         "requirements.txt": "evaluate\nnumpy\npillow\n",
     }
+
+
+def _sibling_name(module: str) -> str:
+    return module.replace(".", "_")
+
+
+def _importing_siblings(code: str) -> str:
+    return _IMPORT.sub(lambda found: f"from .{_sibling_name(found[1])} import", code)
 
 
 def write_metric_module(name: str, workspace: Path) -> None:

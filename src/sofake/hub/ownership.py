@@ -7,13 +7,13 @@ from pathlib import Path
 
 from sofake.core.errors import Damaged
 from sofake.core.files import MARKER
-from sofake.data.remote import list_repository
+from sofake.data.readers.hub_files import list_repository
 from sofake.data.shards import read_parquet
 from sofake.hub.changes import is_same
 from sofake.hub.remote import PushStamp, RemoteRepository, RemoteState
 from sofake.hub.repositories import Repository
 from sofake.storage.configs import ConfigRecord, read_configs
-from sofake.storage.memo import open_memo
+from sofake.storage.disk_dict import open_disk_dict
 from sofake.storage.records import Stored
 
 _STATIC_SPACE_TEMPLATE = {"index.html", "style.css"}
@@ -25,7 +25,7 @@ class PushLog(Stored):
     push_ids: list[str] = []  # noqa: RUF012 (pydantic copies it)
 
     file_name = ".sofake-pushes.json"
-    mend = "Delete it. A push then goes by the repositories' content, and may ask for --replace."
+    hint = "Delete it. A push then goes by the repositories' content, and may ask for --replace."
 
     @classmethod
     def of(cls, workspace: Path) -> "PushLog":
@@ -114,7 +114,7 @@ def _has_every_row(config: ConfigRecord, folder: Path, remote: RemoteRepository,
     import pyarrow.parquet as pq
 
     columns = ["id", "label"]
-    with open_memo() as labels:
+    with open_disk_dict() as labels:
         for file in (file for split in config.splits.values() for file in split.files):
             for row in read_parquet(folder / file, columns):
                 labels.add(row["id"], row["label"])

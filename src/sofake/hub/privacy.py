@@ -6,7 +6,7 @@ from pathlib import Path
 from huggingface_hub import get_token
 
 from sofake.core.errors import SofakeError
-from sofake.data.schema import TEXT_COLUMNS
+from sofake.data.parquet_schema import TEXT_COLUMNS
 from sofake.data.shards import read_parquet
 from sofake.hub.repositories import Repository
 

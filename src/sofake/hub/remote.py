@@ -12,7 +12,7 @@ from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperation
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
 from sofake.core.retries import status_of, with_retries
-from sofake.hub.repositories import Files
+from sofake.hub.repositories import PublishedFiles
 
 COMMIT_TITLE = "Publish with sofake"
 
@@ -106,7 +106,7 @@ class RemoteRepository:
     def make_public(self) -> None:
         with_retries(lambda: self.api.update_repo_settings(self.repo_id, repo_type=self.kind, private=False))
 
-    def change(self, files: Files, removed: Sequence[str], stamp: PushStamp) -> None:
+    def change(self, files: PublishedFiles, removed: Sequence[str], stamp: PushStamp) -> None:
         names = [*files, *removed]
         for start in range(0, len(names), _FILES_IN_COMMIT):
             batch = names[start : start + _FILES_IN_COMMIT]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from sofake.benchmark.leaderboard import Board, as_csv, as_html, as_markdown
+from sofake.benchmark.leaderboard import Leaderboard, as_csv, as_html, as_markdown
 from sofake.core.files import MARKER, write_file
 from sofake.core.names import DATASET, HEAD, POLICY
 from sofake.core.resources import bundled, render
@@ -19,19 +19,19 @@ from sofake.hub.clean_model import copy_model
 from sofake.hub.metric_bundle import MODULES, metric_files
 from sofake.hub.results import leaderboard_tables, workspace_results
 from sofake.hub.vendoring import vendored_files
-from sofake.models.stored import read_model
+from sofake.models.checkpoints import read_model
 from sofake.storage.configs import read_configs
 
 PARTS = ("dataset", "r1", "evidence", "metrics", "leaderboard", "demo")
 
-Files = Mapping[str, Path | bytes]
+PublishedFiles = Mapping[str, Path | bytes]
 
 
 @dataclass(frozen=True)
 class Repository:
     name: str
     kind: str
-    files: Files
+    files: PublishedFiles
     sdk: str | None = None
     licenses: Mapping[str, int] = field(default_factory=dict)
 
@@ -90,7 +90,7 @@ def _dataset(folder: Path, namespace: str) -> Repository:
     return Repository(DATASET, "dataset", files, licenses=licenses)
 
 
-def _leaderboard(boards: Mapping[str, Board]) -> Repository:
+def _leaderboard(boards: Mapping[str, Leaderboard]) -> Repository:
     body = "# sofake leaderboard\n\nScored by sofake, an independent implementation of the So-Fake paper.\n\n"
     texts = {
         "README.md": space_card("sofake leaderboard", "static", body + as_markdown(list(boards.values()))),
@@ -114,7 +114,7 @@ def _demo(model: str) -> Repository:
         python_version="3.11",
         models=[model],
     )
-    own: Files = {
+    own: PublishedFiles = {
         "README.md": card.encode(),
         "app.py": bundled("hub_model/app.py"),
         "demo.json": json.dumps({"model": model}).encode(),

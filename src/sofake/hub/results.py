@@ -6,27 +6,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sofake.benchmark.leaderboard import Board, conditions_of, entrant, rank
+from sofake.benchmark.leaderboard import Leaderboard, conditions_of, entrant, rank
 from sofake.core.errors import Damaged
 from sofake.core.files import MARKER
 from sofake.core.hashing import digest
 from sofake.core.secrets import without_secrets
 from sofake.metrics.scores import METRIC_VERSION
-from sofake.models.stored import HEAD_FOLDER
+from sofake.models.checkpoints import HEAD_FOLDER
 from sofake.storage.models import ModelRecord, TrainingData
-from sofake.storage.results import Result, Summary, read_scores
+from sofake.storage.results import Result, ResultSummary, read_scores
 
 # Results under this version were stored without a look at the rows that their model was trained on.
 _UNCHECKED_METRIC_VERSION = 1
 
 
-def held_out_scores(model: Path) -> list[Summary]:
+def held_out_scores(model: Path) -> list[ResultSummary]:
     """The results in a model's folder that its card shows."""
     trained_on = _training_splits(model)
     return [result for result in read_scores(model) if not _is_on_training_rows(result, trained_on)]
 
 
-def clean_result(result: Summary) -> dict[str, Any]:
+def clean_result(result: ResultSummary) -> dict[str, Any]:
     """Its values without secrets. Slices are named by the rows' texts, and a category may well be called `key`."""
     values = result.model_dump()
     slices = {
@@ -42,7 +42,7 @@ def workspace_results(workspace: Path) -> list[Result]:
     return [result for result in map(Result.read, paths) if result.dataset.origin]
 
 
-def leaderboard_tables(results: Sequence[Result], workspace: Path) -> dict[str, Board]:
+def leaderboard_tables(results: Sequence[Result], workspace: Path) -> dict[str, Leaderboard]:
     """By the name of its file, a table for each set of results that can be ranked together: each model's latest."""
     splits_by_model = {record.parent.name: _training_splits(record.parent) for record in workspace.glob(f"*/{MARKER}")}
     # Any other detector may be a panel that holds the workspace's models.
@@ -58,7 +58,7 @@ def leaderboard_tables(results: Sequence[Result], workspace: Path) -> dict[str, 
     return {name: _table(entries) for name, entries in sorted(comparable.items())}
 
 
-def other_metric_version(result: Summary) -> str | None:
+def other_metric_version(result: ResultSummary) -> str | None:
     """What to say beside a result that today's metrics did not score."""
     if result.metric_version == METRIC_VERSION:
         return None
@@ -68,13 +68,13 @@ def other_metric_version(result: Summary) -> str | None:
     )
 
 
-def _table(results: list[Result]) -> Board:
+def _table(results: list[Result]) -> Leaderboard:
     board = rank(results)
     warning = other_metric_version(results[0])
     return board.model_copy(update={"verdict": f"{warning} {board.verdict}"}) if warning else board
 
 
-def _is_on_training_rows(result: Summary, trained_on: Sequence[TrainingData]) -> bool:
+def _is_on_training_rows(result: ResultSummary, trained_on: Sequence[TrainingData]) -> bool:
     if result.is_on_training_rows or result.metric_version != _UNCHECKED_METRIC_VERSION:
         return result.is_on_training_rows
     scored = (_short_name(result.dataset.name), result.dataset.config, result.dataset.split)

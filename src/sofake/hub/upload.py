@@ -17,7 +17,7 @@ from sofake.hub.history import uncleared_file
 from sofake.hub.licenses import may_publish
 from sofake.hub.ownership import Ownership, log_push, ownership
 from sofake.hub.remote import PushStamp, RemoteRepository, RemoteState
-from sofake.hub.repositories import Files, Repository
+from sofake.hub.repositories import PublishedFiles, Repository
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class _PlannedPush:
     remote: RemoteRepository
     state: RemoteState | None
     """None if the repository is yet to be made."""
-    changed: Files
+    changed: PublishedFiles
     stale: list[str]
 
 
@@ -136,15 +136,15 @@ def _send(plan: _PlannedPush, workspace: Path, public: bool, override_licenses: 
 
 
 def _check_access(api: HfApi, namespace: str) -> None:
-    mend = "Create a write token in your Hub settings, then run `hf auth login` or set HF_TOKEN."
+    hint = "Create a write token in your Hub settings, then run `hf auth login` or set HF_TOKEN."
     if not get_token():
-        raise SofakeError(f"You are not logged in to the Hub. {mend}")
+        raise SofakeError(f"You are not logged in to the Hub. {hint}")
     user = with_retries(api.whoami)
     token = user.get("auth", {}).get("accessToken", {})
     scopes = token.get("fineGrained", {}).get("scoped", [])
     writes = any("repo.write" in scope.get("permissions", ()) for scope in scopes)
     if token.get("role") == "read" or (token.get("role") == "fineGrained" and not writes):
-        raise SofakeError(f"Your Hub token is read-only. {mend}")
+        raise SofakeError(f"Your Hub token is read-only. {hint}")
     names = [user["name"], *(org["name"] for org in user.get("orgs", ()) if org.get("roleInOrg") != "read")]
     if namespace.lower() not in map(str.lower, names):
         raise SofakeError(f"Your token cannot write to '{namespace}'. It can write to: {', '.join(names)}.")

@@ -14,9 +14,8 @@ from sofake.benchmark.overlap import Overlaps, calibration_split_name, find_over
 from sofake.benchmark.wording import few_training_rows_warning, overlap_in_words
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, check_absent, write_file
-from sofake.core.labels import REAL
 from sofake.core.version import FORMAT_VERSION
-from sofake.data.layout import Mappings
+from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
 from sofake.data.sampling import select_rows
 from sofake.data.source import Selection, read_summaries
@@ -26,6 +25,7 @@ from sofake.detection.panel_file import Calibration
 from sofake.detection.spec import DetectorSpec
 from sofake.jobs.workspace import locate, locate_model
 from sofake.models.image_hashes import hash_rows, hashes_to_text
+from sofake.schema.labels import REAL
 
 logger = logging.getLogger(__name__)
 
@@ -70,10 +70,10 @@ def calibrate(
     name = re.sub(r"[^\w.-]+", "-", Path(spec.model).stem if spec.is_file else Path(spec.model).name)
     target = Path(to) if to else Path(out, f"{name}-calibrated.yaml")
     check_absent(target, replace)
-    mappings = Mappings(columns or {}, label_map or {}, allow_fake=True)
+    read_options = ReadOptions(columns or {}, label_map or {}, allow_fake=True)
     opened = open_dataset(
         locate(dataset, out),
-        mappings,
+        read_options,
         workspace=Path(out),
         config=config,
         split=split,

@@ -7,24 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sofake.benchmark.report import Section, render_report
+from sofake.benchmark.report import ReportSection, render_report
+from sofake.core.config import read_yaml
 from sofake.core.errors import Conflict, SofakeError, suggest
 from sofake.core.files import PathLike, write_file
 from sofake.core.folders import check_has_images
 from sofake.core.names import DATASET, HEAD, POLICY
-from sofake.core.records import Sample
-from sofake.core.settings import read_yaml
-from sofake.data.reader import open_source
+from sofake.data.readers.dispatch import open_source
 from sofake.data.source import read_samples
 from sofake.jobs.datasets import audit, build, pull
 from sofake.jobs.scoring import evaluate
 from sofake.jobs.starter import starter_recipes
 from sofake.jobs.training import merge, prepare, train
 from sofake.jobs.workspace import check_apart, init, locate_recipe
-from sofake.models.stored import read_model, training_note
+from sofake.models.checkpoints import read_model, training_note
+from sofake.schema.sample import Sample
 from sofake.storage.configs import read_configs
 from sofake.storage.head import HeadRecord
-from sofake.storage.results import RunSummary, Summary
+from sofake.storage.results import ResultSummary, RunSummary
 
 logger = logging.getLogger(__name__)
 
@@ -134,12 +134,12 @@ def _train_policy(steps: _Steps, recipes: Path) -> None:
         steps.run(3, f"Merging the {stage.upper()} adapter", merge, adapter, to=target)
 
 
-def _scored(workspace: Path, model: str, config: str) -> Summary:
+def _scored(workspace: Path, model: str, config: str) -> ResultSummary:
     """The scores come from the workspace's own `evaluate` module, just as anyone else's would."""
     import evaluate as hub_evaluate
 
     values = evaluate(model, DATASET, out=workspace, config=config)
-    result, folder = Summary.model_validate(values), Path(values["folder"])
+    result, folder = ResultSummary.model_validate(values), Path(values["folder"])
     metric = hub_evaluate.load(str(workspace.absolute() / "sofake-metrics"), keep_in_memory=True)
     parts = open_source(workspace / DATASET, config).parts(result.dataset.split)
     rows = (row for part in parts for row in read_samples(part) if isinstance(row, Sample))
@@ -152,8 +152,8 @@ def _scored(workspace: Path, model: str, config: str) -> Summary:
     return result.model_copy(update={"scores": scores, "folder": folder.relative_to(workspace).as_posix()})
 
 
-def _report(workspace: Path, models: Sequence[str], results: list[Summary]) -> RunSummary:
-    sections = [Section.read(workspace / str(result.folder)) for result in results]
+def _report(workspace: Path, models: Sequence[str], results: list[ResultSummary]) -> RunSummary:
+    sections = [ReportSection.read(workspace / str(result.folder)) for result in results]
     sections.sort(key=lambda section: section.result.model.name != POLICY)  # its examples have explanations
     history = {stage: log for model in models for stage, log in read_model(workspace / model).history.items()}
     write_file(workspace / "runs" / "report.html", render_report(sections, history))

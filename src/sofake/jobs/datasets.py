@@ -4,30 +4,30 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sofake.core.boxes import Frame, read_frame
-from sofake.core.conventions import Conventions
 from sofake.core.errors import SofakeError
-from sofake.core.execute import Executor
+from sofake.core.executors import Executor
 from sofake.core.files import PathLike, write_file
-from sofake.core.names import DATASET, SHEET_FILE
-from sofake.data.audit import audit_sources
-from sofake.data.layout import Mappings
+from sofake.core.names import DATASET, PREVIEW_FILE
+from sofake.data.audit.checks import audit_sources
+from sofake.data.columns import ReadOptions
 from sofake.data.levelling import Levelling
 from sofake.data.opening import open_dataset
 from sofake.data.published import PUBLISHED, published_name
-from sofake.data.pull import Pull
-from sofake.data.reader import open_source
-from sofake.data.source import Source
-from sofake.data.splits import SplitShares
-from sofake.data.store import check_content, store_audit
+from sofake.data.readers.dispatch import open_source
+from sofake.data.source import DatasetSource
+from sofake.data.writing.pull import Pull
+from sofake.data.writing.splits import SplitShares
+from sofake.data.writing.store import check_content, store_audit
 from sofake.forge.builder import build_config, plan_build
-from sofake.forge.explain import with_explanation
 from sofake.forge.recipe import BuildRecipe
+from sofake.forge.stages.explain import with_explanation
 from sofake.hub.cards import dataset_card
-from sofake.hub.sheet import example_sheet
+from sofake.hub.preview_grid import preview_grid
+from sofake.imaging.boxes import Frame, read_frame
+from sofake.imaging.conventions import Conventions
 from sofake.jobs.workspace import check_apart, locate, locate_recipe
 from sofake.storage.configs import ConfigRecord, read_configs
-from sofake.storage.steps import is_whole
+from sofake.storage.steps import is_intact
 
 
 def build(
@@ -126,16 +126,18 @@ def pull(
     if per_class is not None and per_class < 1:
         raise SofakeError("--per-class must be at least 1.")
     conventions = Conventions(mask_color, exif_frame, read_frame(box_frame))
-    mappings = Mappings(columns or {}, label_map or {}, conventions=conventions)
+    read_options = ReadOptions(columns or {}, label_map or {}, conventions=conventions)
     check_apart(out, [source] if Path(source).is_dir() and source not in PUBLISHED else [])
-    opened = open_dataset(source, mappings, workspace=Path(out), config=source_config, revision=revision, split=split)
+    opened = open_dataset(
+        source, read_options, workspace=Path(out), config=source_config, revision=revision, split=split
+    )
     upstream = opened.source
     config = config or published_name(upstream) or upstream.config
     if config is None:
         raise SofakeError(f"Name the config that {upstream.name} should become, for example with --config ood.")
     job = Pull(
         upstream,
-        mappings,
+        read_options,
         split=split,
         splits=SplitShares.parse({"splits": splits}, "pull").splits if splits else None,
         per_class=per_class,
@@ -174,9 +176,9 @@ def audit(
     """
     name = locate(dataset, out)
     conventions = Conventions(mask_color, exif_frame, read_frame(box_frame))
-    mappings = Mappings(columns or {}, label_map or {}, allow_fake=True, conventions=conventions)
+    read_options = ReadOptions(columns or {}, label_map or {}, allow_fake=True, conventions=conventions)
     stored = read_configs(Path(name))
-    sources = _sources_to_audit(name, config, split, mappings)
+    sources = _sources_to_audit(name, config, split, read_options)
     for each in stored.keys() & sources.keys():
         check_content(stored[each], Path(name, each))
     is_ours = bool(stored) and Path(name).resolve() == Path(out, DATASET).resolve()
@@ -194,12 +196,14 @@ def audit(
     }
 
 
-def _sources_to_audit(name: str, config: str | None, split: str | None, mappings: Mappings) -> dict[str, Source]:
+def _sources_to_audit(
+    name: str, config: str | None, split: str | None, read_options: ReadOptions
+) -> dict[str, DatasetSource]:
     """The config that was named; or else each config of one of our datasets that has the split."""
-    first = open_dataset(name, mappings, config=config).source
+    first = open_dataset(name, read_options, config=config).source
     if config or not first.configs:
         return {config or first.name: first}
-    others = {each: open_dataset(name, mappings, config=each).source for each in first.configs[1:]}
+    others = {each: open_dataset(name, read_options, config=each).source for each in first.configs[1:]}
     sources = {first.configs[0]: first, **others}
     return {each: source for each, source in sources.items() if split in source.splits} or sources
 
@@ -207,8 +211,8 @@ def _sources_to_audit(name: str, config: str | None, split: str | None, mappings
 def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:
     """Write the card, and return the config's record. Damage to another config does not stop this one."""
     write_file(dataset / "README.md", dataset_card(dataset))  # first, since `load_dataset` goes by it
-    if not is_whole(dataset / config / SHEET_FILE):
-        write_file(dataset / config / SHEET_FILE, example_sheet(open_source(dataset, config)))
+    if not is_intact(dataset / config / PREVIEW_FILE):
+        write_file(dataset / config / PREVIEW_FILE, preview_grid(open_source(dataset, config)))
         write_file(dataset / "README.md", dataset_card(dataset))
     if audited and ConfigRecord.read(dataset / config).audit is None:
         # Together, to find photographs that two builds share. A pulled config may be far too large to read unasked.

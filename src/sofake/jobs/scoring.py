@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from sofake.benchmark.leaderboard import as_csv, as_html, as_markdown, rank, without_training_rows
-from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Piece
+from sofake.benchmark.outcomes import CLEAN, CleanOutcome, EvalChunk, Outcomes
 from sofake.benchmark.overlap import FittedImages, Overlaps, find_overlap, fitted_images_behind, fitted_images_of
-from sofake.benchmark.predictions import Predictions
+from sofake.benchmark.predictions.matching import Predictions
 from sofake.benchmark.report import render_report, section
 from sofake.benchmark.results import compile_result, score_conditions
 from sofake.benchmark.resuming import ask_afresh_or_resume, mark_if_finished
@@ -27,24 +27,24 @@ from sofake.benchmark.tables import (
     with_table,
 )
 from sofake.benchmark.wording import few_training_rows_warning, training_rows_warning
-from sofake.core.boxes import Frame, read_frame
-from sofake.core.conventions import Conventions, OptionNames
 from sofake.core.errors import SofakeError
-from sofake.core.execute import Executor
+from sofake.core.executors import Executor
 from sofake.core.files import MARKER, PathLike, file_stamp, write_file, write_lines
 from sofake.core.hashing import digest, file_digest
 from sofake.core.names import DATASET
-from sofake.core.propagation import CHAINS, CONDITIONS
 from sofake.core.version import __version__
-from sofake.data.layout import Mappings
+from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
 from sofake.data.sampling import select_rows
-from sofake.data.source import Source
+from sofake.data.source import DatasetSource
 from sofake.detection.detector import Detector
 from sofake.detection.spec import DetectorSpec, as_panel
 from sofake.hub.repositories import complete_model
+from sofake.imaging.boxes import Frame, read_frame
+from sofake.imaging.conventions import Conventions, OptionNames
+from sofake.imaging.degradations import CHAINS, CONDITIONS
 from sofake.jobs.workspace import locate, locate_model
-from sofake.storage.results import Protocol, Result, ScoredModel, SplitName, Summary, add_score
+from sofake.storage.results import EvalProtocol, Result, ResultSummary, ScoredModel, ScoredSplit, add_score
 
 logger = logging.getLogger(__name__)
 
@@ -102,8 +102,10 @@ def evaluate(
     options |= {"predicted_mask_color": predicted_mask_color, "heat_maps": heat_maps or None}
     spec = _scoring_spec(model, out, read_frame(box_frame), max_tokens, options)
     runner = Executor(executor, workers)
-    mappings = _mappings(columns, dataset_label_map, Conventions(mask_color, exif_frame, read_frame(dataset_box_frame)))
-    target = _Target.open(dataset, Path(out), config, split, per_class, mappings)
+    read_options = _mappings(
+        columns, dataset_label_map, Conventions(mask_color, exif_frame, read_frame(dataset_box_frame))
+    )
+    target = _Target.open(dataset, Path(out), config, split, per_class, read_options)
     settings = spec.chosen_options()
     identity = ScoredModel(**vars(spec.identity()), options=settings | ({"box_frame": box_frame} if box_frame else {}))
     folder = Path(spec.model)
@@ -170,8 +172,10 @@ def score(
     path = Path(predictions)
     if not path.is_file():
         raise SofakeError(f"There is no file {path}. Check the path.")
-    mappings = _mappings(columns, dataset_label_map, Conventions(mask_color, exif_frame, read_frame(dataset_box_frame)))
-    target = _Target.open(dataset, Path(out), config, split, None, mappings)
+    read_options = _mappings(
+        columns, dataset_label_map, Conventions(mask_color, exif_frame, read_frame(dataset_box_frame))
+    )
+    target = _Target.open(dataset, Path(out), config, split, None, read_options)
     conventions = Conventions(
         predicted_mask_color, predicted_exif_frame, read_frame(box_frame), heat_maps, stretch_masks
     )
@@ -253,9 +257,9 @@ def _read_results(paths: Iterable[PathLike]) -> tuple[list[Result], list[str]]:
 
 def _mappings(
     columns: Mapping[str, str] | None, labels: Mapping[str, str] | None, conventions: Conventions
-) -> Mappings:
+) -> ReadOptions:
     """How to read a dataset for scoring, where two classes will do."""
-    return Mappings(
+    return ReadOptions(
         columns or {},
         labels or {},
         allow_fake=True,
@@ -283,10 +287,10 @@ def _scoring_spec(
 class _Target:
     """The rows that a model is scored on."""
 
-    source: Source
-    split: SplitName
-    protocol: Protocol
-    pieces: list[Piece]
+    source: DatasetSource
+    split: ScoredSplit
+    protocol: EvalProtocol
+    chunks: list[EvalChunk]
     key: str
     doubts: Sequence[str]
     """What may have been misread in the dataset."""
@@ -299,37 +303,39 @@ class _Target:
         config: str | None,
         split: str | None,
         per_class: int | None,
-        mappings: Mappings,
+        read_options: ReadOptions,
     ) -> "_Target":
         opened = open_dataset(
-            locate(name, workspace), mappings, workspace=workspace, config=config, split=split, default_splits=()
+            locate(name, workspace), read_options, workspace=workspace, config=config, split=split, default_splits=()
         )
         source, [split] = opened.source, opened.splits
         selections = enumerate(select_rows(source, split, per_class))
-        pieces = [Piece(rows.part, rows.only, number=number) for number, rows in selections]
+        chunks = [EvalChunk(rows.part, rows.only, number=number) for number, rows in selections]
         origin = source.description.origin if source.description else None
-        named = SplitName(name=source.name, config=source.config, split=split, origin=origin)
-        reading = (dict(mappings.columns), dict(mappings.labels), dataclasses.asdict(mappings.conventions))
+        named = ScoredSplit(name=source.name, config=source.config, split=split, origin=origin)
+        reading = (dict(read_options.columns), dict(read_options.labels), dataclasses.asdict(read_options.conventions))
         key = digest(dict(named), config, source.files_version, per_class, *reading)
-        return cls(source, named, Protocol(per_class=per_class), pieces, key, opened.warnings)
+        return cls(source, named, EvalProtocol(per_class=per_class), chunks, key, opened.warnings)
 
     def outcomes(self, workspace: Path, model: ScoredModel, more: list[object]) -> Outcomes:
         """A folder of its own for each model, data and settings: a rerun resumes, and nothing else is overwritten."""
         words = (model.name, self.split.config or self.split.name, self.split.split)
         name = "-".join(re.sub(r"[^\w.]+", "-", word)[-60:] for word in words).lstrip(".-")
         key = digest(self.key, model.model_dump(exclude={"note"}), more, __version__)
-        return Outcomes(workspace / "runs" / "results" / f"{name}-{key[:8]}", self.pieces)
+        return Outcomes(workspace / "runs" / "results" / f"{name}-{key[:8]}", self.chunks)
 
     def overlap_with(self, fitted: Sequence[FittedImages]) -> Overlaps:
         """The rows that a detector has seen. They are logged at once, since scoring them may take hours."""
-        overlap = find_overlap(fitted, self.source, self.split.split, self.pieces)
+        overlap = find_overlap(fitted, self.source, self.split.split, self.chunks)
         for warning in training_rows_warning(overlap.serious):
             logger.warning("%s", warning)
         return overlap
 
-    def conclude(self, outcomes: Outcomes, model: ScoredModel, overlap: Overlaps, notes: Sequence[str] = ()) -> Summary:
+    def conclude(
+        self, outcomes: Outcomes, model: ScoredModel, overlap: Overlaps, notes: Sequence[str] = ()
+    ) -> ResultSummary:
         """Score the outcomes, and write the result, the predictions and the report beside them."""
-        lines = (line for piece in outcomes.pieces for line in outcomes.lines(piece, CLEAN))
+        lines = (line for chunk in outcomes.chunks for line in outcomes.lines(chunk, CLEAN))
         result, table = compile_result(
             lines,
             model,

@@ -4,12 +4,12 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
+from sofake.core.config import read_yaml
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
 from sofake.core.folders import check_has_images
-from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED, known_label
 from sofake.core.names import DATASET
-from sofake.core.settings import read_yaml
+from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED, known_label
 from sofake.storage.configs import read_configs
 
 # Only photographs that their packages document as CC0 or in the public domain.

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sofake.core.config import read_yaml
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike
-from sofake.core.settings import read_yaml
 from sofake.hub.repositories import complete_model
 from sofake.jobs.workspace import locate, locate_recipe
-from sofake.training.merge import merge_adapter
-from sofake.training.outcome import LEARNT_NOTHING
-from sofake.training.policy import train_policy
-from sofake.training.prepare import PREPARE_FILE, PrepareRecipe, prepare_policy
+from sofake.training.vlm.merge import merge_adapter
+from sofake.training.vlm.outcome import LEARNT_NOTHING
+from sofake.training.vlm.prepare import PREPARE_FILE, PrepareRecipe, prepare_policy
+from sofake.training.vlm.train import train_policy
 
 
 def train(

@@ -9,7 +9,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
 from sofake.core.names import DEFAULT_PANEL, POLICY, PROVENANCE
 from sofake.core.resources import bundled
-from sofake.models.stored import is_demonstration
+from sofake.models.checkpoints import is_demonstration
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from sofake.metrics.ranking import RANKING_KEYS, Array, contest
+from sofake.metrics.ranking import RANKING_KEYS, Array, rank_pairs
 from sofake.metrics.scores import tallied_scores
 from sofake.metrics.table import Table
 from sofake.metrics.tallies import forgery_scores, tally
@@ -51,7 +51,7 @@ def score_replicates(table: Table, groups: Array, count: int = RESAMPLES) -> Rep
     sum_names = list(tallies)
     by_group = np.stack([tallies.pop(name) for name in sum_names])
     chances = forgery_scores(table)
-    ranked = contest(*chances, group_of) if chances else None
+    ranked = rank_pairs(*chances, group_of) if chances else None
     sums, rankings = [], []
     stream = resamples(len(names), count)
     while batch := list(itertools.islice(stream, _RESAMPLES_AT_ONCE)):

@@ -5,17 +5,17 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sofake.core.boxes import Box, Size, frame_size, tidy_box
-from sofake.core.conventions import Conventions, Cue
 from sofake.core.errors import BadInput, SofakeError
-from sofake.core.facts import Truth, measure_truth
-from sofake.core.images import open_image
-from sofake.core.labels import FAKE, TAMPERED, chance_of_forgery
-from sofake.core.masks import HeatMap, Mask, MaskPicture, fit_mask, mask_box, mask_size, overlap
-from sofake.core.placement import Canvas, PlacedMask, WrittenBox, place_box, place_true_mask
-from sofake.core.verdicts import Verdict
+from sofake.imaging.boxes import Box, Size, frame_size, tidy_box
+from sofake.imaging.conventions import Conventions, Cue
+from sofake.imaging.images import open_image
+from sofake.imaging.masks import HeatMap, Mask, MaskPicture, fit_mask, mask_box, mask_size, overlap
+from sofake.imaging.placement import Canvas, PlacedMask, WrittenBox, place_box, place_true_mask
 from sofake.metrics.inputs import UNREADABLE_MASKS, Entry, read_entry
 from sofake.metrics.pixels import pixel_auroc
+from sofake.schema.facts import ImageFacts, measure_truth
+from sofake.schema.labels import FAKE, TAMPERED, chance_of_forgery
+from sofake.schema.verdicts import Verdict
 
 _UNSAID = Conventions()
 _ANY_IMAGE = Canvas((1000, 1000))
@@ -56,7 +56,7 @@ class Comparison:
     has_heat: bool = False
     pixel_auroc: float | None = None
     """None unless the true mask has both edited and untouched pixels."""
-    truth: Truth | None = None
+    truth: ImageFacts | None = None
     """What the predicted explanation is checked against; None where there is no explanation."""
     orientation: int = 1
 
@@ -67,7 +67,7 @@ class Comparison:
     def from_json(cls, text: str) -> "Comparison":
         values = json.loads(text)
         sides = {name: Side.from_dict(values[name]) for name in ("predicted", "true")}
-        return cls(**values | sides | {"truth": values["truth"] and Truth.from_dict(values["truth"])})
+        return cls(**values | sides | {"truth": values["truth"] and ImageFacts.from_dict(values["truth"])})
 
 
 def compare(
@@ -175,7 +175,7 @@ def _is_in_pixels(written: WrittenBox, conventions: Conventions) -> bool | None:
     return None if written.in_answer and conventions.box_frame is None else True
 
 
-def _truth(predicted: Entry, true: Entry, box: Box | None, size: Size | None) -> Truth:
+def _truth(predicted: Entry, true: Entry, box: Box | None, size: Size | None) -> ImageFacts:
     known, image = true.background, None
     if known.image is not None:
         with contextlib.suppress(BadInput):  # without pixels that can be read, claims about colour go uncounted

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sofake.core.labels import REAL
 from sofake.metrics.bootstrap import SLICE_RESAMPLES, Replicates, percentiles, resamples
-from sofake.metrics.ranking import Array, Contest, Ranked
+from sofake.metrics.ranking import Array, Ranked, RankedPairs
 from sofake.metrics.scores import Scores
 from sofake.metrics.table import CODES, Table
 from sofake.metrics.tallies import forgery_scores
+from sofake.schema.labels import REAL
 
 GENERATOR_KEYS = ("auroc", "average_precision", "accuracy_with_real")
 NONE = -1
@@ -69,14 +69,14 @@ def score_generators(table: Table, groups: Array, generators: Array, subsets: Ar
 
     reals_by_subset = rows_by_number(np.where(real, subsets, NONE))
     real_sides: dict[frozenset[int], _Side] = {}
-    contests: dict[int, tuple[Contest, _Side, _Side]] = {}
+    contests: dict[int, tuple[RankedPairs, _Side, _Side]] = {}
     for generator, rows in fakes_by_generator.items():
         own = frozenset(np.unique(subsets[rows]).tolist() & reals_by_subset.keys())
         if own not in real_sides:
             real_rows = np.concatenate([reals_by_subset[subset] for subset in own]) if own else np.flatnonzero(real)
             real_sides[own] = _Side(real_rows, chances, right, groups)
         fakes, reals = _Side(rows, chances, right, groups), real_sides[own]
-        contests[generator] = Contest(fakes.ranked, reals.ranked), fakes, reals
+        contests[generator] = RankedPairs(fakes.ranked, reals.ranked), fakes, reals
 
     def resampled(times: Array) -> Array:
         """A row of scores for each generator; NaN for one that is left with no fake or no real image."""

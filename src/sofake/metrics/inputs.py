@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sofake.core.answers import parse_answer, parse_chance
-from sofake.core.boxes import Box, read_box
-from sofake.core.conventions import ALREADY_PLACED, Conventions, Cue
 from sofake.core.errors import BadInput, SofakeError
-from sofake.core.facts import Told
-from sofake.core.images import image_of_array
-from sofake.core.labels import FAKE, LABELS, REAL, known_label, schema_label
-from sofake.core.masks import HeatMap, MaskPicture, mask_box
-from sofake.core.placement import Canvas, PlacedMask, WrittenBox, place_box, place_predicted_mask
-from sofake.core.verdicts import HEADINGS, UNREADABLE, Verdict
+from sofake.imaging.boxes import Box, read_box
+from sofake.imaging.conventions import ALREADY_PLACED, Conventions, Cue
+from sofake.imaging.images import image_of_array
+from sofake.imaging.masks import HeatMap, MaskPicture, mask_box
+from sofake.imaging.placement import Canvas, PlacedMask, WrittenBox, place_box, place_predicted_mask
+from sofake.schema.answers import parse_answer, parse_chance
+from sofake.schema.facts import HeadFinding
+from sofake.schema.labels import FAKE, LABELS, REAL, known_label, schema_label
+from sofake.schema.verdicts import HEADINGS, UNREADABLE, Verdict
 
 _HEAT_KEYS = ("heat", "heat_map", "heatmap")
 _UNREADABLE_MASK = "The mask cannot be read, so it is left out."
@@ -54,7 +54,7 @@ class Entry:
     notes: tuple[str, ...] = ()
     """What a result should say of this entry, after the number of entries that it holds for."""
     background: Background = Background()
-    told: Told | None = None
+    told: HeadFinding | None = None
     """What a guided policy was told before it wrote its explanation."""
     cues: tuple[Cue, ...] = ()
     """What its region showed when it was placed, if it has been."""
@@ -191,13 +191,13 @@ def _background(image: Any, fields: Mapping[str, Any]) -> Background:
     return Background(image, *(text if isinstance(text, str) else None for text in texts))
 
 
-def _told(evidence: object) -> Told | None:
+def _told(evidence: object) -> HeadFinding | None:
     """From a verdict's evidence, as objects or as JSON holds them."""
     for each in evidence if isinstance(evidence, list) else ():
         details = each.get("details") if isinstance(each, Mapping) else getattr(each, "details", None)
         if isinstance(details, Mapping) and "told" in details:
             with contextlib.suppress(TypeError):  # another source may use that key for something else
-                return Told(**details["told"])
+                return HeadFinding(**details["told"])
     return None
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from sofake.core.boxes import Frame, read_frame
-from sofake.core.conventions import PREDICTED_OPTIONS, UPRIGHT, Conventions, ConventionSurvey, Cue, OptionNames
 from sofake.core.errors import SofakeError, suggest
+from sofake.imaging.boxes import Frame, read_frame
+from sofake.imaging.conventions import PREDICTED_OPTIONS, UPRIGHT, Conventions, ConventionSurvey, Cue, OptionNames
 from sofake.metrics.comparison import Comparison, compare_masks, place_boxes
-from sofake.metrics.embedding import MODEL
+from sofake.metrics.explanation.embedding import MODEL
 from sofake.metrics.pairing import pair_rows
 from sofake.metrics.review import PredictionReview
 from sofake.metrics.scores import KEYS, METRIC_VERSION, Scores, summarise

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from sofake.core.masks import Mask, mask_size
+from sofake.imaging.masks import Mask, mask_size
 from sofake.metrics.ranking import Array
 
 _PIXELS_AT_ONCE = 1 << 20

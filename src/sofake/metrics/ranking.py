@@ -35,7 +35,7 @@ class Ranked:
         return np.searchsorted(-self.scores, -thresholds, side="right" if or_equal else "left")
 
 
-class Contest:
+class RankedPairs:
     """Fake images against real ones. They are sorted once, so that any resample is scored in linear time."""
 
     def __init__(self, fakes: Ranked, reals: Ranked) -> None:
@@ -77,9 +77,9 @@ class Contest:
         )
 
 
-def contest(fake: Array, scores: Array, groups: Array) -> Contest:
+def rank_pairs(fake: Array, scores: Array, groups: Array) -> RankedPairs:
     """All the fake rows against all the real ones."""
-    return Contest(Ranked(scores[fake], groups[fake]), Ranked(scores[~fake], groups[~fake]))
+    return RankedPairs(Ranked(scores[fake], groups[fake]), Ranked(scores[~fake], groups[~fake]))
 
 
 def _midrank(side: Ranked, scores: Array) -> Array:
@@ -111,4 +111,4 @@ def ranking_scores(fake: Array, scores: Array) -> dict[str, float]:
     """`ece`, and `RANKING_KEYS` if both real and fake images are present."""
     rows, stated, observed = reliability(fake, scores)
     ece = float(rows @ np.abs(stated - observed) / len(scores))
-    return {"ece": ece} | Contest(Ranked(scores[fake]), Ranked(scores[~fake])).resampled()
+    return {"ece": ece} | RankedPairs(Ranked(scores[fake]), Ranked(scores[~fake])).resampled()

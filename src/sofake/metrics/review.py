@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sofake.core.conventions import Conventions, ConventionSurvey, OptionNames
+from sofake.imaging.conventions import Conventions, ConventionSurvey, OptionNames
 from sofake.metrics.comparison import Comparison
 from sofake.metrics.tallies import gives_chances
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from sofake.core.boxes import iou
-from sofake.core.labels import LABELS
+from sofake.imaging.boxes import iou
 from sofake.metrics.ranking import RANKING_KEYS, Array, ranking_scores
 from sofake.metrics.table import Table
 from sofake.metrics.tallies import Tallies, forgery_scores, tally
+from sofake.schema.labels import LABELS
 
 METRIC_VERSION = 2
 

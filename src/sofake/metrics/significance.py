@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sofake.metrics.ranking import Array, contest
+from sofake.metrics.ranking import Array, rank_pairs
 from sofake.metrics.scores import tallied_scores
 from sofake.metrics.table import Table
 from sofake.metrics.tallies import Tallies, forgery_scores, tally
@@ -36,7 +36,7 @@ def block_tallies(table: Table, groups: Array) -> Tallies:
     tallies = tally(table, blocks)
     chances = forgery_scores(table)
     if chances and chances[0].any() and not chances[0].all():
-        shares = contest(*chances, blocks).auroc_shares(len(tallies["rows"]))
+        shares = rank_pairs(*chances, blocks).auroc_shares(len(tallies["rows"]))
         tallies |= dict(zip(_AUROC_SHARES, shares, strict=True))
     return tallies
 

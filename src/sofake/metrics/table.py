@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sofake.core.boxes import box_area, box_iou
-from sofake.core.claims import agrees, points_at
-from sofake.core.facts import Truth, measure_truth
-from sofake.core.labels import FAKE, FULL_SYNTHETIC, LABELS, TAMPERED
+from sofake.imaging.boxes import box_area, box_iou
 from sofake.metrics.comparison import Comparison
-from sofake.metrics.embedding import MODEL, load_similarity
-from sofake.metrics.faithfulness import COLUMNS as CLAIM_COLUMNS
-from sofake.metrics.faithfulness import count_claims
-from sofake.metrics.text import rouge_l
+from sofake.metrics.explanation.embedding import MODEL, load_similarity
+from sofake.metrics.explanation.faithfulness import COLUMNS as CLAIM_COLUMNS
+from sofake.metrics.explanation.faithfulness import count_claims
+from sofake.metrics.explanation.rouge import rouge_l
+from sofake.schema.claims import agrees, points_at
+from sofake.schema.facts import ImageFacts, measure_truth
+from sofake.schema.labels import FAKE, FULL_SYNTHETIC, LABELS, TAMPERED
 
 Table = NDArray[Any]
 """A structured array. NaN stands where a row has no part in a score."""
@@ -35,14 +35,14 @@ _ROW = np.dtype(
         *((name, "u2") for name in CLAIM_COLUMNS),
     ]
 )
-_LABEL_ALONE: dict[str | None, Truth] = {label: Truth(label) for label in (*LABELS, FAKE)}
+_LABEL_ALONE: dict[str | None, ImageFacts] = {label: ImageFacts(label) for label in (*LABELS, FAKE)}
 
 
 def tabulate(comparisons: Iterable[Comparison], *, css_model: str | None = MODEL) -> Table:
     """`css_model` is loaded only if some row has an explanation on both sides."""
     chunks, stream = [np.empty(0, _ROW)], iter(comparisons)
     explanations: list[str] = []
-    truths: list[Truth] = []
+    truths: list[ImageFacts] = []
     while batch := list(itertools.islice(stream, 64)):
         chunk = np.array([_row(comparison) for comparison in batch], _ROW)
         _fill_css(chunk, batch, css_model)
@@ -80,7 +80,7 @@ def _fill_css(chunk: Table, batch: list[Comparison], css_model: str | None) -> N
         chunk["css"][list(pairs)] = similarity(*zip(*pairs.values(), strict=True)) if similarity else -math.inf
 
 
-def _truth(comparison: Comparison) -> Truth:
+def _truth(comparison: Comparison) -> ImageFacts:
     """For a row without an explanation, only the label and the box are known."""
     true = comparison.true
     if comparison.truth is None and true.box is None:

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sofake.core.boxes import iou
-from sofake.core.labels import FAKE, LABELS, REAL, TAMPERED
-from sofake.metrics.faithfulness import COLUMNS as CLAIM_COLUMNS
+from sofake.imaging.boxes import iou
+from sofake.metrics.explanation.faithfulness import COLUMNS as CLAIM_COLUMNS
 from sofake.metrics.ranking import Array, calibration_bins
 from sofake.metrics.table import CODES, Table
+from sofake.schema.labels import FAKE, LABELS, REAL, TAMPERED
 
 Tallies = dict[str, Array]
 """Each sum, by name: one value for each group, or for each resample. A sum that is 0 throughout is left out."""

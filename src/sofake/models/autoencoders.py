@@ -11,7 +11,7 @@ from PIL import Image
 from tqdm import trange
 
 from sofake.core.files import atomic_folder
-from sofake.core.images import shrink
+from sofake.imaging.images import shrink
 from sofake.models.loading import pick_device, weights
 from sofake.storage.steps import Outputs, finish
 

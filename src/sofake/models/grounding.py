@@ -11,7 +11,7 @@ from transformers import (
     AutoProcessor,
 )
 
-from sofake.core.boxes import Box, tidy_box
+from sofake.imaging.boxes import Box, tidy_box
 from sofake.models.loading import inference, pick_device, pretrained, weights
 
 

@@ -18,8 +18,8 @@ from tqdm import tqdm
 from sofake.core.errors import BadInput, Damaged, first_line
 from sofake.core.files import link
 from sofake.core.hashing import digest
-from sofake.core.images import open_image
-from sofake.core.records import Drop, Sample
+from sofake.imaging.images import open_image
+from sofake.schema.sample import Drop, Sample
 from sofake.storage.records import Stored
 
 TRAINING_HASHES_FILE = "training_images.npy"
@@ -66,7 +66,7 @@ def read_training_hashes(model: Path) -> Hashes | None:
     try:
         return np.asarray(np.load(file, allow_pickle=False), dtype=np.uint64)
     except (OSError, ValueError, EOFError) as error:
-        raise Damaged(file, f"it cannot be read ({first_line(error)})", Stored.mend) from error
+        raise Damaged(file, f"it cannot be read ({first_line(error)})", Stored.hint) from error
 
 
 def carry_training_hashes(model: Path, target: Path) -> None:

@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image
 from transformers import Sam2Model, Sam2Processor
 
-from sofake.core.boxes import Box, convert_box
-from sofake.core.images import shrink
-from sofake.core.masks import Mask, resize_mask
+from sofake.imaging.boxes import Box, convert_box
+from sofake.imaging.images import shrink
+from sofake.imaging.masks import Mask, resize_mask
 from sofake.models.loading import inference, pick_device, pretrained, weights
 
 

@@ -11,18 +11,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
-from sofake.core.masks import mask_png
-from sofake.core.verdicts import Verdict
 from sofake.core.version import __version__
 from sofake.detection.detector import PanelDetector
 from sofake.detection.sources.base import MissingSource
+from sofake.imaging.masks import mask_png
+from sofake.schema.verdicts import Verdict
 from sofake.serving import schema
-from sofake.serving.cards import Card, card
+from sofake.serving.cards import ReviewCard, card
 from sofake.serving.guard import BUSY, MOST_BODY_BYTES, RETRY_AFTER, TOO_LARGE, Guard
 from sofake.serving.metrics import Metrics
 from sofake.serving.report import report_frame
 from sofake.serving.review import page_response
-from sofake.serving.service import Service
+from sofake.serving.service import QueuedDetector
 from sofake.serving.uploads import Upload, Uploads
 
 QUEUE_SIZE = 128
@@ -47,7 +47,7 @@ def build_app(detector: PanelDetector, *, token: str | None, api_only: bool, que
         api_only: leave out the review page.
         queue_size: how many images may wait.
     """
-    service = Service(detector, queue_size)
+    service = QueuedDetector(detector, queue_size)
     metrics = Metrics(service)
     uploads = Uploads(service, metrics)
 
@@ -71,7 +71,7 @@ def build_app(detector: PanelDetector, *, token: str | None, api_only: bool, que
     return app
 
 
-def _api(service: Service, uploads: Uploads) -> APIRouter:
+def _api(service: QueuedDetector, uploads: Uploads) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/detect", responses=_REFUSALS, openapi_extra=schema.UPLOAD)
@@ -107,7 +107,7 @@ def _api(service: Service, uploads: Uploads) -> APIRouter:
     return router
 
 
-def _monitoring(service: Service, metrics: Metrics) -> APIRouter:
+def _monitoring(service: QueuedDetector, metrics: Metrics) -> APIRouter:
     router = APIRouter()
 
     @router.get("/health")
@@ -134,7 +134,7 @@ def _page(detector: PanelDetector, uploads: Uploads) -> APIRouter:
     """The page's own routes. They are no part of the API, and may change."""
     router = APIRouter()
 
-    def as_card(upload: Upload, verdict: Verdict) -> Card:
+    def as_card(upload: Upload, verdict: Verdict) -> ReviewCard:
         row = {"path": upload.name} | verdict.to_dict()
         return card(row, upload.data, verdict.mask, detector.panel.threshold)
 
@@ -143,11 +143,11 @@ def _page(detector: PanelDetector, uploads: Uploads) -> APIRouter:
         return page_response()
 
     @router.post("/review/cards")
-    async def cards(request: Request, explain: bool = False) -> list[Card]:
+    async def cards(request: Request, explain: bool = False) -> list[ReviewCard]:
         return await uploads.judge(request, as_card, explain=explain)
 
     @router.post("/review/unsent")
-    async def unsent(name: Annotated[str, Body()], cause: Annotated[str, Body()]) -> Card:
+    async def unsent(name: Annotated[str, Body()], cause: Annotated[str, Body()]) -> ReviewCard:
         """A card for a file that never arrived, so that the downloads still list it."""
         verdict = Verdict(error=cause, summary=f"The file was not checked: {cause}.")
         return card({"path": name} | verdict.to_dict(), None, None, None)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from PIL import ImageDraw
 
-from sofake.core.boxes import Box, Size, convert_box
 from sofake.core.errors import BadInput
-from sofake.core.images import encode, open_image, shrink
-from sofake.core.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
-from sofake.core.masks import Mask, overlay
 from sofake.core.text import terminal_text
-from sofake.core.verdicts import HEADINGS, Evidence
 from sofake.detection.fusion import forgery_chance
 from sofake.detection.tables import VerdictRow, csv_text
+from sofake.imaging.boxes import Box, Size, convert_box
+from sofake.imaging.images import encode, open_image, shrink
+from sofake.imaging.masks import Mask, overlay
+from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
+from sofake.schema.verdicts import HEADINGS, Evidence
 from sofake.serving.templates import fill
 
 _PICTURE_SIDE = 640
@@ -25,7 +25,7 @@ _CLASS_NAMES = {FULL_SYNTHETIC: "AI-generated", TAMPERED: "Edited", FAKE: "Gener
 
 
 @dataclass(frozen=True)
-class Card:
+class ReviewCard:
     html: str
     csv: str
     """Its line in a table of verdicts."""
@@ -41,7 +41,7 @@ class _Picture:
     size: Size
 
 
-def card(row: VerdictRow, data: bytes | None, mask: Mask | None, threshold: float | None) -> Card:
+def card(row: VerdictRow, data: bytes | None, mask: Mask | None, threshold: float | None) -> ReviewCard:
     """Describe one verdict.
 
     Args:
@@ -66,7 +66,7 @@ def card(row: VerdictRow, data: bytes | None, mask: Mask | None, threshold: floa
         models=[evidence for evidence in row["evidence"] if evidence not in marks],
     )
     risk = _RISKS[row["status"]] + (chance or 0)
-    return Card(html, csv_text(row), row["status"], HEADINGS[row["status"]], risk)
+    return ReviewCard(html, csv_text(row), row["status"], HEADINGS[row["status"]], risk)
 
 
 def _picture(data: bytes, mask: Mask | None, box: Box | None) -> _Picture | None:

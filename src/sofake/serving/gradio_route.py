@@ -14,17 +14,17 @@ from fastapi.responses import JSONResponse
 from PIL import Image
 from starlette.routing import Route
 
-from sofake.core.images import open_image, shrink
-from sofake.core.masks import overlay
+from sofake.imaging.images import open_image, shrink
+from sofake.imaging.masks import overlay
 from sofake.serving.guard import BUSY, MOST_BODY_BYTES
-from sofake.serving.lanes import Busy
-from sofake.serving.service import Service
+from sofake.serving.queues import Busy
+from sofake.serving.service import QueuedDetector
 
 _CACHE_SECONDS = 60
 
 
 @contextlib.asynccontextmanager
-async def gradio_route(app: FastAPI, service: Service) -> AsyncIterator[None]:
+async def gradio_route(app: FastAPI, service: QueuedDetector) -> AsyncIterator[None]:
     """Serve the route from `app` while the context lasts. Gradio needs files, so it gets a folder that goes with it."""
     with _own_cache() as cache:
         options = {"ssr_mode": False, "max_file_size": MOST_BODY_BYTES, "run_history": False}
@@ -60,7 +60,7 @@ def _own_cache() -> Iterator[Path]:
             os.environ.update({"GRADIO_TEMP_DIR": before} if before else {})
 
 
-def _blocks(service: Service, cache: Path) -> Any:
+def _blocks(service: QueuedDetector, cache: Path) -> Any:
     async def detect(path: dict[str, Any]) -> tuple[str, dict[str, float] | None, Image.Image | None, str]:
         file = Path(str(path.get("path"))).resolve()
         if not (file.is_relative_to(cache) and file.is_file()):

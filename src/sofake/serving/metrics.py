@@ -4,14 +4,14 @@ import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.responses import Response
 
-from sofake.core.verdicts import Verdict
-from sofake.serving.service import Service
+from sofake.schema.verdicts import Verdict
+from sofake.serving.service import QueuedDetector
 
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
 
 class Metrics:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: QueuedDetector) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._requests = Counter("sofake_requests", "Requests answered", ["route", "code"], registry=registry)

@@ -4,10 +4,10 @@ from typing import Any
 
 from transformers import AutoModel, AutoModelForImageTextToText, Pipeline
 
-import sofake.models.evidence  # noqa: F401  (registers the head with AutoModel)
-from sofake.core.masks import mask_image
+import sofake.models.head.modeling  # noqa: F401  (registers the head with AutoModel)
 from sofake.detection.detector import PanelDetector
 from sofake.detection.spec import DetectorSpec
+from sofake.imaging.masks import mask_image
 
 TASK = "forgery-detection"
 _OPTIONS = ("explain", "false_alarm_rate", "mask_from", "pixels_only")

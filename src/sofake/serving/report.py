@@ -8,10 +8,10 @@ from pathlib import Path
 
 from sofake.core.errors import BadInput
 from sofake.core.files import atomic
-from sofake.core.images import read_bytes
 from sofake.core.version import __version__
 from sofake.detection.detector import PanelDetector
-from sofake.detection.files import Judged
+from sofake.detection.files import FileVerdict
+from sofake.imaging.images import read_bytes
 from sofake.serving.cards import card
 from sofake.serving.templates import fill
 
@@ -25,7 +25,7 @@ def report_frame(detector: PanelDetector, tally: str) -> tuple[str, str]:
     return before, after
 
 
-def with_report(judged: Iterable[Judged], detector: PanelDetector, target: Path) -> Iterator[Judged]:
+def with_report(judged: Iterable[FileVerdict], detector: PanelDetector, target: Path) -> Iterator[FileVerdict]:
     """Pass the verdicts on, and write their report to `target` once the last has been taken."""
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as cards:  # on disk, however many there are
         cards.execute("create table cards (risk real, heading text, html text)")

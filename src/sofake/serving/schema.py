@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
-from sofake.core.verdicts import Status
+from sofake.schema.verdicts import Status
 
 Label = Literal["real", "full_synthetic", "tampered", "fake"]
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
-from sofake.core.verdicts import NO_SIGN, Verdict
 from sofake.detection.detector import PanelDetector
 from sofake.detection.inputs import Resumed
-from sofake.serving.lanes import Busy, Lane
+from sofake.schema.verdicts import NO_SIGN, Verdict
+from sofake.serving.queues import BatchQueue, Busy
 
 _UNEXPLAINED = "The language model was busy, so this verdict has no explanation. Send the image again for one."
 
 
-class Service:
+class QueuedDetector:
     """Judges uploads. An image that waits for its explanation holds up no other image's verdict.
 
     Attributes:
@@ -25,9 +25,9 @@ class Service:
         panel = detector.panel
         self._explainers = [source for source in panel.sources if source.explains]
         quick = replace(panel, sources=[source for source in panel.sources if not source.explains])
-        self.lanes = {"verdicts": Lane(PanelDetector(quick, detector.spec), queue_size)}
+        self.lanes = {"verdicts": BatchQueue(PanelDetector(quick, detector.spec), queue_size)}
         if self._explainers:
-            self.lanes["explanations"] = Lane(detector, queue_size)
+            self.lanes["explanations"] = BatchQueue(detector, queue_size)
 
     def submit(self, files: Sequence[bytes], *, explain: bool) -> list["asyncio.Task[Verdict]"]:
         """A task for each file's verdict. Cancelling one gives up its place.

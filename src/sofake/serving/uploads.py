@@ -10,11 +10,11 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from sofake.core.verdicts import Verdict
+from sofake.schema.verdicts import Verdict
 from sofake.serving.guard import BUSY, RETRY_AFTER
-from sofake.serving.lanes import Busy
 from sofake.serving.metrics import Metrics
-from sofake.serving.service import Service
+from sofake.serving.queues import Busy
+from sofake.serving.service import QueuedDetector
 
 Answer = TypeVar("Answer")
 
@@ -32,7 +32,7 @@ class Upload:
 class Uploads:
     """Reads requests, and waits for their verdicts. A file is only ever in memory, or in a nameless temporary one."""
 
-    def __init__(self, service: Service, metrics: Metrics) -> None:
+    def __init__(self, service: QueuedDetector, metrics: Metrics) -> None:
         self._service, self._metrics = service, metrics
         self.most_files = min(_MOST_FILES, service.queue_size)
         # One thread, since drawing a mask or a picture takes memory in step with the image.

@@ -10,7 +10,7 @@ from typing import Literal
 from sofake.core.errors import Damaged
 from sofake.core.files import MARKER
 from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record
-from sofake.storage.steps import Outputs, Step
+from sofake.storage.steps import Outputs, StepRecord
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Split(Record):
     rows: int
 
 
-class Tallies(Record):
+class RowCounts(Record):
     """Numbers of rows, by generator, by source and so on; `drops` and `failed` count inputs, by reason."""
 
     generators: Counts = {}
@@ -77,7 +77,7 @@ class Addition(Record):
     rows: int
 
 
-class ConfigRecord(Tallies, Step):
+class ConfigRecord(RowCounts, StepRecord):
     config: str
     origin: Literal["built", "pulled"]
     content_hash: str
@@ -105,7 +105,7 @@ class ConfigRecord(Tallies, Step):
         return [glob.escape(file) for split in self.splits.values() for file in split.files]
 
 
-class StagedJob(Step):
+class StagedJob(StepRecord):
     """Says which build or pull the staged shards belong to."""
 
     base: OrAbsent[str] = None
@@ -114,7 +114,7 @@ class StagedJob(Step):
     migrations = {0: lambda fingerprint: {"fingerprint": fingerprint}}
 
 
-class StagedShard(Tallies, Outputs):
+class StagedShard(RowCounts, Outputs):
     """Marks a staged shard as finished."""
 
     hash: str

@@ -5,7 +5,7 @@ from typing import Literal
 
 from sofake.storage.models import ModelRecord, TrainingData
 from sofake.storage.records import OrAbsent, Record
-from sofake.storage.steps import Step
+from sofake.storage.steps import StepRecord
 
 
 class HeldOutScores(Record):
@@ -40,7 +40,7 @@ class HeadRecord(ModelRecord):
     held_out: HeldOut
 
 
-class TunedBackbone(Step):
+class TunedBackbone(StepRecord):
     """A backbone with its LoRA adapter merged in. It is a cache on the way to a head."""
 
     kind: Literal["backbone"] = "backbone"

@@ -6,13 +6,13 @@ from typing import Literal
 
 from PIL import Image
 
-from sofake.core.answers import write_corners
-from sofake.core.boxes import Size, convert_box, whole_box
-from sofake.core.claims import place_name
-from sofake.core.facts import Told, colour_shares, main_colour, measure_finding, size_name
-from sofake.core.verdicts import Verdict
+from sofake.imaging.boxes import Size, convert_box, whole_box
+from sofake.schema.answers import write_corners
+from sofake.schema.claims import place_name
+from sofake.schema.facts import HeadFinding, colour_shares, main_colour, measure_finding, size_name
+from sofake.schema.verdicts import Verdict
 from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record, Stored
-from sofake.storage.steps import Step
+from sofake.storage.steps import StepRecord
 
 History = dict[str, list[dict[str, int | float | None]]]
 """For each stage of training, the figures that it logged at each step."""
@@ -40,7 +40,7 @@ class TrainingData(Record):
         return (dataset, config, split) in names
 
 
-class ModelRecord(Step):
+class ModelRecord(StepRecord):
     """What the head and the policy both record."""
 
     base_model: str
@@ -79,7 +79,7 @@ class Policy:
         return text + _notes(finding, image) if self.notes and image else text
 
 
-def told_of(finding: Verdict | None, image: Image.Image) -> Told | None:
+def told_of(finding: Verdict | None, image: Image.Image) -> HeadFinding | None:
     """The facts of a finding, against which a rationale's account of it is checked."""
     if finding is None or finding.label is None or finding.scores is None:
         return None
@@ -110,7 +110,7 @@ class PolicyRecord(ModelRecord):
         return *super().outputs, "*_config.json", "tokenizer*.json", *head
 
 
-class ViewRecord(Step):
+class ViewRecord(StepRecord):
     kind: Literal["view"] = "view"
 
     checksummed = ("README.md", "*.parquet")
@@ -120,7 +120,7 @@ class ViewRecord(Step):
         return "README.md", "*.parquet"
 
 
-class AdapterRecord(Step):
+class AdapterRecord(StepRecord):
     """A run of SFT or GRPO. It has no `history` until it has ended."""
 
     kind: Literal["adapter"] = "adapter"

@@ -37,7 +37,7 @@ class Stored(Record):
     format_version: int = FORMAT_VERSION
 
     file_name: ClassVar[str] = MARKER
-    mend: ClassVar[str] = "Restore it from a copy, or run the command that made it again with --replace."
+    hint: ClassVar[str] = "Restore it from a copy, or run the command that made it again with --replace."
     migrations: ClassVar[Mapping[int, Callable[[Any], Any]]] = {}
     """For a format version, what turns its JSON into the next version's. Version 0 is a file that states none."""
 
@@ -48,7 +48,7 @@ class Stored(Record):
         try:
             return cls.parse(file.read_bytes(), file)
         except OSError as error:
-            raise Damaged(file, error.strerror, cls.mend) from error
+            raise Damaged(file, error.strerror, cls.hint) from error
 
     @classmethod
     def parse(cls, data: bytes, file: object) -> Self:
@@ -61,25 +61,25 @@ class Stored(Record):
         try:
             return cls.from_json(json.loads(data), file)
         except (ValueError, RecursionError) as error:
-            raise Damaged(file, f"it is not valid JSON ({first_line(error)})", cls.mend) from error
+            raise Damaged(file, f"it is not valid JSON ({first_line(error)})", cls.hint) from error
 
     @classmethod
     def from_json(cls, values: Any, file: object) -> Self:
         """As `parse`, for JSON that is already decoded."""
         stated = values.get("format_version", 0) if isinstance(values, dict) else 0
         if not isinstance(stated, int) or (stated < 1 and 0 not in cls.migrations):
-            raise Damaged(file, "it is not a sofake record, which states a format_version", cls.mend)
+            raise Damaged(file, "it is not a sofake record, which states a format_version", cls.hint)
         check_format(max(stated, 1), str(file))
         try:
             for version in range(stated, FORMAT_VERSION):
                 values = cls.migrations.get(version, dict)(values)
             return cls.model_validate(values | {"format_version": FORMAT_VERSION})
         except (AttributeError, TypeError) as error:
-            raise Damaged(file, "it is not a sofake record", cls.mend) from error
+            raise Damaged(file, "it is not a sofake record", cls.hint) from error
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
-            raise Damaged(file, f"its '{key}' is wrong ({problem['msg']})", cls.mend) from error
+            raise Damaged(file, f"its '{key}' is wrong ({problem['msg']})", cls.hint) from error
 
     def write(self, path: Path) -> None:
         """Write to this file, or to this folder's `file_name`."""

@@ -24,7 +24,7 @@ class ScoredModel(Record):
     """What it was trained on."""
 
 
-class SplitName(Record):
+class ScoredSplit(Record):
     name: str
     config: str | None
     split: str
@@ -32,7 +32,7 @@ class SplitName(Record):
     """`built` or `pulled`; None for files that were read as they lie."""
 
 
-class ScoredData(SplitName):
+class ScoredData(ScoredSplit):
     hash: str
     rows: int
     groups: int
@@ -41,7 +41,7 @@ class ScoredData(SplitName):
     """How many groups have a row of each class."""
 
 
-class Protocol(Record):
+class EvalProtocol(Record):
     per_class: int | None
 
 
@@ -80,12 +80,12 @@ class TrainingOverlap(Record):
     """None where the model records only which split it was trained on."""
 
 
-class Summary(Stored):
+class ResultSummary(Stored):
     """A result without the bulk that only plots and paired tests need."""
 
     model: ScoredModel
     dataset: ScoredData
-    protocol: Protocol
+    protocol: EvalProtocol
     sofake_version: str
     metric_version: int
     scores: Scores
@@ -103,7 +103,7 @@ class Summary(Stored):
     training_overlap: OrAbsent[list[TrainingOverlap]] = None
     """Empty where none was found. Release 0.1.0 did not look."""
 
-    mend = "Delete it, and run `sofake eval` again."
+    hint = "Delete it, and run `sofake eval` again."
 
     @property
     def is_on_training_rows(self) -> bool:
@@ -123,7 +123,7 @@ class Summary(Stored):
         return self.model_copy(update={"training_overlap": [TrainingOverlap(model=self.model.name, rows=None)]})
 
 
-class Result(Summary):
+class Result(ResultSummary):
     curves: Curves | None
     replicates: dict[str, list[FiniteFloat | None]]
     """Each score on each bootstrap resample."""
@@ -131,7 +131,7 @@ class Result(Summary):
     """The sums behind the scores, for each block of groups. Release 0.1.0 stored none."""
 
     file_name = "result.json"
-    mend = "Give a result.json that `sofake eval` or `sofake score` wrote; running that command again rewrites it."
+    hint = "Give a result.json that `sofake eval` or `sofake score` wrote; running that command again rewrites it."
 
     @pydantic.field_validator("tallies")
     @classmethod
@@ -140,8 +140,8 @@ class Result(Summary):
             raise ValueError("each list should be as long as that of 'rows'")
         return tallies
 
-    def summary(self) -> Summary:
-        return Summary(**self.model_dump(exclude={"curves", "replicates", "tallies"}))
+    def summary(self) -> ResultSummary:
+        return ResultSummary(**self.model_dump(exclude={"curves", "replicates", "tallies"}))
 
 
 class RunSummary(Stored):
@@ -152,23 +152,23 @@ class RunSummary(Stored):
     failed: int
     audit: dict[str, list[str]]
     """The faults of each config."""
-    results: list[Summary]
+    results: list[ResultSummary]
 
 
-def read_scores(model: Path) -> list[Summary]:
+def read_scores(model: Path) -> list[ResultSummary]:
     """The results that a model's card shows."""
     file = model / SCORES_FILE
-    entries = read_json(file, Summary.mend) if file.exists() else []
+    entries = read_json(file, ResultSummary.hint) if file.exists() else []
     if not isinstance(entries, list):
-        raise Damaged(file, "it should hold a list of results", Summary.mend)
-    stored = [Summary.from_json(entry, file) for entry in entries]
+        raise Damaged(file, "it should hold a list of results", ResultSummary.hint)
+    stored = [ResultSummary.from_json(entry, file) for entry in entries]
     results = [result for result in stored if not result.checked_against(model).is_on_training_rows]
     # A result from an earlier release lacks the scores that have been added since.
     undefined = dict.fromkeys(key for result in results for key in result.scores)
     return [result.model_copy(update={"scores": undefined | result.scores}) for result in results]
 
 
-def add_score(model: Path, result: Summary) -> None:
+def add_score(model: Path, result: ResultSummary) -> None:
     """Keep a result for the model's card, in place of any earlier one on the same split."""
     results = [*read_scores(model), result.model_copy(update={"folder": None, "notes": None})]
     latest = {(each.dataset.name, each.dataset.config, each.dataset.split): each for each in results}

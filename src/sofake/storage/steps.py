@@ -43,13 +43,13 @@ class Outputs(Stored):
         return ()
 
 
-class Step(Outputs):
+class StepRecord(Outputs):
     fingerprint: str
     """A hash of the step's inputs and settings."""
 
 
 AnyOutputs = TypeVar("AnyOutputs", bound=Outputs)
-AnyStep = TypeVar("AnyStep", bound=Step)
+AnyStep = TypeVar("AnyStep", bound=StepRecord)
 
 
 def finished(kind: type[AnyStep], folder: Path, fingerprint: str, *, replace: bool) -> AnyStep | None:
@@ -70,7 +70,7 @@ def finished(kind: type[AnyStep], folder: Path, fingerprint: str, *, replace: bo
     check_ours(folder)
     if replace or not (folder / MARKER).exists():
         return None
-    if Step.read(folder).fingerprint != fingerprint:
+    if StepRecord.read(folder).fingerprint != fingerprint:
         raise Conflict(
             f"{folder} was made from other inputs or settings. Pass --replace to replace it, or choose another --out."
         )
@@ -101,27 +101,27 @@ def check_outputs(record: Outputs, folder: Path, *, content: bool = False) -> No
         file = folder / name
         if not file.is_file():
             if file.suffix != ".tar":  # a dataset is whole without its WebDataset copy
-                raise Damaged(file, "it is missing", record.mend)
+                raise Damaged(file, "it is missing", record.hint)
         elif file.stat().st_size != checksum.size:
-            raise Damaged(file, f"it has {file.stat().st_size:,} bytes, not {checksum.size:,}", record.mend)
+            raise Damaged(file, f"it has {file.stat().st_size:,} bytes, not {checksum.size:,}", record.hint)
         elif content and file_digest(file) != checksum.digest:
-            raise Damaged(file, "its content is not what was written", record.mend)
+            raise Damaged(file, "its content is not what was written", record.hint)
     for pattern in record.outputs:
         for file in list(folder.glob(pattern)) or [folder / pattern]:
             if file.relative_to(folder).as_posix() not in checksums:
-                check_file(file, record.mend)
+                check_file(file, record.hint)
 
 
-def check_file(file: Path, mend: str = Stored.mend) -> None:
+def check_file(file: Path, hint: str = Stored.hint) -> None:
     """Raise `Damaged` if a file is missing, cut short, or of another type than its name says. It needs no checksum."""
     import pyarrow.parquet as pq
     from safetensors import SafetensorError, safe_open
 
     if not file.is_file():
-        raise Damaged(file, "it is missing", mend)
+        raise Damaged(file, "it is missing", hint)
     try:
         if file.suffix == ".json" and not isinstance(json.loads(file.read_bytes()), dict):
-            raise Damaged(file, "it should hold JSON keys and values", mend)
+            raise Damaged(file, "it should hold JSON keys and values", hint)
         if file.suffix == ".safetensors":
             safe_open(file, "numpy")
         if file.suffix == ".parquet":
@@ -133,10 +133,10 @@ def check_file(file: Path, mend: str = Stored.mend) -> None:
         if file.suffix in (".pt", ".pth"):
             zipfile.ZipFile(file).close()
     except (zipfile.BadZipFile, OSError, ValueError, RecursionError, SafetensorError) as error:
-        raise Damaged(file, f"it cannot be read ({first_line(error)})", mend) from error
+        raise Damaged(file, f"it cannot be read ({first_line(error)})", hint) from error
 
 
-def is_whole(file: Path) -> bool:
+def is_intact(file: Path) -> bool:
     """Whether a cached file can be used again. One that is missing or damaged is simply made again."""
     try:
         check_file(file)

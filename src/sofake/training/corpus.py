@@ -8,26 +8,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sofake.core.boxes import Frame, read_frame
-from sofake.core.conventions import Conventions, OptionNames
+from sofake.core.config import Settings
 from sofake.core.errors import BadInput, SofakeError
-from sofake.core.images import open_image
-from sofake.core.labels import LABELS, TAMPERED
-from sofake.core.masks import fit_mask, mask_box, read_mask
 from sofake.core.names import DATASET
-from sofake.core.propagation import Picture
-from sofake.core.records import Drop, Sample
-from sofake.core.settings import Settings
-from sofake.data.layout import Mappings
+from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
-from sofake.data.source import Part, RowSummary, Source, read_samples, read_summaries, sample_name
+from sofake.data.source import DatasetSource, Part, RowSummary, read_samples, read_summaries, sample_name
+from sofake.imaging.boxes import Frame, read_frame
+from sofake.imaging.conventions import Conventions, OptionNames
+from sofake.imaging.degradations import AnnotatedImage
+from sofake.imaging.images import open_image
+from sofake.imaging.masks import fit_mask, mask_box, read_mask
+from sofake.schema.labels import LABELS, TAMPERED
+from sofake.schema.sample import Drop, Sample
 from sofake.storage.models import TrainingData
 from sofake.storage.records import OrAbsent
 
 logger = logging.getLogger(__name__)
 
 
-class Data(Settings):
+class TrainingSplit(Settings):
     dataset: str = DATASET
     config: str | None = "set"
     split: str | None = "train"
@@ -41,7 +41,7 @@ class Data(Settings):
         local = workspace / self.dataset
         if not local.exists() and not Path(self.dataset).exists() and "/" not in self.dataset:
             raise SofakeError(f"There is no dataset at {local}. Make one with `sofake build` or `sofake pull`.")
-        mappings = Mappings(
+        read_options = ReadOptions(
             allow_fake=allow_fake,
             conventions=Conventions(self.mask_color, self.exif_frame, read_frame(self.box_frame)),
             option_names=OptionNames("key"),
@@ -50,7 +50,7 @@ class Data(Settings):
         )
         opened = open_dataset(
             local if local.exists() else Path(self.dataset),
-            mappings,
+            read_options,
             workspace=workspace,
             config=self.config,
             split=self.split,
@@ -64,7 +64,7 @@ class Data(Settings):
 
 @dataclass(frozen=True)
 class Corpus:
-    source: Source
+    source: DatasetSource
     split: str
 
     def parts(self) -> Iterator[Part]:
@@ -135,7 +135,7 @@ def samples(part: Part) -> Iterator[Sample]:
             yield sample
 
 
-def picture_of(sample: Sample) -> Picture | None:
+def picture_of(sample: Sample) -> AnnotatedImage | None:
     """The decoded row; None, with a warning, if it is broken. An empty mask counts as no mask."""
     try:
         image = open_image(sample.image)
@@ -144,5 +144,5 @@ def picture_of(sample: Sample) -> Picture | None:
         logger.warning("Skipped %s: %s", sample_name(sample), error)
         return None
     if mask is None or not mask.any():
-        return Picture(image, None, sample.bbox if sample.label == TAMPERED else None)
-    return Picture(image, mask, mask_box(mask))
+        return AnnotatedImage(image, None, sample.bbox if sample.label == TAMPERED else None)
+    return AnnotatedImage(image, mask, mask_box(mask))

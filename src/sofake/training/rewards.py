@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sofake.core.answers import Answer, parse_answer
-from sofake.core.boxes import Box, Size, box_iou, convert_box, read_box, tidy_box
-from sofake.core.claims import contradicts
-from sofake.core.facts import UNIT, Truth
-from sofake.core.labels import LABELS, TAMPERED, schema_label
-from sofake.metrics.faithfulness import check_claims, overclaims
+from sofake.imaging.boxes import Box, Size, box_iou, convert_box, read_box, tidy_box
+from sofake.metrics.explanation.faithfulness import check_claims, overclaims
+from sofake.schema.answers import Answer, parse_answer
+from sofake.schema.claims import contradicts
+from sofake.schema.facts import UNIT, ImageFacts
+from sofake.schema.labels import LABELS, TAMPERED, schema_label
 
 __all__ = [
     "agreement_reward",
@@ -42,7 +42,7 @@ class _Truth:
     box: Box | None
     frame: Size
     facts: str | None
-    """A `Truth` as JSON. A view from the first release has none."""
+    """A `ImageFacts` as JSON. A view from the first release has none."""
     claims: int | None
     """How many checkable claims the row's SFT target makes."""
 
@@ -137,9 +137,9 @@ def faithfulness_reward(answer: Answer, truth: _Truth) -> float:
     the image genuine, or naming a method or a tool.
     """
     if truth.facts:
-        facts = Truth.from_dict(json.loads(truth.facts))
+        facts = ImageFacts.from_dict(json.loads(truth.facts))
     else:
-        facts = Truth(truth.label, truth.box and convert_box(truth.box, truth.frame, UNIT))
+        facts = ImageFacts(truth.label, truth.box and convert_box(truth.box, truth.frame, UNIT))
     text = answer.reasoning or ""
     claims = check_claims(text, facts)
     owed = max(len(claims), truth.claims or _FEWEST_CLAIMS) + len(overclaims(text))

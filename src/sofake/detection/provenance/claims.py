@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sofake.core.labels import FULL_SYNTHETIC, TAMPERED
 from sofake.core.text import terminal_text
+from sofake.schema.labels import FULL_SYNTHETIC, TAMPERED
 
 # IPTC's digital source types that mean generative AI. Others look alike and do not, such as `algorithmicMedia`.
 _GENERATIVE = {
@@ -14,7 +14,7 @@ _GENERATIVE = {
 
 
 @dataclass(frozen=True)
-class Claim:
+class OriginClaim:
     mark: str
     """Where it stands, such as "Content Credentials" or "EXIF"."""
     label: str | None

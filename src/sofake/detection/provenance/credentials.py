@@ -10,8 +10,8 @@ from typing import Any
 import c2pa
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.core.labels import TAMPERED
-from sofake.detection.provenance.claims import Claim, excerpt, source_type
+from sofake.detection.provenance.claims import OriginClaim, excerpt, source_type
+from sofake.schema.labels import TAMPERED
 
 MARK = "Content Credentials"
 
@@ -38,7 +38,7 @@ class Credentials:
     """The credentials themselves have changed since they were signed."""
     failures: list[str] = field(default_factory=list)
     """The validation's own failure codes."""
-    claims: list[Claim] = field(default_factory=list)
+    claims: list[OriginClaim] = field(default_factory=list)
     unread: str | None = None
     """Why credentials that the file has, or points at, were not read."""
 
@@ -110,7 +110,7 @@ def _codes(results: Json, kind: str) -> list[str]:
     return [entry["code"] for entry in results.get(kind, ())]
 
 
-def _all_claims(store: Json) -> Iterator[Claim]:
+def _all_claims(store: Json) -> Iterator[OriginClaim]:
     """The claims of the active manifest, and of every ingredient that it was made from."""
     pending = [(store["active_manifest"], True, store.get("validation_state") == "Trusted")]
     seen = set()
@@ -128,7 +128,7 @@ def _all_claims(store: Json) -> Iterator[Claim]:
             pending.append((ingredient.get("active_manifest"), whole_image and is_parent, trusted and passed))
 
 
-def _claims(manifest: Json, whole_image: bool, trusted: bool) -> Iterator[Claim]:
+def _claims(manifest: Json, whole_image: bool, trusted: bool) -> Iterator[OriginClaim]:
     for assertion in manifest.get("assertions", ()):
         if not assertion["label"].startswith("c2pa.actions"):
             continue
@@ -139,7 +139,9 @@ def _claims(manifest: Json, whole_image: bool, trusted: bool) -> Iterator[Claim]
             # AI that made one component, or did a later step, did not make the whole image.
             if label and not (whole_image and action.get("action") == "c2pa.created"):
                 label = TAMPERED
-            yield Claim(MARK, label, name, _tool(action, manifest), _signer(manifest), signed=True, trusted=trusted)
+            yield OriginClaim(
+                MARK, label, name, _tool(action, manifest), _signer(manifest), signed=True, trusted=trusted
+            )
 
 
 def _tool(action: Json, manifest: Json) -> str | None:

@@ -5,21 +5,21 @@ from dataclasses import asdict
 from pathlib import Path
 
 from sofake.core.hashing import digest
-from sofake.core.images import opened
-from sofake.core.labels import FULL_SYNTHETIC
-from sofake.core.verdicts import Evidence
 from sofake.core.version import __version__
 from sofake.detection.inputs import Input
-from sofake.detection.provenance.claims import Claim
+from sofake.detection.provenance.claims import OriginClaim
 from sofake.detection.provenance.credentials import Credentials, CredentialsReader
 from sofake.detection.provenance.tags import read_tags
-from sofake.detection.sources.base import Source
+from sofake.detection.sources.base import PanelSource
+from sofake.imaging.images import opened
+from sofake.schema.labels import FULL_SYNTHETIC
+from sofake.schema.verdicts import Evidence
 
 _NO_MARK = "No mark of origin was found. Most sites strip them, so that says nothing about the image."
 _DECODED = "The image was passed already decoded, so Content Credentials could not be read. Pass its path or bytes."
 
 
-class ProvenanceSource(Source):
+class ProvenanceSource(PanelSource):
     """It speaks only where a file claims AI. A camera's claim is reported, and never vouches for the pixels."""
 
     batch_size = 16
@@ -53,7 +53,7 @@ class ProvenanceSource(Source):
         return [entry.derive(self.prepare) for entry in inputs]
 
 
-def _strongest(claims: Sequence[Claim]) -> Claim | None:
+def _strongest(claims: Sequence[OriginClaim]) -> OriginClaim | None:
     """Of the claims of AI, the best attested. An image that was generated and then edited is still generated."""
     of_ai = [claim for claim in claims if claim.label or claim.tentative]
     return max(
@@ -63,7 +63,7 @@ def _strongest(claims: Sequence[Claim]) -> Claim | None:
     )
 
 
-def _summary(claim: Claim | None, credentials: Credentials | None, claims: Sequence[Claim]) -> str:
+def _summary(claim: OriginClaim | None, credentials: Credentials | None, claims: Sequence[OriginClaim]) -> str:
     if claim:
         return _claim_summary(claim, credentials)
     if credentials and credentials.unread:
@@ -76,7 +76,7 @@ def _summary(claim: Claim | None, credentials: Credentials | None, claims: Seque
     return _NO_MARK
 
 
-def _claim_summary(claim: Claim, credentials: Credentials | None) -> str:
+def _claim_summary(claim: OriginClaim, credentials: Credentials | None) -> str:
     if claim.tentative:
         return f"The file's {claim.mark} marks it as {claim.value} by AI, unsigned."
     verb = "made" if claim.label == FULL_SYNTHETIC else "edited"

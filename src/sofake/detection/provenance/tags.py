@@ -9,8 +9,8 @@ from defusedxml import ElementTree
 from PIL import ExifTags, Image
 from sd_parsers.parsers import AUTOMATIC1111Parser, FooocusParser, InvokeAIParser, NovelAIParser
 
-from sofake.core.labels import FULL_SYNTHETIC
-from sofake.detection.provenance.claims import Claim, excerpt, source_type
+from sofake.detection.provenance.claims import OriginClaim, excerpt, source_type
+from sofake.schema.labels import FULL_SYNTHETIC
 
 Tags = Mapping[str, str]
 """A file's text fields by name: PNG text, EXIF and XMP together."""
@@ -26,7 +26,7 @@ _AIGC_LABELS = {"1": "generated", "2": "possibly generated", "3": "suspected to 
 _PNG_TEXT_CHUNKS = (b"tEXt", b"iTXt", b"zTXt", b"eXIf")
 
 
-def read_tags(image: Image.Image, data: bytes | None) -> list[Claim]:
+def read_tags(image: Image.Image, data: bytes | None) -> list[OriginClaim]:
     """The claims in an opened image's metadata. `data` is its file. Damaged tags are passed over."""
     if image.format == "PNG" and (data is None or _text_follows_pixels(data)):
         image.load()
@@ -85,14 +85,14 @@ def _local_name(qualified: str) -> str:
     return qualified.rpartition("}")[2]
 
 
-def _iptc(tags: Tags) -> Iterator[Claim]:
+def _iptc(tags: Tags) -> Iterator[OriginClaim]:
     if "xmp:DigitalSourceType" in tags:
         name, label = source_type(tags["xmp:DigitalSourceType"])
         tool = tags.get("xmp:AISystemUsed") or tags.get("xmp:CreatorTool")
-        yield Claim("IPTC source type", label, name, excerpt(tool))
+        yield OriginClaim("IPTC source type", label, name, excerpt(tool))
 
 
-def _aigc(tags: Tags) -> Iterator[Claim]:
+def _aigc(tags: Tags) -> Iterator[OriginClaim]:
     """The implicit label of GB 45438-2025."""
     for name in ("xmp:AIGC", "AIGC", "exif:UserComment"):
         fields = _json_object(tags.get(name))
@@ -103,34 +103,34 @@ def _aigc(tags: Tags) -> Iterator[Claim]:
         if level in _AIGC_LABELS:
             label = FULL_SYNTHETIC if level == "1" else None
             producer = excerpt(fields.get("ContentProducer"))
-            yield Claim("AIGC label", label, _AIGC_LABELS[level], producer, tentative=label is None)
+            yield OriginClaim("AIGC label", label, _AIGC_LABELS[level], producer, tentative=label is None)
             return
 
 
-def _generation_settings(tags: Tags) -> Iterator[Claim]:
+def _generation_settings(tags: Tags) -> Iterator[OriginClaim]:
     fields = {"parameters": tags.get("exif:UserComment", ""), **tags}
     fields = {name: text[-_LONGEST_SETTINGS:] for name, text in fields.items()}
     for parser in _PARSERS:
         with contextlib.suppress(Exception):  # each raises whatever another tool's text leads it to
             settings = parser.parse(dict(fields))
-            yield Claim(_SETTINGS, FULL_SYNTHETIC, excerpt(settings.full_prompt, 500), parser.generator.value)
+            yield OriginClaim(_SETTINGS, FULL_SYNTHETIC, excerpt(settings.full_prompt, 500), parser.generator.value)
             return
 
 
-def _comfyui(tags: Tags) -> Iterator[Claim]:
+def _comfyui(tags: Tags) -> Iterator[OriginClaim]:
     """ComfyUI stores its graph even where that only crops or enlarges. A node that takes a seed generates."""
     graph = tags.get("prompt") or tags.get("exif:Model", "").removeprefix("prompt:")
     for node in map(_json_object, _json_object(graph).values()):
         if "class_type" in node and {"seed", "noise_seed"} & _json_object(node.get("inputs")).keys():
-            yield Claim(_SETTINGS, FULL_SYNTHETIC, excerpt(node["class_type"]), "ComfyUI")
+            yield OriginClaim(_SETTINGS, FULL_SYNTHETIC, excerpt(node["class_type"]), "ComfyUI")
             return
 
 
-def _exif_signatures(tags: Tags) -> Iterator[Claim]:
+def _exif_signatures(tags: Tags) -> Iterator[OriginClaim]:
     if tags.get("exif:Make") == "Ideogram AI":
-        yield Claim("EXIF", FULL_SYNTHETIC, tool="Ideogram")
+        yield OriginClaim("EXIF", FULL_SYNTHETIC, tool="Ideogram")
     if _UUID.fullmatch(tags.get("exif:Artist", "")) and tags.get("exif:ImageDescription", "").startswith("Signature:"):
-        yield Claim("EXIF", FULL_SYNTHETIC, tool="Grok")
+        yield OriginClaim("EXIF", FULL_SYNTHETIC, tool="Grok")
 
 
 def _json_object(value: object) -> Mapping[str, object]:

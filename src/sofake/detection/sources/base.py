@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from sofake.core.verdicts import Evidence
 from sofake.detection.inputs import Input
+from sofake.schema.verdicts import Evidence
 
 
 @runtime_checkable
@@ -24,7 +24,7 @@ class EvidenceSource(Protocol):
         ...
 
 
-class Source(EvidenceSource):
+class PanelSource(EvidenceSource):
     """An `EvidenceSource` with all that a panel needs to know in order to run it."""
 
     name: str
@@ -45,7 +45,7 @@ class Source(EvidenceSource):
         return None
 
 
-class MissingSource(Source):
+class MissingSource(PanelSource):
     """Holds the place of a source that could not be loaded, so that every verdict names it."""
 
     reads_pixels = False

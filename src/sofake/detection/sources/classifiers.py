@@ -10,15 +10,15 @@ from PIL import Image
 from torch import Tensor
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.core.images import shrink
-from sofake.core.labels import FAKE, REAL, read_label
-from sofake.core.verdicts import Evidence
 from sofake.detection.inputs import Input
-from sofake.detection.sources.base import Source
-from sofake.models.backbones import IMAGENET_MEAN, IMAGENET_STD
+from sofake.detection.sources.base import PanelSource
+from sofake.imaging.images import shrink
 from sofake.models.downloads import ModelFiles
+from sofake.models.head.backbones import IMAGENET_MEAN, IMAGENET_STD
+from sofake.models.head.thresholds import call_label
 from sofake.models.loading import pick_device, pretrained, weights, with_adapter
-from sofake.models.thresholds import call_label
+from sofake.schema.labels import FAKE, REAL, read_label
+from sofake.schema.verdicts import Evidence
 
 # What classifiers on the Hub call their classes, in lower case and with letters alone.
 _CLASS_NAMES = {
@@ -27,7 +27,7 @@ _CLASS_NAMES = {
 }
 
 
-class TransformersClassifier(Source):
+class TransformersClassifier(PanelSource):
     """Any image classifier that transformers loads. Its classes are read by name, never by position."""
 
     batch_size = 16
@@ -59,7 +59,7 @@ class TransformersClassifier(Source):
         return _evidence(self._model(**batch).logits, self._labels)
 
 
-class CommunityForensics(Source):
+class CommunityForensics(PanelSource):
     """The 384 px ViT-S of Community Forensics (Park and Owens), which is a timm model with one logit."""
 
     batch_size = 16

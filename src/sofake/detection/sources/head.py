@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from sofake.core.verdicts import Evidence
 from sofake.detection.inputs import Input
-from sofake.detection.sources.base import Source
-from sofake.models.findings import Finding, Head, HeadInput
+from sofake.detection.sources.base import PanelSource
+from sofake.models.head.predictor import Finding, HeadInput, HeadPredictor
+from sofake.schema.verdicts import Evidence
 
 _UNFAMILIAR = "The image is unlike those that the head was trained on, so its scores mean little."
 
 
-class HeadSource(Source):
-    def __init__(self, name: str, revision: str, note: str, head: Head) -> None:
+class HeadSource(PanelSource):
+    def __init__(self, name: str, revision: str, note: str, head: HeadPredictor) -> None:
         self.name, self.revision, self.note = name, revision, note
         self.batch_size, self.threshold = head.batch_size, head.threshold
         self._head = head

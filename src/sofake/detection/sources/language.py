@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from sofake.core.answers import question
-from sofake.core.boxes import Frame, Size
-from sofake.core.conventions import Conventions
-from sofake.core.images import long_side_size, resize
-from sofake.core.labels import TAMPERED
-from sofake.core.placement import Canvas
-from sofake.core.verdicts import Evidence, Verdict
 from sofake.detection.inputs import Input
-from sofake.detection.sources.base import Source
+from sofake.detection.sources.base import PanelSource
+from sofake.imaging.boxes import Frame, Size
+from sofake.imaging.conventions import Conventions
+from sofake.imaging.images import long_side_size, resize
+from sofake.imaging.placement import Canvas
 from sofake.metrics.inputs import read_entry
-from sofake.models.chat import Chat, LocalChat
+from sofake.models.checkpoints import SEGMENTER_FOLDER
 from sofake.models.downloads import model_folder
-from sofake.models.stored import SEGMENTER_FOLDER
+from sofake.models.vlm import Chat, LocalChat
+from sofake.schema.answers import question
+from sofake.schema.labels import TAMPERED
+from sofake.schema.verdicts import Evidence, Verdict
 from sofake.storage.models import Policy, told_of
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Question:
         return self.prompt.replace("{width}", str(frame[0])).replace("{height}", str(frame[1]))
 
 
-class ZeroShotSource(Source):
+class ZeroShotSource(PanelSource):
     """A vision-language model that sofake did not train. It gives boxes and no masks."""
 
     note = "A vision-language model that sofake did not train."
@@ -85,7 +85,7 @@ class ZeroShotSource(Source):
         return Evidence.from_verdict(replace(said, answer=reply))
 
 
-class PolicySource(Source):
+class PolicySource(PanelSource):
     """So-Fake-R1's language model. It and SAM 2 are loaded when first needed, which may be never.
 
     Args:

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from PIL import Image
 
-from sofake.core.conventions import Conventions
-from sofake.core.placement import Canvas
-from sofake.core.verdicts import Evidence
 from sofake.detection.detector import Detector
 from sofake.detection.inputs import Input
-from sofake.detection.sources.base import EvidenceSource, Source
+from sofake.detection.sources.base import EvidenceSource, PanelSource
+from sofake.imaging.conventions import Conventions
+from sofake.imaging.placement import Canvas
 from sofake.metrics.inputs import read_entry
+from sofake.schema.verdicts import Evidence
 
 
-class FunctionSource(Source):
+class FunctionSource(PanelSource):
     """Calls a function with one PIL image. It may return an `Evidence`, or anything that `read_entry` reads."""
 
     def __init__(
@@ -34,7 +34,7 @@ class FunctionSource(Source):
         return Evidence.from_verdict(read_entry(returned).verdict(Canvas(entry.image.size), self._conventions))
 
 
-class UserSource(Source):
+class UserSource(PanelSource):
     """A user's `EvidenceSource`. Its `revision`, `note` and `batch_size` are used if it has them."""
 
     def __init__(self, name: str, revision: str | None, source: EvidenceSource, conventions: Conventions) -> None:
@@ -51,7 +51,7 @@ class UserSource(Source):
         return [_checked(evidence, entry, self._conventions) for evidence, entry in zip(found, inputs, strict=True)]
 
 
-class DetectorSource(Source):
+class DetectorSource(PanelSource):
     """A user's subclass of `Detector`."""
 
     def __init__(self, name: str, detector: Detector) -> None:

@@ -1,12 +1,12 @@
-"""The backends. Each module holds a `Maker` subclass, which imports its libraries only when it is opened."""
+"""The backends. Each module holds a `GeneratorConfig` subclass, which imports its libraries only when it is opened."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from sofake.core.errors import suggest
-from sofake.data.catalogue import catalogue, catalogue_name
+from sofake.data.generators import catalogue, catalogue_name
 from sofake.forge.backends.autoencoder import Autoencoder
-from sofake.forge.backends.base import Maker
+from sofake.forge.backends.base import GeneratorConfig
 from sofake.forge.backends.built_in import EDITORS, BuiltIn
 from sofake.forge.backends.diffusion import Diffusion
 from sofake.forge.backends.folder import Folder
@@ -14,7 +14,7 @@ from sofake.forge.backends.function import Function
 from sofake.forge.backends.inference import Inference
 from sofake.forge.backends.openai import OpenAI
 
-BACKENDS: dict[str, type[Maker]] = {
+BACKENDS: dict[str, type[GeneratorConfig]] = {
     "built-in": BuiltIn,
     "folder": Folder,
     "autoencoder": Autoencoder,
@@ -25,7 +25,7 @@ BACKENDS: dict[str, type[Maker]] = {
 _DEFAULTS = {key: field.default for kind in BACKENDS.values() for key, field in kind.model_fields.items()}
 
 
-def parse_maker(entry: object) -> Maker:
+def parse_maker(entry: object) -> GeneratorConfig:
     """The settings of one entry under `generators` or `editors`, in the class of its backend."""
     values = {"name": entry} if isinstance(entry, str) else entry
     if not isinstance(values, Mapping) or not isinstance(values.get("name"), str):

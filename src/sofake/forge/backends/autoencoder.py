@@ -9,18 +9,18 @@ from typing import Literal, Self
 from PIL import Image
 from pydantic import PositiveInt, model_validator
 
-from sofake.core.images import shrink
-from sofake.core.records import Provenance
-from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one
-from sofake.forge.blending import match_colours
-from sofake.models.stored import portable_model
-from sofake.storage.steps import is_whole
+from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, Request, one_by_one
+from sofake.forge.stages.blend import match_colours
+from sofake.imaging.images import shrink
+from sofake.models.checkpoints import portable_model
+from sofake.schema.sample import Provenance
+from sofake.storage.steps import is_intact
 
 _FITTED_FILES = ("config.json", "diffusion_pytorch_model.safetensors")
 _MOST_PHOTOGRAPHS = 96
 
 
-class Autoencoder(Maker):
+class Autoencoder(GeneratorConfig):
     model: str | None = None
     subfolder: str | None = None
     revision: str | None = None
@@ -39,9 +39,9 @@ class Autoencoder(Maker):
     def weights(self, editing: bool) -> str | None:
         return self.model
 
-    def prepare(self, workplace: Workplace, photographs: Iterator[Image.Image], seed: int) -> None:
-        folder = self._fitted(workplace)
-        if self.fit and not self.model and not all(is_whole(folder / name) for name in _FITTED_FILES):
+    def prepare(self, context: BuildContext, photographs: Iterator[Image.Image], seed: int) -> None:
+        folder = self._fitted(context)
+        if self.fit and not self.model and not all(is_intact(folder / name) for name in _FITTED_FILES):
             from sofake.models.autoencoders import fit_autoencoder
 
             fit_autoencoder(self.fit, self.fit_steps, itertools.islice(photographs, _MOST_PHOTOGRAPHS), seed, folder)
@@ -50,21 +50,23 @@ class Autoencoder(Maker):
         """Levelling would shrink a larger image anyway, so redrawing it whole would only cost time."""
         return replace(request, image=shrink(request.image, round(1.4 * max(request.size))))
 
-    def open(self, workplace: Workplace, editing: bool) -> Backend:
+    def open(self, context: BuildContext, editing: bool) -> Backend:
         from sofake.models.autoencoders import Redrawer
         from sofake.models.loading import revision_of
 
-        redraw = Redrawer(self.model or self._fitted(workplace), self.device, self.subfolder, self.revision)
+        redraw = Redrawer(self.model or self._fitted(context), self.device, self.subfolder, self.revision)
         provenance = Provenance(model=f"a toy '{self.fit}' autoencoder, fitted for {self.fit_steps} steps")
         if self.model:
             provenance = Provenance(model=portable_model(self.model), revision=self.revision or revision_of(self.model))
 
-        def make(request: Request) -> Made:
+        def make(request: Request) -> GeneratedImage:
             image = redraw(request.image)
             # A toy fitted on few photographs learns no colour, and grey images would give their class away.
-            return Made(match_colours(request.image, image) if editing or not self.model else image, provenance)
+            return GeneratedImage(
+                match_colours(request.image, image) if editing or not self.model else image, provenance
+            )
 
         return one_by_one(make)
 
-    def _fitted(self, workplace: Workplace) -> Path:
-        return workplace.scratch / f"autoencoder-{self.fit}-{self.fit_steps}"
+    def _fitted(self, context: BuildContext) -> Path:
+        return context.scratch / f"autoencoder-{self.fit}-{self.fit_steps}"

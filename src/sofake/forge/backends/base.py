@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 from PIL import Image
 from pydantic import ConfigDict, Field, PositiveFloat
 
-from sofake.core.boxes import Size
+from sofake.core.config import Settings
 from sofake.core.errors import BadInput, suggest
-from sofake.core.records import Provenance
-from sofake.core.settings import Settings
-from sofake.models.services import Ledger
+from sofake.imaging.boxes import Size
+from sofake.models.services.client import Ledger
+from sofake.schema.sample import Provenance
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,19 +36,19 @@ class Request:
 
 
 @dataclass(frozen=True, eq=False)
-class Made:
+class GeneratedImage:
     """An image, and what its row should record beyond the request: the model, above all."""
 
     image: Image.Image
     provenance: Provenance = field(default_factory=Provenance)
 
 
-Backend = Callable[[Sequence[Request]], Sequence[Made | BadInput]]
+Backend = Callable[[Sequence[Request]], Sequence[GeneratedImage | BadInput]]
 """Answers each request of a batch. A `BadInput` in the list drops that row; an error that is raised stops the build."""
 
 
 @dataclass(frozen=True)
-class Workplace:
+class BuildContext:
     """What a build lends to its backends. The paths are absolute, as a cluster's workers start in other folders."""
 
     home: Path
@@ -58,7 +58,7 @@ class Workplace:
     ledger: Ledger
 
 
-class Maker(Settings):
+class GeneratorConfig(Settings):
     """A recipe's entry for one generator or editor. Each backend subclasses it, adding its own keys."""
 
     model_config = ConfigDict(extra="allow")
@@ -82,7 +82,7 @@ class Maker(Settings):
     @classmethod
     def accepts(cls, key: str) -> bool:
         """Also another backend's keys, as release 0.1.0 did. They have no effect, but its fingerprints hold them."""
-        return any(key in kind.model_fields for kind in Maker.__subclasses__())
+        return any(key in kind.model_fields for kind in GeneratorConfig.__subclasses__())
 
     @property
     def generator(self) -> str:
@@ -102,22 +102,22 @@ class Maker(Settings):
         """The model that it loads here, if any."""
         return None
 
-    def prepare(self, workplace: Workplace, photographs: Iterator[Image.Image], seed: int) -> None:
+    def prepare(self, context: BuildContext, photographs: Iterator[Image.Image], seed: int) -> None:
         """Work that is done once, before any worker starts."""
 
     def request(self, request: Request) -> Request:
         """The request as this backend wants it, which is also what the row records."""
         return request
 
-    def open(self, workplace: Workplace, editing: bool) -> Backend:
+    def open(self, context: BuildContext, editing: bool) -> Backend:
         """Load the model, or connect to the service. Each worker does so once."""
         raise NotImplementedError
 
 
-def one_by_one(make: Callable[[Request], Made]) -> Backend:
+def one_by_one(make: Callable[[Request], GeneratedImage]) -> Backend:
     """A backend from a function that answers one request, and raises `BadInput` to drop its row."""
 
-    def attempt(request: Request) -> Made | BadInput:
+    def attempt(request: Request) -> GeneratedImage | BadInput:
         try:
             return make(request)
         except BadInput as error:

@@ -9,13 +9,13 @@ from PIL import Image
 from pydantic import model_validator
 
 from sofake.core.errors import suggest
-from sofake.core.masks import Mask
-from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one
-from sofake.forge.blending import Pixels, as_floats, as_image
-from sofake.forge.regions import grow
+from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, Request, one_by_one
+from sofake.forge.stages.blend import Pixels, as_floats, as_image
+from sofake.imaging.masks import Mask
+from sofake.imaging.regions import grow
 
 
-class BuiltIn(Maker):
+class BuiltIn(GeneratorConfig):
     generates = False
     cheap = True
 
@@ -25,8 +25,8 @@ class BuiltIn(Maker):
             raise ValueError(f"unknown editor '{self.name}'. {suggest(self.name, EDITORS)}")
         return self
 
-    def open(self, workplace: Workplace, editing: bool) -> Backend:
-        return one_by_one(lambda request: Made(edit(self.name, request)))
+    def open(self, context: BuildContext, editing: bool) -> Backend:
+        return one_by_one(lambda request: GeneratedImage(edit(self.name, request)))
 
 
 def _splice(request: Request, mask: Mask) -> Pixels:

@@ -9,18 +9,18 @@ from typing import Any, Literal
 from PIL import Image
 from pydantic import PositiveInt
 
-from sofake.core.boxes import Size
 from sofake.core.errors import SofakeError
-from sofake.core.images import resize
-from sofake.core.records import Provenance
-from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, unknown_options
-from sofake.models.stored import portable_model
+from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, Request, unknown_options
+from sofake.imaging.boxes import Size
+from sofake.imaging.images import resize
+from sofake.models.checkpoints import portable_model
+from sofake.schema.sample import Provenance
 
 # Below this, an inpainter starts from the old pixels and leaves the old object showing. SD 3's default is 0.6.
 _REPLACING_STRENGTH = 0.99
 
 
-class Diffusion(Maker):
+class Diffusion(GeneratorConfig):
     model: str
     edit_model: str | None = None
     revision: str | None = None
@@ -44,7 +44,7 @@ class Diffusion(Maker):
     def weights(self, editing: bool) -> str:
         return self.edit_model if editing and self.edit_model else self.model
 
-    def open(self, workplace: Workplace, editing: bool) -> Backend:
+    def open(self, context: BuildContext, editing: bool) -> Backend:
         from sofake.models.loading import revision_of
 
         name = self.weights(editing)
@@ -85,7 +85,7 @@ class Diffusion(Maker):
         pipeline.set_progress_bar_config(disable=True)
         return pipeline
 
-    def _draw(self, pipeline: Any, provenance: Provenance, requests: Sequence[Request]) -> list[Made]:
+    def _draw(self, pipeline: Any, provenance: Provenance, requests: Sequence[Request]) -> list[GeneratedImage]:
         """Edits come in batches of one size. Noise is drawn on the CPU, so a seed means the same on any device."""
         import torch
 
@@ -99,7 +99,7 @@ class Diffusion(Maker):
             inputs["negative_prompt"] = [options["negative_prompt"]] * len(requests)
         noise = [torch.Generator().manual_seed(request.seed) for request in requests]
         images = pipeline(generator=noise, **options | inputs).images
-        return [Made(image, provenance | {"options": options or None}) for image in images]
+        return [GeneratedImage(image, provenance | {"options": options or None}) for image in images]
 
 
 def default_options(pipeline: Any, request: Request) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from pydantic import PositiveInt
 
 from sofake.core.errors import SofakeError
 from sofake.core.folders import check_has_images
-from sofake.forge.backends.base import Backend, Made, Maker, Workplace, one_by_one
+from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, one_by_one
 
 
-class Folder(Maker):
+class Folder(GeneratorConfig):
     """Its images are inputs of the build, like photographs, so the request already holds the answer."""
 
     path: str | None = None
@@ -24,8 +24,8 @@ class Folder(Maker):
         else:
             yield from missing_images(Path(self.path))
 
-    def open(self, workplace: Workplace, editing: bool) -> Backend:
-        return one_by_one(lambda request: Made(request.image))
+    def open(self, context: BuildContext, editing: bool) -> Backend:
+        return one_by_one(lambda request: GeneratedImage(request.image))
 
 
 def missing_images(folder: Path) -> Iterator[str]:

@@ -9,15 +9,15 @@ from typing import Any
 from PIL import Image
 
 from sofake.core.errors import BadInput, SofakeError, first_line
-from sofake.core.images import open_image
 from sofake.core.imports import import_callable, import_named
-from sofake.core.records import Provenance
-from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one
-from sofake.models.echoes import without_echoes
-from sofake.models.stored import portable_model
+from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, Request, one_by_one
+from sofake.imaging.images import open_image
+from sofake.models.checkpoints import portable_model
+from sofake.models.services.redaction import without_echoes
+from sofake.schema.sample import Provenance
 
 
-class Function(Maker):
+class Function(GeneratorConfig):
     """The function takes a `Request` and returns an image, or None to leave that row out."""
 
     model: str | None = None
@@ -35,12 +35,12 @@ class Function(Maker):
     def request(self, request: Request) -> Request:
         return replace(request, options=self.options)
 
-    def open(self, workplace: Workplace, editing: bool) -> Backend:
-        function = import_named(self.backend, workplace.home)
+    def open(self, context: BuildContext, editing: bool) -> Backend:
+        function = import_named(self.backend, context.home)
         provenance = Provenance(revision=self.revision)
         if self.model:
             provenance["model"] = portable_model(self.model)
-        return one_by_one(lambda request: Made(self._call(function, request), provenance))
+        return one_by_one(lambda request: GeneratedImage(self._call(function, request), provenance))
 
     def _call(self, function: Any, request: Request) -> Image.Image:
         try:

@@ -5,18 +5,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from sofake.core.images import encode, open_image
 from sofake.core.retries import with_retries
 from sofake.core.secrets import without_secrets
-from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one, unknown_options
-from sofake.models.keys import HUB_KEY
-from sofake.models.services import NO_KEY, Answer, Service
-from sofake.models.stored import portable_model
+from sofake.forge.backends.base import (
+    Backend,
+    BuildContext,
+    GeneratedImage,
+    GeneratorConfig,
+    Request,
+    one_by_one,
+    unknown_options,
+)
+from sofake.imaging.images import encode, open_image
+from sofake.models.checkpoints import portable_model
+from sofake.models.services.client import NO_KEY, Answer, PaidService
+from sofake.models.services.keys import HUB_KEY
 
 _TIMEOUT_SECONDS = 600
 
 
-class Inference(Maker):
+class Inference(GeneratorConfig):
     model: str
     provider: str | None = None
     base_url: str | None = None
@@ -37,24 +45,24 @@ class Inference(Maker):
     def request(self, request: Request) -> Request:
         return replace(request, options=self.options)
 
-    def open(self, workplace: Workplace, editing: bool) -> Backend:
+    def open(self, context: BuildContext, editing: bool) -> Backend:
         from huggingface_hub import InferenceClient
 
-        service = Service(self._address, self.key_env or HUB_KEY, workplace.ledger, self.options)
+        service = PaidService(self._address, self.key_env or HUB_KEY, context.ledger, self.options)
         # Without a token the client sends that of `hf auth login`, which is for Hugging Face alone.
         is_hugging_face = self._address is None or service.key_variable == HUB_KEY
         token = service.key or (None if is_hugging_face else NO_KEY)
         provider: Any = self.provider or ("hf-inference" if self.base_url else "auto")
         client = InferenceClient(self.base_url or self.model, provider=provider, token=token, timeout=_TIMEOUT_SECONDS)
 
-        def make(request: Request) -> Made:
+        def make(request: Request) -> GeneratedImage:
             def send() -> Answer:
                 image = client.text_to_image(request.prompt, seed=request.seed, **self.options)
                 return Answer(encode(open_image(image)))
 
             identity = [without_secrets(self.model), without_secrets(self.options), request.prompt, request.seed]
             answer = service.answer(identity, lambda: with_retries(send), open_image)
-            return Made(open_image(answer.content), {"model": portable_model(self.model)})
+            return GeneratedImage(open_image(answer.content), {"model": portable_model(self.model)})
 
         return one_by_one(make)
 

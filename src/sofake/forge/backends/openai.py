@@ -11,14 +11,22 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
-from sofake.core.boxes import Size
-from sofake.core.images import encode, open_image
 from sofake.core.secrets import without_secrets
-from sofake.data.catalogue import catalogue, catalogue_name
-from sofake.forge.backends.base import Backend, Made, Maker, Request, Workplace, one_by_one, unknown_options
-from sofake.models.keys import OPENAI_KEY
-from sofake.models.services import Answer, Service
-from sofake.models.stored import portable_model
+from sofake.data.generators import catalogue, catalogue_name
+from sofake.forge.backends.base import (
+    Backend,
+    BuildContext,
+    GeneratedImage,
+    GeneratorConfig,
+    Request,
+    one_by_one,
+    unknown_options,
+)
+from sofake.imaging.boxes import Size
+from sofake.imaging.images import encode, open_image
+from sofake.models.checkpoints import portable_model
+from sofake.models.services.client import Answer, PaidService
+from sofake.models.services.keys import OPENAI_KEY
 
 # From the SDK's openai/types/image_model.py.
 SHUTDOWNS = {
@@ -35,7 +43,7 @@ _CURRENT = "GPT-image-2.6-flare"
 _FEWEST_PIXELS, _MOST_PIXELS = 1024 * 1024, 2560 * 1440
 
 
-class OpenAI(Maker):
+class OpenAI(GeneratorConfig):
     model: str
     edit_model: str | None = None
     base_url: str | None = None
@@ -74,11 +82,11 @@ class OpenAI(Maker):
         width, height = _accepted_size(request.size)
         return replace(request, prompt=prompt, options={"size": f"{width}x{height}"} | self.options)
 
-    def open(self, workplace: Workplace, editing: bool) -> Backend:
-        service = Service(self.base_url, self.key_env or OPENAI_KEY, workplace.ledger, self.options)
+    def open(self, context: BuildContext, editing: bool) -> Backend:
+        service = PaidService(self.base_url, self.key_env or OPENAI_KEY, context.ledger, self.options)
         images, model = service.openai_client().images, self._model(editing)
 
-        def make(request: Request) -> Made:
+        def make(request: Request) -> GeneratedImage:
             arguments = {"model": model, "prompt": request.prompt, **request.options}
             files = _edit_files(request.image, request.mask) if request.mask else {}
 
@@ -91,7 +99,7 @@ class OpenAI(Maker):
             # The API takes no seed, but the seed still tells one row's request from another's.
             asked = {"model": model, "prompt": request.prompt, **without_secrets(request.options)}
             answer = service.answer([asked, request.seed, *files.values()], send, open_image)
-            return Made(open_image(answer.content), {"model": portable_model(answer.model or model)})
+            return GeneratedImage(open_image(answer.content), {"model": portable_model(answer.model or model)})
 
         return one_by_one(make)
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from PIL import Image
 
 from sofake.core.errors import BadInput
-from sofake.core.images import encode, open_image, opened, upright
 from sofake.hub.metadata.avif import strip_avif
 from sofake.hub.metadata.color_profile import strip_profile
 from sofake.hub.metadata.containers import strip_gif, strip_jpeg, strip_png, strip_webp
+from sofake.imaging.images import encode, open_image, opened, upright
 
 _STRIPPERS: dict[str | None, Callable[[bytes], bytes]] = {
     "JPEG": strip_jpeg,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sofake.core.hashing import digest
-from sofake.models.stored import local_version, portable_model
+from sofake.models.checkpoints import local_version, portable_model
 from sofake.storage.head import HeadRecord
 from sofake.storage.records import RecipeValues
 from sofake.storage.steps import finished

@@ -3,10 +3,10 @@
 import torch
 
 from sofake.core.errors import SofakeError
-from sofake.models.backbones import load_backbone, pixel_statistics, run_backbone, shape_of
-from sofake.models.evidence import EvidenceConfig, EvidenceModel
+from sofake.models.checkpoints import local_version, portable_model
+from sofake.models.head.backbones import load_backbone, pixel_statistics, run_backbone, shape_of
+from sofake.models.head.modeling import EvidenceConfig, EvidenceModel
 from sofake.models.loading import inference, revision_of
-from sofake.models.stored import local_version, portable_model
 from sofake.training.head.recipe import HeadRecipe
 
 # Within the sizes that levelling gives, so that a large photograph's residuals are like those seen in training.

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 
-from sofake.core.boxes import Box
-from sofake.core.images import recompress
-from sofake.core.masks import mask_image
-from sofake.core.propagation import Picture
+from sofake.imaging.boxes import Box
+from sofake.imaging.degradations import AnnotatedImage
+from sofake.imaging.images import recompress
+from sofake.imaging.masks import mask_image
 
 LEVELLED_SIDES = (288, 576)
 _QUALITIES = (65, 95)
@@ -16,7 +16,7 @@ _SQUARE_SHARE = 0.4
 _MOST_ELONGATED = 1.5
 
 
-def level(picture: Picture, rng: np.random.Generator) -> Picture:
+def level(picture: AnnotatedImage, rng: np.random.Generator) -> AnnotatedImage:
     """The picture at a shape, size and JPEG quality that are drawn without regard to its own."""
     stretch = _MOST_ELONGATED ** rng.uniform(-1, 1)
     aspect = 1 if rng.random() < _SQUARE_SHARE else stretch
@@ -30,7 +30,7 @@ def level(picture: Picture, rng: np.random.Generator) -> Picture:
             frame = (0, 0, *picture.image.size)  # the crop would lose the edit
         mask = np.asarray(whole.resize(size, Image.Resampling.BILINEAR, frame)) > 127
     image = picture.image.resize(size, Image.Resampling.BICUBIC, frame)
-    return Picture(recompress(image, "JPEG", int(rng.integers(*_QUALITIES, endpoint=True))), mask)
+    return AnnotatedImage(recompress(image, "JPEG", int(rng.integers(*_QUALITIES, endpoint=True))), mask)
 
 
 def restyle(image: Image.Image, rng: np.random.Generator) -> Image.Image:

@@ -15,17 +15,17 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from sofake.core.errors import SofakeError
-from sofake.core.labels import FAKE, FULL_SYNTHETIC, LABELS, REAL, TAMPERED
-from sofake.core.masks import mask_iou
+from sofake.imaging.masks import mask_iou
 from sofake.metrics.ranking import ranking_scores
-from sofake.models.evidence import EvidenceModel
-from sofake.models.findings import heat_mask
-from sofake.models.members import average
-from sofake.models.smoothing import smooth_heat
+from sofake.models.head.members import average
+from sofake.models.head.modeling import EvidenceModel
+from sofake.models.head.predictor import heat_mask
+from sofake.models.head.smoothing import smooth_heat
+from sofake.schema.labels import FAKE, FULL_SYNTHETIC, LABELS, REAL, TAMPERED
 from sofake.storage.head import HeldOut, HeldOutScores
-from sofake.training.head.examples import Row
-from sofake.training.head.features import MASK_SIDE, Batch
-from sofake.training.head.folds import LeftOut, Plan
+from sofake.training.head.examples import ExampleInfo
+from sofake.training.head.features import MASK_SIDE, FeatureBatch
+from sofake.training.head.folds import FoldPlan, LeftOut
 from sofake.training.head.recipe import HeadRecipe
 
 _MOST_ROWS = 50_000
@@ -41,7 +41,7 @@ _UNFAMILIAR_SHARE = 0.02
 class Trial:
     """What the rehearsal made of one row."""
 
-    row: Row
+    row: ExampleInfo
     logits: list[float]
     ious: list[float] | None
     """At each mask threshold, if the row has the mask of an edit."""
@@ -50,8 +50,8 @@ class Trial:
 
 
 @torch.no_grad()
-def rehearse(
-    members: Mapping[LeftOut, nn.Module], plan: Plan, batches: Iterable[Batch], smoothing: float
+def out_of_fold_predict(
+    members: Mapping[LeftOut, nn.Module], plan: FoldPlan, batches: Iterable[FeatureBatch], smoothing: float
 ) -> list[Trial]:
     """Judge each row by those of the members that never saw its fold."""
     trials: list[Trial] = []
@@ -85,7 +85,7 @@ def _ious(heat: Tensor, mask: Tensor) -> list[float] | None:
     return [mask_iou(guess, truth) for guess in guesses]
 
 
-def calibrate(model: EvidenceModel, trials: Sequence[Trial], plan: Plan, recipe: HeadRecipe) -> None:
+def calibrate(model: EvidenceModel, trials: Sequence[Trial], plan: FoldPlan, recipe: HeadRecipe) -> None:
     """Set the model's calibration and thresholds. With a `false_alarm_rate`, also when it is to be in doubt."""
     config = model.config
     used = [trial for trial in trials if plan.is_used(trial.row)]
@@ -103,13 +103,15 @@ def calibrate(model: EvidenceModel, trials: Sequence[Trial], plan: Plan, recipe:
         _set_references(model, [trial for trial in used if trial.summary is not None], plan)
 
 
-def _class_of(row: Row, classes: Sequence[str]) -> int | None:
+def _class_of(row: ExampleInfo, classes: Sequence[str]) -> int | None:
     """None for a row that is only known to be fake, where the head tells kinds of forgery apart."""
     label = FAKE if FAKE in classes and row.label != REAL else row.label
     return classes.index(label) if label in classes else None
 
 
-def _fit_calibration(trials: Sequence[Trial], classes: Sequence[str], plan: Plan, edit_prior: float) -> NDArray[Any]:
+def _fit_calibration(
+    trials: Sequence[Trial], classes: Sequence[str], plan: FoldPlan, edit_prior: float
+) -> NDArray[Any]:
     """With equal priors, but for `edit_prior`: how common a class was in training says nothing of a user's images."""
     from sklearn.linear_model import LogisticRegression
 
@@ -148,7 +150,7 @@ def _sure_threshold(model: EvidenceModel, photographs: Sequence[Trial], false_al
     return float(max(0.5, *thresholds))
 
 
-def _set_references(model: EvidenceModel, trials: Sequence[Trial], plan: Plan) -> None:
+def _set_references(model: EvidenceModel, trials: Sequence[Trial], plan: FoldPlan) -> None:
     """An image is unfamiliar when it is further from the references than nearly all rows are from other folds'."""
     summaries = torch.stack([trial.summary for trial in trials if trial.summary is not None])
     folds = torch.tensor([plan.fold(trial.row) for trial in trials], device=summaries.device)

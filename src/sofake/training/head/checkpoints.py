@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sofake.core.files import atomic
-from sofake.storage.steps import is_whole
+from sofake.storage.steps import is_intact
 
 
 def save_checkpoint(
@@ -25,7 +25,7 @@ def save_checkpoint(
 
 def restore_checkpoint(path: Path, network: torch.nn.Module, optimizer: torch.optim.Optimizer) -> list[float]:
     """Load the checkpoint and return the losses so far. One that is absent or damaged means starting afresh."""
-    if not is_whole(path):
+    if not is_intact(path):
         return []
     sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, value in load_file(path).items():

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple, TypeVar
 from PIL import Image
 
 from sofake.core.hashing import seeded
-from sofake.core.images import shrink
-from sofake.core.labels import FAKE, REAL, TAMPERED
-from sofake.core.masks import Mask
-from sofake.core.propagation import Picture, random_chain
-from sofake.core.records import Sample
+from sofake.imaging.degradations import AnnotatedImage, random_chain
+from sofake.imaging.images import shrink
+from sofake.imaging.masks import Mask
+from sofake.schema.labels import FAKE, REAL, TAMPERED
+from sofake.schema.sample import Sample
 from sofake.training.corpus import picture_of
 from sofake.training.head.augmentation import LEVELLED_SIDES, level, restyle
 from sofake.training.head.pairs import SMALLEST_SIDE, Forger, find_subject
@@ -29,7 +29,7 @@ _WORKING_SIDE = 2 * LEVELLED_SIDES[1]
 
 
 @dataclass(frozen=True)
-class Row:
+class ExampleInfo:
     """What is known of one training image, besides its pixels."""
 
     label: str
@@ -48,10 +48,10 @@ class Row:
         return self.outline == "edit" or self.label not in (TAMPERED, FAKE)
 
 
-class Example(NamedTuple):
+class TrainingExample(NamedTuple):
     image: Image.Image
     mask: Mask | None
-    row: Row
+    row: ExampleInfo
 
 
 class Original(NamedTuple):
@@ -71,7 +71,7 @@ class ExampleMaker:
         self._recipe = recipe
         self._forger = Forger(recipe.pairs, device) if recipe.pairs else None
 
-    def examples(self, original: Original) -> Iterator[Example]:
+    def examples(self, original: Original) -> Iterator[TrainingExample]:
         sample, recipe = original.sample, self._recipe
         picture = picture_of(sample)
         if picture is None:
@@ -83,11 +83,11 @@ class ExampleMaker:
             yield self._example(original, random_chain(plain, rng), "propagated")
         rng = seeded("restyle", sample.id)
         if sample.label != TAMPERED and rng.random() < recipe.restyle:
-            restyled = Picture(restyle(shrink(picture.image, _WORKING_SIDE), rng))
+            restyled = AnnotatedImage(restyle(shrink(picture.image, _WORKING_SIDE), rng))
             yield self._example(original, self._levelled(restyled, "restyled", sample.id), "restyled")
         yield from self._twin(original, picture.image)
 
-    def _twin(self, original: Original, photograph: Image.Image) -> Iterator[Example]:
+    def _twin(self, original: Original, photograph: Image.Image) -> Iterator[TrainingExample]:
         sample, pairs = original.sample, self._recipe.pairs
         rng = seeded("pair", sample.id)
         if not (pairs and self._forger) or sample.label != REAL or rng.random() >= pairs.share:
@@ -102,20 +102,24 @@ class ExampleMaker:
             return
         picture = self._levelled(forgery.picture, sample.id)  # the photograph's own crop, size and quality
         outline: Literal["edit"] | None = None if picture.mask is None else "edit"
-        row = Row(forgery.label, sample.group, forgery.editor, original.collection, original.dataset, "paired", outline)
-        yield Example(picture.image, picture.mask, row)
+        row = ExampleInfo(
+            forgery.label, sample.group, forgery.editor, original.collection, original.dataset, "paired", outline
+        )
+        yield TrainingExample(picture.image, picture.mask, row)
 
-    def _levelled(self, picture: Picture, *seed: str) -> Picture:
+    def _levelled(self, picture: AnnotatedImage, *seed: str) -> AnnotatedImage:
         return level(picture, seeded("level", *seed)) if self._recipe.level else picture
 
-    def _example(self, original: Original, picture: Picture, variant: Variant) -> Example:
+    def _example(self, original: Original, picture: AnnotatedImage, variant: Variant) -> TrainingExample:
         sample, mask = original.sample, picture.mask
         outline: Literal["edit", "subject"] | None = None if mask is None else "edit"
         if self._recipe.subject_prior and sample.label != TAMPERED and variant == "plain":
             mask = find_subject(picture.image)
             outline = None if mask is None else "subject"
-        row = Row(sample.label, sample.group, sample.generator, original.collection, original.dataset, variant, outline)
-        return Example(picture.image, mask, row)
+        row = ExampleInfo(
+            sample.label, sample.group, sample.generator, original.collection, original.dataset, variant, outline
+        )
+        return TrainingExample(picture.image, mask, row)
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -14,20 +14,20 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sofake.core.errors import SofakeError
-from sofake.core.execute import Executor
+from sofake.core.executors import Executor
 from sofake.core.files import atomic
 from sofake.core.hashing import digest, file_digest, seeded
-from sofake.core.labels import REAL
-from sofake.core.masks import mask_image
-from sofake.core.records import Sample
 from sofake.data.source import Part, read_samples
-from sofake.models.evidence import EvidenceModel
+from sofake.imaging.masks import mask_image
+from sofake.models.checkpoints import local_version
+from sofake.models.head.modeling import EvidenceModel
 from sofake.models.loading import inference, pick_device
-from sofake.models.stored import local_version
-from sofake.storage.steps import is_whole
+from sofake.schema.labels import REAL
+from sofake.schema.sample import Sample
+from sofake.storage.steps import is_intact
 from sofake.training.corpus import Corpus, collection_of, samples
 from sofake.training.head.assembly import backbone_identity, new_model
-from sofake.training.head.examples import ExampleMaker, Original, Row, map_ahead
+from sofake.training.head.examples import ExampleInfo, ExampleMaker, Original, map_ahead
 from sofake.training.head.features import MASK_SIDE, pack, read_rows, write_shard
 from sofake.training.head.recipe import HeadRecipe
 
@@ -48,7 +48,7 @@ class _Prepared(NamedTuple):
     pixel_values: Tensor
     residuals: Tensor
     mask: Tensor
-    row: Row
+    row: ExampleInfo
 
 
 def extract_features(model: EvidenceModel, recipe: HeadRecipe, corpora: Sequence[Corpus], cache: Path) -> list[Path]:
@@ -64,13 +64,13 @@ def extract_features(model: EvidenceModel, recipe: HeadRecipe, corpora: Sequence
     reducer_file = None
     if model.reducer:
         reducer_file = folder / "reducer.safetensors"
-        if not is_whole(reducer_file):
+        if not is_intact(reducer_file):
             _fit_reducer(model, recipe, tasks, reducer_file)
         model.reducer.load_state_dict(load_file(reducer_file))
         # A reducer that is fitted again may point its axes the other way, and the old shards are then of no use.
         folder = folder.with_name(digest(folder.name, file_digest(reducer_file)))
     shards = [folder / f"{number:06}.safetensors" for number in range(len(tasks))]
-    missing = [(task, shard) for task, shard in zip(tasks, shards, strict=True) if not is_whole(shard)]
+    missing = [(task, shard) for task, shard in zip(tasks, shards, strict=True) if not is_intact(shard)]
     start = functools.partial(_start_worker, recipe, reducer_file)
     if recipe.executor == "local" and recipe.workers == 1:
         start = functools.partial(_shard_writer, model, recipe)

@@ -13,9 +13,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from sofake.core.files import atomic
-from sofake.models.members import Features
-from sofake.models.reduction import STEPS_PER_DEVIATION
-from sofake.training.head.examples import Row
+from sofake.models.head.members import Features
+from sofake.models.head.reduction import STEPS_PER_DEVIATION
+from sofake.training.head.examples import ExampleInfo
 
 MASK_SIDE = 96
 # Datasets are often sorted by class or collection, so a batch must draw on many shards.
@@ -23,17 +23,17 @@ _SHUFFLED_SHARDS = 64
 
 
 @dataclass(frozen=True)
-class Batch:
+class FeatureBatch:
     features: Features
     masks: Tensor
     """From 0 to 1, and `MASK_SIDE` square. A row's `outline` says what its mask marks."""
-    rows: list[Row]
+    rows: list[ExampleInfo]
 
 
 class _Place(NamedTuple):
     shard: Path
     number: int
-    row: Row
+    row: ExampleInfo
 
 
 def pack(features: Features, masks: Tensor, *, reduced: bool) -> dict[str, Tensor]:
@@ -43,15 +43,15 @@ def pack(features: Features, masks: Tensor, *, reduced: bool) -> dict[str, Tenso
     return {name: tensor.cpu() for name, tensor in tensors.items()} | {"masks": masks}
 
 
-def write_shard(path: Path, packed: Sequence[dict[str, Tensor]], rows: Sequence[Row]) -> None:
+def write_shard(path: Path, packed: Sequence[dict[str, Tensor]], rows: Sequence[ExampleInfo]) -> None:
     tensors = {name: torch.cat([batch[name] for batch in packed]) for name in packed[0]} if packed else {}
     with atomic(path) as partial:
         save_file(tensors, partial, {"rows": json.dumps([asdict(row) for row in rows])})
 
 
-def read_rows(shard: Path) -> list[Row]:
+def read_rows(shard: Path) -> list[ExampleInfo]:
     with safe_open(shard, "pt") as file:
-        return [Row(**values) for values in json.loads(file.metadata()["rows"])]
+        return [ExampleInfo(**values) for values in json.loads(file.metadata()["rows"])]
 
 
 def read_summary_features(shard: Path) -> Tensor:
@@ -60,7 +60,9 @@ def read_summary_features(shard: Path) -> Tensor:
     return summaries
 
 
-def batches(shards: Sequence[Path], size: int, device: torch.device, rng: np.random.Generator) -> Iterator[Batch]:
+def batches(
+    shards: Sequence[Path], size: int, device: torch.device, rng: np.random.Generator
+) -> Iterator[FeatureBatch]:
     """Every example once, shuffled within some shards at a time."""
     order = rng.permutation(len(shards))
     for start in range(0, len(order), _SHUFFLED_SHARDS):
@@ -70,7 +72,7 @@ def batches(shards: Sequence[Path], size: int, device: torch.device, rng: np.ran
             yield _read_batch([places[index] for index in chosen], device)
 
 
-def _read_batch(places: Sequence[_Place], device: torch.device) -> Batch:
+def _read_batch(places: Sequence[_Place], device: torch.device) -> FeatureBatch:
     examples = []
     for place in places:
         # Opened for each row: the pages of a file that stays open would pile up in this process's memory.
@@ -78,4 +80,6 @@ def _read_batch(places: Sequence[_Place], device: torch.device) -> Batch:
             examples.append([file.get_slice(name)[place.number].clone() for name in (*Features._fields, "masks")])
     tokens, summary, residuals, masks = (torch.stack(column).to(device) for column in zip(*examples, strict=True))
     tokens = tokens / STEPS_PER_DEVIATION if tokens.dtype == torch.int8 else tokens.float()
-    return Batch(Features(tokens, summary.float(), residuals.float()), masks / 255, [place.row for place in places])
+    return FeatureBatch(
+        Features(tokens, summary.float(), residuals.float()), masks / 255, [place.row for place in places]
+    )

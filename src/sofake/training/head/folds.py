@@ -10,10 +10,10 @@ from pathlib import Path
 
 from sofake.core.errors import SofakeError
 from sofake.core.hashing import digest
-from sofake.core.labels import REAL
-from sofake.models.evidence import EvidenceModel
+from sofake.models.head.modeling import EvidenceModel
+from sofake.schema.labels import REAL
 from sofake.training.corpus import Corpus, collection_of
-from sofake.training.head.examples import Row
+from sofake.training.head.examples import ExampleInfo
 from sofake.training.head.features import read_rows
 from sofake.training.head.recipe import HeadRecipe
 
@@ -70,12 +70,12 @@ def _survey(corpora: Sequence[Corpus]) -> tuple[dict[str, set[str]], set[str]]:
     return labels, {name for (name,) in entangled}
 
 
-def rehearsal_members(folds: int) -> list[LeftOut]:
+def out_of_fold_members(folds: int) -> list[LeftOut]:
     """A member for each two folds. Those that lack one fold are the ensemble as it would be without that fold."""
     return list(itertools.combinations(range(folds), 2))
 
 
-class Plan:
+class FoldPlan:
     """Each stored row's fold and weight.
 
     Every class weighs the same in all. With `hold_out: collections`, so does every collection within a class, unless it
@@ -96,26 +96,26 @@ class Plan:
         class_total = self.rows / max(len(by_label), 1)
         self._weights = {cell: class_total * total / by_label[cell[0]] / cells[cell] for cell, total in totals.items()}
 
-    def is_used(self, row: Row) -> bool:
+    def is_used(self, row: ExampleInfo) -> bool:
         """A row of a generator that is left out is scored, and has no part in any weight or threshold."""
         return row.generator not in self._recipe.leave_out
 
-    def fold(self, row: Row) -> int:
+    def fold(self, row: ExampleInfo) -> int:
         return self._model.fold_of(row.group, row.collection)
 
-    def teaches(self, row: Row, left_out: LeftOut) -> bool:
+    def teaches(self, row: ExampleInfo, left_out: LeftOut) -> bool:
         return self.is_used(row) and self.fold(row) not in left_out
 
-    def weight(self, row: Row) -> float:
+    def weight(self, row: ExampleInfo) -> float:
         """It averages 1 over the rows that are used."""
         return self._weights[self._cell(row)] if self.is_used(row) else 0
 
     @staticmethod
-    def _cell(row: Row) -> tuple[str, int, str | None]:
+    def _cell(row: ExampleInfo) -> tuple[str, int, str | None]:
         return row.label, row.dataset, row.generator if row.variant == "paired" else row.collection
 
 
-def check_teachable(plan: Plan, shards: Iterable[Path], labels: Collection[str]) -> None:
+def check_teachable(plan: FoldPlan, shards: Iterable[Path], labels: Collection[str]) -> None:
     """Refuse stored rows that lack one of the data's `labels`, or that leave a member without real or forged rows."""
     readable, real_folds, forged_folds = set(), set[int](), set[int]()
     for shard in shards:

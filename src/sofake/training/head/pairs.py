@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
-from sofake.core.labels import FULL_SYNTHETIC, TAMPERED
-from sofake.core.masks import Mask, mask_image
-from sofake.core.propagation import Picture
 from sofake.forge.backends.base import Request
 from sofake.forge.backends.built_in import edit
-from sofake.forge.blending import paste_back
-from sofake.forge.regions import free_form, grow, move_onto, without_specks
+from sofake.forge.stages.blend import paste_back
+from sofake.imaging.degradations import AnnotatedImage
+from sofake.imaging.masks import Mask, mask_image
+from sofake.imaging.regions import free_form, grow, move_onto, without_specks
 from sofake.models.autoencoders import Redrawer
+from sofake.schema.labels import FULL_SYNTHETIC, TAMPERED
 from sofake.training.head.recipe import Pairs
 
 _SUBJECT_GRID = 64
@@ -23,7 +23,7 @@ SMALLEST_SIDE = 96
 
 
 class Forgery(NamedTuple):
-    picture: Picture
+    picture: AnnotatedImage
     label: str
     editor: str
 
@@ -43,22 +43,22 @@ class Forger:
         """
         editor = self._editors[rng.integers(len(self._editors))]
         if editor == "redraw":
-            return Forgery(Picture(self._redraw(photograph)), FULL_SYNTHETIC, editor)
+            return Forgery(AnnotatedImage(self._redraw(photograph)), FULL_SYNTHETIC, editor)
         edited = _splice(photograph, donor, rng) if editor == "splice" else self._edit(editor, photograph, rng)
         if edited is None or edited.mask is None:
             return None
-        return Forgery(Picture(paste_back(photograph, edited.image, edited.mask), edited.mask), TAMPERED, editor)
+        return Forgery(AnnotatedImage(paste_back(photograph, edited.image, edited.mask), edited.mask), TAMPERED, editor)
 
-    def _edit(self, editor: str, photograph: Image.Image, rng: np.random.Generator) -> Picture | None:
+    def _edit(self, editor: str, photograph: Image.Image, rng: np.random.Generator) -> AnnotatedImage | None:
         """An edited image, and the region of it that is to be kept."""
         seed = int(rng.integers(2**31))
         if editor == "retouch":
             subject = find_subject(photograph)
-            return None if subject is None else Picture(_retouch(photograph, rng), grow(subject, 6))
+            return None if subject is None else AnnotatedImage(_retouch(photograph, rng), grow(subject, 6))
         mask = free_form(photograph.size, rng, _REGION_AREA)
         if editor == "redraw-region":
-            return Picture(self._redraw(photograph), mask)
-        return Picture(edit(editor, Request(photograph, photograph.size, seed, mask=mask_image(mask))), mask)
+            return AnnotatedImage(self._redraw(photograph), mask)
+        return AnnotatedImage(edit(editor, Request(photograph, photograph.size, seed, mask=mask_image(mask))), mask)
 
 
 def find_subject(image: Image.Image) -> Mask | None:
@@ -74,7 +74,7 @@ def find_subject(image: Image.Image) -> Mask | None:
     return mask if _REGION_AREA[0] < mask.mean() < _REGION_AREA[1] else None
 
 
-def _splice(photograph: Image.Image, donor: Image.Image, rng: np.random.Generator) -> Picture | None:
+def _splice(photograph: Image.Image, donor: Image.Image, rng: np.random.Generator) -> AnnotatedImage | None:
     donor = ImageOps.fit(donor, photograph.size)
     subject = find_subject(donor)
     moved = None if subject is None else move_onto(photograph, donor, subject, rng, same_image=False)
@@ -82,7 +82,7 @@ def _splice(photograph: Image.Image, donor: Image.Image, rng: np.random.Generato
         return None
     layer, mask = moved
     request = Request(photograph, photograph.size, seed=0, mask=mask_image(mask), layer=layer)
-    return Picture(edit("splice", request), mask)
+    return AnnotatedImage(edit("splice", request), mask)
 
 
 def _retouch(image: Image.Image, rng: np.random.Generator) -> Image.Image:

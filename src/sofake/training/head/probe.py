@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sofake.core.labels import REAL, TAMPERED
-from sofake.models.members import Member
+from sofake.models.head.members import Member
+from sofake.schema.labels import REAL, TAMPERED
 from sofake.training.head.features import read_rows, read_summary_features
-from sofake.training.head.folds import LeftOut, Plan
+from sofake.training.head.folds import FoldPlan, LeftOut
 
 
 class ZeroShot(NamedTuple):
@@ -22,7 +22,7 @@ class ZeroShot(NamedTuple):
 
 
 def fit_probe(
-    member: Member, left_out: LeftOut, plan: Plan, shards: Sequence[Path], ridge: float, zero_shot: ZeroShot | None
+    member: Member, left_out: LeftOut, plan: FoldPlan, shards: Sequence[Path], ridge: float, zero_shot: ZeroShot | None
 ) -> None:
     """Regress real as -1 and synthetic, or fake, as +1, with the two sides weighing the same.
 

@@ -7,15 +7,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from sofake.core.config import Recipe, Settings
 from sofake.core.names import HEAD
-from sofake.core.settings import Recipe, Settings
-from sofake.training.corpus import Data
+from sofake.training.corpus import TrainingSplit
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Editor = Literal["retouch", "splice", "removal", "patch-fill", "redraw", "redraw-region"]
 
 
-class WeightedData(Data):
+class WeightedData(TrainingSplit):
     weight: PositiveFloat = 1
 
 
@@ -45,7 +45,7 @@ class Pairs(Settings):
 class Tuning(Settings):
     """LoRA on the backbone, before its features are stored."""
 
-    data: Annotated[Data, BeforeValidator(_entry)]
+    data: Annotated[TrainingSplit, BeforeValidator(_entry)]
     pairs: Pairs
     rank: PositiveInt = 8
     steps: PositiveInt = 1000

@@ -11,25 +11,25 @@ from torch import Tensor, nn
 from sofake.core.errors import SofakeError
 from sofake.core.files import atomic_folder
 from sofake.core.hashing import seeded
-from sofake.core.labels import FAKE, LABELS, REAL
-from sofake.core.records import Sample
 from sofake.data.source import read_samples
-from sofake.models.evidence import EvidenceModel
+from sofake.models.checkpoints import portable_model
+from sofake.models.head.members import Member
+from sofake.models.head.modeling import EvidenceModel
 from sofake.models.image_hashes import write_training_hashes
 from sofake.models.loading import pick_device, revision_of
-from sofake.models.members import Member
-from sofake.models.stored import portable_model
+from sofake.schema.labels import FAKE, LABELS, REAL
+from sofake.schema.sample import Sample
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import History, TrainingData
 from sofake.storage.records import RecipeValues
 from sofake.storage.steps import finish
 from sofake.training.corpus import Corpus, combine
 from sofake.training.head.assembly import new_model
-from sofake.training.head.calibration import calibrate, rehearse, score
+from sofake.training.head.calibration import calibrate, out_of_fold_predict, score
 from sofake.training.head.extraction import extract_features
 from sofake.training.head.features import batches
-from sofake.training.head.fitting import fit_members
-from sofake.training.head.folds import LeftOut, Plan, assign_collections, check_teachable, rehearsal_members
+from sofake.training.head.fit import fit_members
+from sofake.training.head.folds import FoldPlan, LeftOut, assign_collections, check_teachable, out_of_fold_members
 from sofake.training.head.probe import ZeroShot, fit_probe
 from sofake.training.head.recipe import HeadRecipe
 from sofake.training.head.zero_shot import caption_direction, uses_captions
@@ -52,7 +52,7 @@ def make_head(
         settings = {key: value for key, value in settings.items() if key != "zero_shot"}
     history: History = {}
     if recipe.tuning and photographs:
-        from sofake.training.head.tuning import check_other_photographs, tune_backbone
+        from sofake.training.head.lora import check_other_photographs, tune_backbone
 
         check_other_photographs(photographs, corpora)
         folder, tuned = tune_backbone(recipe, recipe.tuning, photographs, runs / "backbones")
@@ -64,7 +64,7 @@ def make_head(
         model.config.collection_folds = assign_collections(corpora, recipe.folds, recipe.seed)
 
     shards = extract_features(model, recipe, corpora, runs / "features")
-    plan = Plan(model, recipe, shards)
+    plan = FoldPlan(model, recipe, shards)
     check_teachable(plan, shards, data.labels)
     checkpoints = runs / "evidence" / fingerprint
     members, losses = _train_members(model, recipe, plan, shards, checkpoints / "members.safetensors")
@@ -74,9 +74,9 @@ def make_head(
         for left_out, member in members.items():
             fit_probe(member, left_out, plan, shards, recipe.ridge, zero_shot)
     model.members = nn.ModuleList(members[(fold,)] for fold in range(recipe.folds))
-    rehearsal = {left_out: member for left_out, member in members.items() if len(left_out) > 1} or members
+    out_of_fold = {left_out: member for left_out, member in members.items() if len(left_out) > 1} or members
     stored = batches(shards, recipe.batch_size, model.device, seeded(recipe.seed))
-    trials = rehearse(rehearsal, plan, stored, recipe.smoothing)
+    trials = out_of_fold_predict(out_of_fold, plan, stored, recipe.smoothing)
     calibrate(model, trials, plan, recipe)
 
     record = HeadRecord(
@@ -124,12 +124,12 @@ def _classes(labels: Collection[str]) -> list[str]:
 
 
 def _train_members(
-    model: EvidenceModel, recipe: HeadRecipe, plan: Plan, shards: Sequence[Path], checkpoint: Path
+    model: EvidenceModel, recipe: HeadRecipe, plan: FoldPlan, shards: Sequence[Path], checkpoint: Path
 ) -> tuple[dict[LeftOut, Member], list[float]]:
     """The members that are shipped, which lack one fold, and those of the rehearsal. Two folds allow no rehearsal."""
     left_out: list[LeftOut] = [(fold,) for fold in range(recipe.folds)]
     if recipe.folds > 2:
-        left_out += rehearsal_members(recipe.folds)
+        left_out += out_of_fold_members(recipe.folds)
     torch.manual_seed(recipe.seed)
     members = model.new_members(len(left_out)).to(model.device)
     losses = fit_members(members, left_out, recipe, plan, shards, checkpoint)

@@ -19,7 +19,7 @@ from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import atomic
 from sofake.core.hashing import digest
 from sofake.models.loading import inference, pretrained, weights
-from sofake.storage.steps import is_whole
+from sofake.storage.steps import is_intact
 from sofake.training.head.assembly import backbone_identity
 from sofake.training.head.recipe import HeadRecipe
 
@@ -71,7 +71,7 @@ def uses_captions(recipe: HeadRecipe) -> bool:
 def caption_direction(backbone: str, device: torch.device, cache: Path) -> Tensor:
     """The direction, in a SigLIP model's pooled output, from plain captions to captions that say "made by AI"."""
     file = cache / f"captions-{digest(backbone_identity(backbone), _SUBJECTS, _GENERATED, _PLAIN)}.safetensors"
-    if not is_whole(file):
+    if not is_intact(file):
         tokenizer = _load_tokenizer(backbone)
         tower = weights(AutoModel, backbone, torch.device("cpu"), dtype=torch.float32).text_model.to(device)
         direction = _mean_embedding(tower, tokenizer, _GENERATED) - _mean_embedding(tower, tokenizer, _PLAIN)

@@ -1,0 +1,1 @@
+"""Finding shortcuts, leaks and duplicates in a dataset."""

@@ -1,0 +1,202 @@
+"""Shortcuts, leaks, duplicates and broken masks in any dataset that we can read."""
+
+import contextlib
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from sofake.core.errors import BadInput
+from sofake.core.hashing import digest
+from sofake.core.version import __version__
+from sofake.data.audit.duplicates import NearDuplicates, hash_unless_flat
+from sofake.data.audit.headers import header_features
+from sofake.data.audit.shortcuts import LIMIT, Shortcuts
+from sofake.data.generators import generator_key
+from sofake.data.source import DatasetSource, read_samples, sample_name
+from sofake.imaging.boxes import Size, box_iou
+from sofake.imaging.images import open_image, opened
+from sofake.imaging.masks import fit_mask, mask_box, mask_size, read_mask
+from sofake.schema.labels import FAKE, TAMPERED
+from sofake.schema.sample import Drop, Sample
+from sofake.storage.configs import AuditReport
+from sofake.storage.disk_dict import DiskDict, open_disk_dict
+from sofake.storage.records import Counts
+
+_FAULTS = {
+    "unreadable": "rows cannot be read",
+    "repeated_ids": "ids are repeated",
+    "groups_across_splits": "rows share a group or a donor with another split",
+    "duplicates_across_splits": "images look the same as one in another split",
+    "mask_missing": "tampered rows have no mask",
+    "mask_unreadable": "masks cannot be read",
+    "mask_empty": "tampered rows have an empty mask",
+    "mask_other_shape": "masks have another shape than their image",
+    "mask_unexpected": "rows that are not tampered have a mask",
+    "box_mismatch": "boxes do not fit their mask",
+}
+_REMARKS = {
+    "duplicates": "images look the same as one of another group in their split",
+    "mask_resized": "masks have another size than their image, and are resized when read",
+    "mask_not_binary": "masks hold other values than 0 and 255, and are cut when read",
+}
+
+
+class _Inspection(NamedTuple):
+    """What decoding a row shows, whatever the other rows are."""
+
+    perceptual_hash: int | None
+    """None for a flat image."""
+    headers: list[float]
+    mask_findings: list[str]
+
+
+def audit_sources(
+    sources: Mapping[str, DatasetSource], others: Mapping[str, Counts], split: str | None, cache: Path | None = None
+) -> dict[str, AuditReport]:
+    """A report for each config.
+
+    Args:
+        sources: The configs to read, by name.
+        others: The generators of configs that are not being read.
+        split: Read only this one.
+        cache: A file that spares decoding the rows that an earlier audit saw.
+    """
+    with (
+        contextlib.closing(sqlite3.connect("")) as db,
+        contextlib.closing(NearDuplicates()) as seen,
+        open_disk_dict(cache) as memo,
+    ):
+        db.execute("create table ids (id text primary key)")
+        db.execute("create table groups (name text primary key, place text)")
+        reports = {config: _audit(config, source, split, db, seen, memo) for config, source in sources.items()}
+    generators = {**others, **{config: report.generators for config, report in reports.items()}}
+    in_set = set(map(generator_key, generators.get("set", ())))
+    shared = sorted(name for name in generators.get("ood", ()) if generator_key(name) in in_set)
+    for config in reports.keys() & {"set", "ood"} if shared else ():
+        faults = [*reports[config].faults, f"`set` and `ood` share generators: {', '.join(shared)}."]
+        reports[config] = reports[config].model_copy(update={"shared_generators": shared, "faults": faults})
+    return reports
+
+
+def _audit(
+    config: str, source: DatasetSource, split: str | None, db: sqlite3.Connection, seen: NearDuplicates, memo: DiskDict
+) -> AuditReport:
+    counts: Counter[str] = Counter()
+    examples: dict[str, list[str]] = defaultdict(list)
+    labels: dict[str, Counter[str]] = defaultdict(Counter)
+    generators: Counter[str] = Counter()
+    categories: Counter[str] = Counter()
+    shortcuts, ungrouped = Shortcuts(), 0
+    for part in tqdm(source.parts(split), desc=f"Auditing {config}", unit="part"):
+        for sample in read_samples(part):
+            inspection = _inspect(sample, memo) if isinstance(sample, Sample) else None
+            found = ["unreadable"]
+            if isinstance(sample, Sample) and inspection:
+                leaks = _check_leaks(sample, inspection.perceptual_hash, f"{config}/{part.split}", db, seen)
+                found = [*leaks, *inspection.mask_findings]
+            for kind in found:
+                counts[kind] += 1
+                if len(examples[kind]) < 5:
+                    examples[kind].append(sample.name if isinstance(sample, Drop) else sample_name(sample))
+            if isinstance(sample, Sample) and inspection:
+                shortcuts.add(sample, inspection.headers)
+                labels[part.split][sample.label] += 1
+                categories[sample.category or "unknown"] += 1
+                generators.update([sample.generator] if sample.generator else [])
+                ungrouped += sample.group == sample.id
+
+    def said(texts: dict[str, str]) -> list[str]:
+        return [f"{counts[kind]} {text}, such as {examples[kind][0]}." for kind, text in texts.items() if counts[kind]]
+
+    report, faults, remarks = shortcuts.measure(), said(_FAULTS), said(_REMARKS)
+    if report.shortcut_interval is None:
+        remarks.append("Shortcuts are unchecked: that needs two classes, each in two groups.")
+    elif report.shortcut_interval[0] > LIMIT:
+        hint = "Level them with `sofake build` or `sofake pull --normalize`."
+        if report.worst_feature == "bytes_per_pixel":
+            hint = "One class has less detail than the rest: use sources that are alike in resolution and content."
+        faults.append(
+            f"File headers give the label away (AUROC {report.shortcut_auroc:.2f}), above all by "
+            f"{report.worst_feature}. {hint}"
+        )
+    if ungrouped:
+        remarks.append(f"Leakage is unchecked for {ungrouped} rows: their source photograph is unknown.")
+    return AuditReport(
+        **dict(report),
+        rows=sum(split.total() for split in labels.values()),
+        labels=labels,
+        categories=dict(categories.most_common()),
+        generators=dict(generators.most_common()),
+        counts={kind: counts[kind] for kind in (*_FAULTS, *_REMARKS)},
+        examples=examples,
+        faults=faults,
+        remarks=remarks,
+        shared_generators=[],
+    )
+
+
+def _inspect(sample: Sample, memo: DiskDict) -> _Inspection | None:
+    """None for a row that cannot be read."""
+    key = digest(__version__, sample.image, sample.mask, sample.label, sample.bbox)
+    if stored := memo.get(key):
+        return _Inspection(*stored)
+    try:
+        image = open_image(sample.image)
+    except BadInput:
+        return None
+    inspection = _Inspection(hash_unless_flat(image), header_features(sample.image), [*_check_mask(sample, image.size)])
+    memo.add(key, inspection)
+    return inspection
+
+
+def _check_leaks(
+    sample: Sample, value: int | None, place: str, db: sqlite3.Connection, seen: NearDuplicates
+) -> Iterator[str]:
+    if not db.execute("insert or ignore into ids values (?)", (sample.id,)).rowcount:
+        yield "repeated_ids"
+    donor = sample.provenance.get("donor")
+    groups = [sample.group, *([str(donor.get("group"))] if isinstance(donor, dict) else [])]
+    db.executemany("insert or ignore into groups values (?, ?)", [(group, place) for group in groups])
+    if any(db.execute("select 1 from groups where name = ? and place != ?", (g, place)).fetchone() for g in groups):
+        yield "groups_across_splits"
+    if value is None:
+        return
+    own = f"{place} {sample.group}"
+    twins = set(seen.matches(value))
+    if any(not twin.startswith(f"{place} ") for twin in twins):
+        yield "duplicates_across_splits"
+    elif twins - {own}:
+        yield "duplicates"
+    seen.add(value, own, place)
+
+
+def _check_mask(sample: Sample, size: Size) -> Iterator[str]:
+    if sample.mask is None:
+        yield from ["mask_missing"] if sample.label == TAMPERED else []
+        return
+    problem = "mask_unreadable"
+    try:
+        stored = read_mask(sample.mask)
+        if sample.label not in (TAMPERED, FAKE):
+            yield from ["mask_unexpected"] if stored.any() else []
+            return
+        problem = "mask_other_shape"
+        box = mask_box(fit_mask(stored, size))
+    except BadInput:
+        yield problem
+        return
+    binary = True
+    with contextlib.suppress(BadInput), opened(sample.mask) as image:  # a mask may be an array, and no image
+        binary = image.mode == "1" or bool(np.isin(np.asarray(image), (0, 255)).all())
+    checks = {
+        "mask_empty": box is None and sample.label == TAMPERED,
+        "mask_resized": mask_size(stored) != size,
+        "mask_not_binary": not binary,
+        "box_mismatch": box and sample.bbox and box_iou(box, sample.bbox) < 0.9,
+    }
+    yield from (kind for kind, found in checks.items() if found)

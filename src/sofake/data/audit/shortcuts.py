@@ -1,0 +1,58 @@
+"""The audit's shortcut test."""
+
+import heapq
+from typing import Any
+
+import numpy as np
+
+from sofake.core.hashing import digest
+from sofake.data.audit.headers import FEATURES, guess_labels
+from sofake.metrics.bootstrap import percentiles, replicates
+from sofake.metrics.ranking import Array, ranking_scores
+from sofake.schema.sample import Sample
+from sofake.storage.configs import ShortcutScores
+
+LIMIT = 0.6
+_MOST_ROWS = 10_000
+
+
+class Shortcuts:
+    """Keeps a bounded random sample of the rows' headers."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[str, list[float], str, str]] = []
+
+    def add(self, sample: Sample, headers: list[float]) -> None:
+        row = (digest(sample.id), headers, sample.label, sample.group)
+        (heapq.heappush if len(self._kept) < _MOST_ROWS else heapq.heappushpop)(self._kept, row)
+
+    def measure(self) -> ShortcutScores:
+        """AUROC of one class against the rest, for the class that the headers give away most."""
+        features, labels, groups = (np.array([row[column] for row in self._kept]) for column in (1, 2, 3))
+        if (chances := guess_labels(features, labels, groups)) is None:
+            return ShortcutScores()
+
+        def aurocs(chances: Any, rows: Array) -> dict[str, float]:
+            scores = {
+                str(c): ranking_scores(labels[rows] == c, chances[rows, i]) for i, c in enumerate(np.unique(labels))
+            }
+            return {label: score["auroc"] for label, score in scores.items() if "auroc" in score}
+
+        def using(columns: list[int]) -> float:
+            return max(aurocs(guess_labels(features[:, columns], labels, groups), everything).values())
+
+        everything = np.arange(len(labels))
+        by_class = aurocs(chances, everything)
+        worst = max(by_class, key=by_class.__getitem__)
+        by_feature = {name: using(columns) for name, columns in FEATURES.items()}
+        without_bytes = [
+            column for name, columns in FEATURES.items() if name != "bytes_per_pixel" for column in columns
+        ]
+        return ShortcutScores(
+            shortcut_auroc=by_class[worst],
+            shortcut_interval=percentiles(replicates(lambda rows: aurocs(chances, rows), groups, 400))[worst],
+            shortcut_class=worst,
+            worst_feature=max(by_feature, key=lambda name: round(by_feature[name], 2)),
+            auroc_by_feature=by_feature,
+            auroc_without_bytes=using(without_bytes),
+        )

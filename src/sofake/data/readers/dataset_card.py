@@ -1,0 +1,94 @@
+"""What the card of someone else's dataset says of its configs, files and licence."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Self
+
+import pydantic
+import yaml
+
+from sofake.core.errors import BadInput, SofakeError, first_line
+from sofake.data.readers.text_encoding import text_encoding
+from sofake.data.source import known_split
+
+Patterns = str | list[str]
+
+_STARTS_WITH_YAML = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*-")  # after any byte order mark
+
+
+class SplitFiles(pydantic.BaseModel, coerce_numbers_to_str=True):
+    split: str
+    path: Patterns
+
+
+class CardConfig(pydantic.BaseModel, coerce_numbers_to_str=True):
+    config_name: str = "default"
+    default: bool | None = None
+    data_dir: str | None = None
+    data_files: list[SplitFiles] | Patterns | None = None
+
+    def split_of_files(self, paths: list[str]) -> dict[str, str]:
+        """Those of `paths` that belong to this config, each with its split: as the card says, or as its path does."""
+        prefix = f"{self.data_dir.strip('/')}/" if self.data_dir else ""
+        inside = [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
+        entries = [self.data_files] if isinstance(self.data_files, str) else self.data_files or ["*"]
+        splits: dict[str, str] = {}
+        for entry in entries:
+            if isinstance(entry, str):
+                splits |= {path: split_in_path(path) for path in _matching(inside, entry)}
+            else:
+                split = known_split(entry.split) or re.sub(r"\W", "_", entry.split)
+                splits |= dict.fromkeys(_matching(inside, entry.path), split)
+        return {prefix + path: split for path, split in splits.items()}
+
+
+class UpstreamCard(pydantic.BaseModel, coerce_numbers_to_str=True):
+    configs: list[CardConfig] | None = None
+    license: str | list[str] | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """The YAML at the top of a README.md. A missing file is an empty card."""
+        data = path.read_bytes() if path.is_file() else b""
+        if not _STARTS_WITH_YAML.match(data):
+            return cls()
+        top = b"".join(data.partition(b"\n---")[:2])  # the prose below may be in any encoding
+        try:
+            block = re.match(r"\s*---(.*?)\n---", top.decode(text_encoding(top)), re.DOTALL)
+            return cls.parse(block and yaml.safe_load(block[1]), path)
+        except BadInput as error:
+            raise SofakeError(f"Cannot read {path}: {error}.") from error
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            raise SofakeError(f"The YAML at the top of {path} is not valid: {first_line(error)}. Mend it.") from error
+
+    @classmethod
+    def parse(cls, values: object, name: object) -> Self:
+        try:
+            return cls.model_validate(values or {})
+        except pydantic.ValidationError as error:
+            key = ".".join(map(str, error.errors()[0]["loc"][:3])) or "YAML"
+            raise SofakeError(f"{name} does not state its {key} as a dataset card does. Mend it.") from error
+
+    @property
+    def licenses(self) -> str | None:
+        return ", ".join(self.license) if isinstance(self.license, list) else self.license
+
+    @property
+    def config_names(self) -> list[str]:
+        """The default one first."""
+        return [config.config_name for config in sorted(self.configs or [], key=lambda config: not config.default)]
+
+    def config(self, name: str | None) -> CardConfig:
+        return next((config for config in self.configs or [] if name in (None, config.config_name)), CardConfig())
+
+
+def split_in_path(path: str) -> str:
+    """The first word of the path that names a split, or else `test`."""
+    splits = (known_split(word) for word in re.split(r"[^a-zA-Z]+", path))
+    return next(filter(None, splits), "test")
+
+
+def _matching(paths: list[str], patterns: Patterns) -> list[str]:
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    return [path for path in paths if any(fnmatchcase(path, pattern.replace("**/", "*")) for pattern in listed)]

@@ -1,0 +1,165 @@
+"""Sources that list files: class folders, image folders with their metadata, and manifests."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sofake.core.errors import SofakeError
+from sofake.core.files import file_stamp
+from sofake.core.folders import check_has_images, image_files, listed_files, printable
+from sofake.core.hashing import digest
+from sofake.core.secrets import without_secrets
+from sofake.data.columns import NAME, PLACE, SUBSET, ColumnMap, ReadOptions
+from sofake.data.readers.class_folders import has_class_folders, read_class_folders
+from sofake.data.readers.tables import TableRow, beside, class_names, read_table, refuse_repeats
+from sofake.data.source import PART_ROWS, DatasetSource, ListedPart, known_split
+from sofake.data.versions import InputVersion, LocalSource, file_versions
+from sofake.schema.labels import REAL, TAMPERED
+
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+# IMDLBenCo lists each image with its mask, or with this word if it is real.
+_PAIR = ("path", "_mask_or_negative")
+_NEGATIVE = "negative"
+
+
+def folder_source(root: Path, read_options: ReadOptions) -> DatasetSource:
+    """Class folders in any layout that `class_folders` knows, or a `datasets` image folder with its metadata."""
+    check_has_images(root)
+    paths = list(listed_files(root))
+    tables = sorted(path for name in _METADATA for depth in ("", "*/", "*/*/") for path in root.glob(depth + name))
+    if tables and _says_more_than_folders(tables[0], has_class_folders(root, paths, read_options), read_options):
+        return _image_folder(root, tables, read_options)
+    listing = read_class_folders(root, paths, read_options)
+    rows = [record for record in listing.records if record[NAME] not in listing.by_products]
+    if not rows:
+        raise SofakeError(
+            f"{root} has no class folders. Put its images in real/, full_synthetic/ and tampered/, "
+            "or list them in a manifest."
+        )
+    columns = ("image", "label", "mask", "generator", "split", "category", SUBSET)
+    column_map = ColumnMap(columns, replace(read_options, columns={}))
+    return replace(
+        _source(root, column_map, rows, read_options),
+        stamp_version=lambda: _stamp_version(listing.records, read_options),
+        passed_over=[*listing.passed_over, *(printable(table.relative_to(root)) for table in tables)],
+        unpaired_masks=listing.unpaired_masks,
+    )
+
+
+def manifest_source(path: Path, read_options: ReadOptions) -> DatasetSource:
+    return _listed(path, list(read_manifest(path, read_options)), read_options)
+
+
+def read_manifest(path: Path, read_options: ReadOptions) -> Iterator[TableRow]:
+    """A manifest's rows, with the names of their images and masks turned into paths."""
+    keys = dict.fromkeys((*read_options.names("image"), *read_options.names("label")))
+    for number, record in enumerate(read_table(path, keys, unnamed=_PAIR)):
+        if mask := record.pop(_PAIR[1], None):
+            record |= _read_pair(str(mask))
+        column_map = ColumnMap(tuple(record), read_options)
+        name = column_map.text(record, "image")
+        for column in column_map.columns_for("image", "mask"):
+            if isinstance(record[column], str | int):
+                record[column] = beside(path, str(record[column]))
+        yield record | {NAME: name, PLACE: f"{number}:{name}"}
+
+
+def _read_pair(second: str) -> TableRow:
+    if second.lower() == _NEGATIVE:
+        return {"label": REAL}
+    return {"label": TAMPERED, "mask": second} if Path(second).suffix else {"label": second}
+
+
+def _says_more_than_folders(table: Path, has_classes: bool, read_options: ReadOptions) -> bool:
+    if not has_classes:
+        return True
+    try:
+        column_map = ColumnMap(tuple(next(read_manifest(table, read_options), {})), read_options)
+    except SofakeError:
+        return False
+    return bool(column_map.columns_for("label") and column_map.columns_for("mask"))
+
+
+def _image_folder(root: Path, tables: Sequence[Path], read_options: ReadOptions) -> DatasetSource:
+    """Each table lists the images beside it, and a folder above it may name their split."""
+    records = []
+    for table in tables:
+        folder = table.parent.relative_to(root)
+        for record in read_manifest(table, read_options):
+            name = printable(folder / (record[NAME] or ""))
+            split = next(filter(None, map(known_split, Path(name).parent.parts)), None)
+            stated = {"split": record.get("split") or split, NAME: name, PLACE: f"{printable(folder)}:{record[PLACE]}"}
+            records.append({"id": record[NAME] if split and folder.name else None} | record | stated)
+    listed = {value for record in records for value in record.values() if isinstance(value, Path)}
+    unlisted = [path.relative_to(root) for path in image_files(root, quiet=True)]
+    passed_over = [printable(path) for path in unlisted if root.resolve() / path not in listed]
+    return replace(_listed(root, records, read_options), passed_over=passed_over)
+
+
+def _listed(path: Path, records: list[TableRow], read_options: ReadOptions) -> DatasetSource:
+    if not records:
+        raise SofakeError(f"{path} lists no images.")
+    columns = dict.fromkeys(name for record in records for name in record if name not in (NAME, PLACE))
+    column_map = ColumnMap(tuple(columns), read_options)
+    column_map.check(path)
+    column_map = replace(column_map, class_names=class_names(path).get(column_map.columns_for("label")[0], ()))
+    refuse_repeats(
+        path, ((column_map.text(row, "split"), name) for row in records if (name := column_map.text(row, "id")))
+    )
+    return _source(path, column_map, records, read_options)
+
+
+def _source(path: Path, column_map: ColumnMap, records: list[TableRow], read_options: ReadOptions) -> LocalSource:
+    parts = _parts(path, column_map, records)
+    contents = (version.content for version in _versions(path, column_map, records))
+    return LocalSource(
+        printable(path.resolve().name),
+        parts,
+        functools.reduce(digest, contents, digest(dict(read_options.labels))),
+        inputs=lambda: _versions(path, column_map, records),
+        stamp_version=lambda: _stamp_version(records, read_options),
+    )
+
+
+def _parts(path: Path, column_map: ColumnMap, records: list[TableRow]) -> list[ListedPart]:
+    by_split: dict[str, list[TableRow]] = defaultdict(list)
+    for record in records:
+        split = column_map.text(record, "split") or "test"
+        if known_split(split) is None:
+            raise SofakeError(f"{path} names the split '{split}'. Use train, validation or test.")
+        by_split[known_split(split) or split].append(record)
+    return [
+        ListedPart(f"{split}-{start}", split, column_map, rows[start : start + PART_ROWS])
+        for split, rows in by_split.items()
+        for start in range(0, len(rows), PART_ROWS)
+    ]
+
+
+def _versions(path: Path, column_map: ColumnMap, records: list[TableRow]) -> Iterator[InputVersion]:
+    """Each image and mask, and then all else that the rows say."""
+    folder = path.resolve() if path.is_dir() else path.resolve().parent
+    files = (value for record in records for value in record.values() if isinstance(value, Path))
+    yield from file_versions(path, ((_file_name(file, folder), file) for file in files), quick=True)
+    stated = ([(column, _stated(value)) for column, value in record.items()] for record in records)
+    rows = functools.reduce(digest, stated, digest(column_map.class_names))
+    yield InputVersion(f"the rows of {printable(path.resolve().name)}", rows)
+
+
+def _file_name(file: Path, folder: Path) -> str:
+    name = str(file).removeprefix(f"{folder}{os.sep}")
+    return printable(name.partition("?")[0] if ":/" in name else name)  # a link in place of a path may be signed
+
+
+def _stated(value: object) -> object:
+    """A cell without what says only where its file lies, or who may fetch it."""
+    if isinstance(value, Path):
+        return True
+    return without_secrets(value) if isinstance(value, str) and "://" in value else value
+
+
+def _stamp_version(records: list[TableRow], read_options: ReadOptions) -> str:
+    stamps = [[file_stamp(value) if isinstance(value, Path) else value for value in row.values()] for row in records]
+    return digest(stamps, dict(read_options.labels))

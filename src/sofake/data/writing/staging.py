@@ -1,0 +1,190 @@
+"""Shards on their way to becoming a config. Each is marked when finished, so that work resumes after any stop."""
+
+import contextlib
+import functools
+import json
+import logging
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sofake.core.errors import Conflict, Damaged, SofakeError
+from sofake.core.files import write_file
+from sofake.core.secrets import without_secrets
+from sofake.data.parquet_schema import ParquetRow, features, hash_with_row, to_row
+from sofake.data.shards import read_parquet, write_parquet, write_webdataset
+from sofake.data.writing.installing import StagedRows
+from sofake.data.writing.job_inputs import JobInputs
+from sofake.schema.sample import Drop, Sample
+from sofake.storage.configs import ConfigRecord, StagedJob, StagedShard, Upstream
+from sofake.storage.records import RecipeValues
+from sofake.storage.steps import Checksum, check_outputs, is_intact
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Shards are named `<split>-<number>`."""
+
+    folder: Path
+    webdataset: bool = False
+    base: ConfigRecord | None = None
+    """For an addition, the config that it adds to."""
+
+    @property
+    def work(self) -> Path:
+        """Holds what is needed only until the config is installed."""
+        return self.folder / "unfinished"
+
+    @property
+    def drops(self) -> Path:
+        return self.folder / "drops" / (f"added-{len(self.base.steps)}" if self.base else "")
+
+    def first_shard(self, split: str) -> int:
+        """The number of the split's first new shard."""
+        files = self.base.splits[split].files if self.base and split in self.base.splits else []
+        return max((int(Path(file).stem.rsplit("-", 1)[1]) + 1 for file in files), default=0)
+
+    def begin(self, fingerprint: str, inputs: JobInputs | None = None, *, restart: bool) -> None:
+        """Start, or go on with the same job. Shards of two different jobs are never mixed."""
+        file = self.work / "job.json"
+        job = StagedJob(fingerprint=fingerprint, base=self.base.content_hash if self.base else None)
+        try:
+            staged = StagedJob.read(file) if file.exists() else None
+        except SofakeError:
+            if not restart:
+                raise
+            staged = None
+        if staged and (staged.fingerprint, staged.base) == (job.fingerprint, job.base):
+            return
+        resumes = staged and inputs and (staged.fingerprint, staged.base) == (inputs.stamp_fingerprint(), job.base)
+        if not resumes:
+            installed = staged and self.base and staged.fingerprint in [step.fingerprint for step in self.base.steps]
+            if self._has_rows and not (restart or installed):
+                raise self._other_job(inputs.changes_since(staged.fingerprint) if staged and inputs else None)
+            for folder in (self.work, self.drops):
+                shutil.rmtree(folder, ignore_errors=True)
+        if inputs:
+            inputs.store(fingerprint)
+        job.write(file)
+
+    def staged(self, shard: str) -> StagedShard:
+        return StagedShard.read(self._marker(shard))
+
+    def is_done(self, shard: str) -> bool:
+        """Whether the shard is staged and whole. A damaged one is simply made again."""
+        try:
+            check_outputs(self.staged(shard), self.work, content=True)
+        except SofakeError:
+            return False
+        return all(map(is_intact, self._files(shard)))
+
+    def write(self, shard: str, items: Iterable[Sample | Drop]) -> None:
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        drops: list[Drop] = []
+        content = ""
+
+        def rows() -> Iterator[ParquetRow]:
+            nonlocal content
+            for item in map(_without_signatures, items):
+                if isinstance(item, Drop) and item.failed:
+                    logger.warning("Skipped %s: %s", item.name, item.detail)
+                if isinstance(item, Drop) and (item.name, item.reason) in self._earlier_drops:
+                    continue
+                _count(item, counts)
+                if isinstance(item, Drop):
+                    drops.append(self._keep(item, f"{shard}-{len(drops)}"))
+                    continue
+                row = to_row(item)
+                content = hash_with_row(content, row)
+                yield row
+
+        path = self.work / f"{shard}.parquet"
+        write_parquet(path, rows(), features().arrow_schema)
+        if self.webdataset:
+            write_webdataset(path.with_suffix(".tar"), read_parquet(path))
+        if drops:
+            lines = (json.dumps({"name": d.name, "reason": d.reason, "detail": d.detail}) + "\n" for d in drops)
+            write_file(self.drops / f"{shard}.jsonl", "".join(lines))
+        checksums = {file.name: Checksum.of(file) for file in self._files(shard)}
+        StagedShard(hash=content, checksums=checksums, **counts).write(self._marker(shard))
+
+    def make_config(
+        self, shards: Sequence[str], target: Path, recipe: RecipeValues, upstream: Upstream | None = None
+    ) -> ConfigRecord:
+        """Make the finished shards the config at `target`, or add them to it. With an `upstream`, they were pulled."""
+        fingerprint = StagedJob.read(self.work / "job.json").fingerprint
+        rows = StagedRows(self.work, {shard: self.staged(shard) for shard in shards}, fingerprint, recipe, upstream)
+        if not (rows.filled or self.base):
+            raise SofakeError(f"No row was usable. {self.drops} gives the cause for each input.")
+        record = rows.add_to(self.base, target) if self.base else rows.install(target)
+        shutil.rmtree(self.work)
+        return record
+
+    @functools.cached_property
+    def _earlier_drops(self) -> set[tuple[str, str]]:
+        """The name and the reason of each drop that the config has counted. An addition meets them again."""
+        drops = set()
+        for file in (self.folder / "drops").rglob("*.jsonl") if self.base else ():
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                if file.parent != self.drops:
+                    drops |= {
+                        (drop["name"], drop["reason"]) for drop in map(json.loads, file.read_bytes().splitlines())
+                    }
+        return drops
+
+    @property
+    def _has_rows(self) -> bool:
+        """Whether starting again would lose work. A shard of nothing but drops is none."""
+        for marker in self.work.glob("*.done.json"):
+            with contextlib.suppress(Damaged):
+                if StagedShard.read(marker).hash:
+                    return True
+        return False
+
+    def _other_job(self, changes: str | None) -> Conflict:
+        return Conflict(
+            f"{self.work} holds unfinished work from another recipe or other inputs{f' ({changes})' if changes else ''}"
+            ". To keep its finished shards, put things back as they were and run again: once it has finished, --add "
+            f"brings in what is new. To give them up, {'delete that folder' if self.base else 'pass --replace'}."
+        )
+
+    def _files(self, shard: str) -> list[Path]:
+        suffixes = ("parquet", "tar") if self.webdataset else ("parquet",)
+        return [self.work / f"{shard}.{suffix}" for suffix in suffixes]
+
+    def _marker(self, shard: str) -> Path:
+        return self.work / f"{shard}.done.json"
+
+    def _keep(self, drop: Drop, name: str) -> Drop:
+        if drop.image:
+            write_file(self.drops / drop.reason / f"{name}.jpg", drop.image)
+        return replace(drop, image=None)
+
+
+def _without_signatures(item: Sample | Drop) -> Sample | Drop:
+    """A row that gives a link in place of its image is dropped under that link."""
+    if isinstance(item, Drop) and "://" in item.name + item.detail:
+        return replace(item, name=without_secrets(item.name), detail=without_secrets(item.detail))
+    return item
+
+
+def _count(item: Sample | Drop, counts: dict[str, Counter[str]]) -> None:
+    if isinstance(item, Drop):
+        counts["failed" if item.failed else "drops"][item.reason] += 1
+        return
+    values = {
+        "labels": item.label,
+        "generators": item.generator,
+        "sources": item.source,
+        "categories": item.category,
+        "licenses": item.license or "unknown",
+        "explained_by": item.provenance.get("explained_by", "the source") if item.explanation else None,
+    }
+    for name, value in values.items():
+        if value is not None:
+            counts[name][str(value)] += 1
+    counts["notes"].update(item.provenance.get("notes", ()))

@@ -1,0 +1,1 @@
+"""Which rows to make, and from which inputs."""

@@ -1,0 +1,260 @@
+"""The list of inputs, on disk: each checked once, then given its split and its shard."""
+
+import contextlib
+import itertools
+import json
+import math
+import sqlite3
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+from tqdm import tqdm
+
+from sofake.core.errors import BadInput, Damaged, SofakeError
+from sofake.core.files import write_file
+from sofake.core.hashing import digest
+from sofake.data.audit.duplicates import perceptual_hash
+from sofake.data.readers.photos import Photo, PhotoDetails, folder_photos, read_photos
+from sofake.data.writing.splits import split_sizes
+from sofake.forge.backends.folder import Folder
+from sofake.forge.inputs import whereabouts
+from sofake.forge.plan.growth import Growth, ListedInput
+from sofake.forge.plan.tasks import PHOTOGRAPH, IndexedImage, RowTask, plan_orders
+from sofake.forge.recipe import BuildRecipe
+from sofake.forge.stages.check import is_blank
+from sofake.imaging.images import encode, open_image, read_bytes, shrink
+from sofake.schema.sample import Drop, DropReason
+
+_TABLES = """
+create table if not exists items (
+    position integer primary key, origin integer, key text, name text, path text, facts text, hash integer,
+    "group" text, rank text, stratum text, split text, shard text
+);
+create table if not exists drops (position integer primary key, name, reason, detail, image);
+-- The items that the config was already built from, and the further rows that they are owed.
+create table if not exists known (position integer primary key);
+create table if not exists owed (id text primary key, position integer, label text, maker integer);
+-- Stands for where the inputs lay when their paths were stored.
+create table if not exists whereabouts (hash text);
+create index if not exists by_rank on items (stratum, rank);
+create index if not exists by_split on items (split, origin, rank);
+create index if not exists by_shard on items (shard);
+create index if not exists by_item on owed (position);
+"""
+_IS_NEW = "position not in (select position from known)"
+_HAS_ORDERS = f"({_IS_NEW} or position in (select position from owed))"
+
+
+@dataclass(frozen=True)
+class InputIndex:
+    folder: Path
+
+    def fill(self, recipe: BuildRecipe, growth: Growth, first_shard: Callable[[str], int]) -> None:
+        """Read every input, going on after the last one stored, then deal those that need rows into shards.
+
+        Args:
+            recipe: Names the inputs.
+            growth: What the config already holds.
+            first_shard: For a split, the number that its first new shard gets.
+        """
+        with self._connect() as db:
+            db.executescript(_TABLES)
+            stored = sum(db.execute(f"select count(*) from {table}").fetchone()[0] for table in ("items", "drops"))
+            self._follow_inputs(db, recipe, growth, stored)
+            if db.execute("pragma user_version").fetchone()[0]:
+                return
+            inputs = itertools.islice(enumerate(_inputs(recipe, growth.imported_scale)), stored, None)
+            for position, (origin, photo) in tqdm(inputs, desc="Reading inputs", unit="image", initial=stored):
+                if drop := self._add(db, recipe, growth, position, origin, photo):
+                    _store_drop(db, position, drop)
+                if position % 256 == 255:
+                    db.commit()
+            db.commit()
+            if not db.execute("select 1 from items where origin = ?", (PHOTOGRAPH,)).fetchone():
+                cause = db.execute("select name, detail from drops").fetchone()
+                why = " The first, {}: {}.".format(*cause) if cause else ""
+                raise SofakeError(f"The sources hold no usable photograph.{why} Check their paths.")
+            _mark_known(db, recipe, growth)
+            _drop_duplicates(db, growth)
+            _assign_splits(db, recipe)
+            _assign_shards(db, recipe.shard_size, first_shard)
+            db.execute("pragma user_version = 1")
+
+    def shards(self) -> list[str]:
+        with self._connect() as db:
+            return [name for (name,) in db.execute("select distinct shard from items where shard not null order by 1")]
+
+    def photographs(self) -> int:
+        """How many are in a shard."""
+        with self._connect() as db:
+            query = "select count(*) from items where origin = ? and shard not null"
+            return int(db.execute(query, (PHOTOGRAPH,)).fetchone()[0])
+
+    def read_shard(self, recipe: BuildRecipe, shard: str) -> tuple[list[IndexedImage], list[RowTask]]:
+        """A shard's inputs, and the rows to make from them."""
+        items, new, owed = [], [], []
+        with self._connect() as db:
+            for position, _, item in _items(db, "shard = ? order by rank, key", shard):
+                items.append(item)
+                rows = db.execute("select id, label, maker from owed where position = ?", (position,)).fetchall()
+                for row_id, label, maker in rows:
+                    owed.append(RowTask(row_id, label, item, None if maker is None else recipe.makers[maker][0]))
+                if not rows:
+                    new.append(item)
+        return items, [*plan_orders(recipe, shard, new), *owed]
+
+    def listed(self) -> Iterator[ListedInput]:
+        with self._connect() as db:
+            yield from itertools.starmap(ListedInput, db.execute('select key, hash, name, "group", split from items'))
+
+    def drops(self) -> Iterator[Drop]:
+        with self._connect() as db:
+            for name, reason, detail, image in db.execute("select name, reason, detail, image from drops"):
+                yield Drop(name, DropReason(reason), detail, image)
+
+    @contextlib.contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with contextlib.closing(sqlite3.connect(self.folder / "index.sqlite", timeout=60)) as db, db:
+                yield db
+        except sqlite3.OperationalError as error:
+            raise SofakeError(
+                f"Cannot use the index in {self.folder}: {error}. Free some space and run again."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise Damaged(self.folder / "index.sqlite", error, "Delete it and run again.") from error
+
+    def _follow_inputs(self, db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth, stored: int) -> None:
+        """Store the paths anew if the inputs or the workspace have moved. The fingerprint vouches for their order."""
+        place = digest(whereabouts(recipe), self.folder.absolute())
+        if db.execute("select 1 from whereabouts where hash = ?", (place,)).fetchone():
+            return
+        for position, (_, photo) in enumerate(itertools.islice(_inputs(recipe, growth.imported_scale), stored)):
+            for (key,) in db.execute("select key from items where position = ?", (position,)).fetchall():
+                path = photo.content if isinstance(photo.content, Path) else self._copy_of(key)
+                db.execute("update items set path = ? where position = ?", (json.dumps(str(path)), position))
+        db.execute("delete from whereabouts")
+        db.execute("insert into whereabouts values (?)", (place,))
+        db.commit()
+
+    def _copy_of(self, key: str) -> Path:
+        return (self.folder / "inputs" / key[:2] / key).absolute()
+
+    def _add(
+        self, db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth, position: int, origin: int, photo: Photo
+    ) -> Drop | None:
+        """Store a usable input, or say why it is not one."""
+        try:
+            if isinstance(photo.content, BadInput):
+                raise photo.content
+            data = read_bytes(photo.content)
+            key = digest(data)
+            value = growth.perceptual_hash(key)
+            image = open_image(data) if value is None else None
+        except BadInput as error:
+            return Drop(photo.name, DropReason.UNREADABLE, str(error))
+        if image is not None:
+            if min(image.size) < recipe.quality.min_side:
+                detail = f"a side is under min_side, {recipe.quality.min_side} px"
+                return Drop(photo.name, DropReason.TOO_SMALL, detail, _thumbnail(image))
+            if is_blank(image):
+                return Drop(photo.name, DropReason.BLANK, "one flat colour", _thumbnail(image))
+            value = perceptual_hash(image)
+        path = photo.content
+        if isinstance(path, bytes):  # an archive or a stream cannot be read out of order
+            path = self._copy_of(key)
+            write_file(path, data)
+        group = digest("group", photo.details.group or key)
+        rank, stratum = digest(recipe.seed, group), photo.details.generator or ""
+        details = photo.details.model_copy(update={"group": photo.details.group and group})  # it may be a signed link
+        row = (position, origin, key, photo.name, json.dumps(str(path)), details.model_dump_json(), value)
+        placing = (group, rank, stratum, growth.split_of(group))
+        db.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, null)", (*row, *placing))
+        return None
+
+
+def _inputs(recipe: BuildRecipe, imported_scale: float) -> Iterator[tuple[int, Photo]]:
+    """The sources in turn, so that a limit draws on all of them; then the imported images."""
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*map(read_photos, recipe.sources)))
+    photographs = 0
+    for photo in itertools.islice(filter(None, turns), recipe.limit):
+        photographs += 1
+        yield PHOTOGRAPH, photo
+    for origin, maker in enumerate(recipe.generators):
+        if not isinstance(maker, Folder):
+            continue
+        wanted = None
+        if maker.weight or recipe.limit:
+            share = (maker.weight or 1) / sum(other.weight or 1 for other in recipe.generators)
+            wanted = math.ceil(photographs * recipe.rows.full_synthetic * share * imported_scale)
+        for photo in itertools.islice(folder_photos(Path(maker.path or "")), wanted):
+            subfolder, nested, _ = photo.name.partition("/")
+            details = PhotoDetails(generator=subfolder if nested else maker.name, license=maker.license)
+            yield origin, Photo(photo.name, photo.content, details)
+
+
+def _items(db: sqlite3.Connection, where: str, *values: object) -> Iterator[tuple[int, int, IndexedImage]]:
+    """Each item, after its position and its perceptual hash."""
+    query = f'select position, hash, origin, key, name, path, "group", facts from items where {where}'
+    for position, value, origin, key, name, path, group, facts in db.execute(query, values):
+        details = PhotoDetails.model_validate_json(facts)
+        yield position, value, IndexedImage(origin, key, name, Path(json.loads(path)), group, details)
+
+
+def _thumbnail(image: Image.Image) -> bytes:
+    return encode(shrink(image, 256), "JPEG")
+
+
+def _store_drop(db: sqlite3.Connection, position: int, drop: Drop) -> None:
+    db.execute("insert into drops values (?, ?, ?, ?, ?)", (position, drop.name, drop.reason, drop.detail, drop.image))
+
+
+def _mark_known(db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth) -> None:
+    numbers = {id(maker): number for number, (maker, _) in enumerate(recipe.makers)}
+    for position, value, item in _items(db, "split not null"):
+        step, split = growth.step_of(item), growth.split_of(item.group)
+        if step is None or split is None:
+            continue
+        growth.seen.add(value, item.name)
+        db.execute("insert into known values (?)", (position,))
+        for order in growth.owed(item, split, step):
+            row = (order.id, position, order.label, numbers.get(id(order.maker)))
+            db.execute("insert or ignore into owed values (?, ?, ?, ?)", row)
+
+
+def _drop_duplicates(db: sqlite3.Connection, growth: Growth) -> None:
+    for position, value, item in _items(db, f"{_IS_NEW} order by position"):
+        if other := growth.other_config(item.group):
+            detail = f"the config '{other}' has it, or its group"
+        elif twin := next(growth.seen.matches(value), None):
+            detail = f"looks the same as {twin}"
+        else:
+            growth.seen.add(value, item.name)
+            continue
+        _store_drop(db, position, Drop(item.name, DropReason.NEAR_DUPLICATE, detail, _thumbnail(item.open())))
+    db.execute("delete from items where position in (select position from drops)")
+
+
+def _assign_splits(db: sqlite3.Connection, recipe: BuildRecipe) -> None:
+    """Deal the groups that have no split yet, in exact shares within each generator."""
+    query = "select stratum, count(distinct rank) from items where split is null group by stratum"
+    for stratum, groups in db.execute(query).fetchall():
+        for split, size in split_sizes(groups, recipe.splits).items():
+            db.execute(
+                "update items set split = ?1 where stratum = ?2 and rank in "
+                "(select distinct rank from items where stratum = ?2 and split is null order by rank limit ?3)",
+                (split, stratum, size),
+            )
+
+
+def _assign_shards(db: sqlite3.Connection, shard_size: int, first_shard: Callable[[str], int]) -> None:
+    """Spread each split evenly over its shards."""
+    for split, count in db.execute(f"select split, count(*) from items where {_HAS_ORDERS} group by split").fetchall():
+        db.execute(
+            "update items set shard = printf('%s-%05d', split, ? + (dealt.turn - 1) % ?) from (select position as id, "
+            f"row_number() over (order by origin, rank, key) as turn from items where split = ? and {_HAS_ORDERS}) "
+            "as dealt where position = dealt.id",
+            (first_shard(split), math.ceil(count / shard_size), split),
+        )

@@ -1,0 +1,93 @@
+"""Which rows a shard holds."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from sofake.core.errors import BadInput
+from sofake.core.hashing import digest, seeded
+from sofake.core.text import terminal_text
+from sofake.data.readers.photos import PhotoDetails
+from sofake.forge.backends.base import GeneratorConfig
+from sofake.forge.backends.folder import Folder
+from sofake.forge.recipe import BuildRecipe
+from sofake.imaging.images import open_image, read_bytes, shrink
+from sofake.schema.labels import FULL_SYNTHETIC, LABELS, TAMPERED
+
+PHOTOGRAPH = -1
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class IndexedImage:
+    """A usable input: a photograph, or an image imported for the generator numbered `origin`."""
+
+    origin: int
+    key: str
+    name: str
+    path: Path
+    group: str
+    details: PhotoDetails
+
+    def open(self) -> Image.Image:
+        """Its id, its split and its cached caption follow from its content, so other content is refused."""
+        data = None
+        with contextlib.suppress(BadInput):
+            data = read_bytes(self.path)
+        if data is None or digest(data) != self.key:
+            raise BadInput(f"{terminal_text(self.name)} was changed or removed during the build")
+        return shrink(open_image(data), 4096)
+
+
+@dataclass(frozen=True)
+class RowTask:
+    """One row to make."""
+
+    id: str
+    label: str
+    item: IndexedImage
+    maker: GeneratorConfig | None = None
+
+    @property
+    def editing(self) -> bool:
+        return self.label == TAMPERED
+
+
+def plan_orders(recipe: BuildRecipe, shard: str, items: Sequence[IndexedImage]) -> Iterator[RowTask]:
+    """The recipe's rows for inputs that are new to the config, spread evenly over them and over the makers."""
+    split = shard.rsplit("-", 1)[0]
+    photographs = [item for item in items if item.origin == PHOTOGRAPH]
+    for label in LABELS:
+        if not (makers := [maker for maker, _ in recipe.shares(label)]):
+            continue
+        rate = getattr(recipe.rows, label) * recipe.copies(split)
+        offset, first_turn = seeded(recipe.seed, shard, label).random(2)
+        turns = _by_weight(makers, first_turn)
+        for position, item in enumerate(photographs):
+            rows = math.floor((position + 1) * rate + offset) - math.floor(position * rate + offset)
+            for number, maker in enumerate(itertools.islice(turns, rows)):
+                if not isinstance(maker, Folder):  # it takes its share from its own images
+                    yield RowTask(digest(recipe.seed, item.key, label, number), label, item, maker)
+    for item in items:
+        if item.origin != PHOTOGRAPH:
+            yield from imported_orders(recipe, item, split)
+
+
+def imported_orders(recipe: BuildRecipe, item: IndexedImage, split: str) -> Iterator[RowTask]:
+    maker = recipe.generators[item.origin]
+    assert isinstance(maker, Folder)
+    for number in range(maker.copies * recipe.copies(split)):
+        yield RowTask(digest(recipe.seed, item.key, "imported", number), FULL_SYNTHETIC, item, maker)
+
+
+def _by_weight(makers: Sequence[GeneratorConfig | None], start: float) -> Iterator[GeneratorConfig | None]:
+    """The makers in proportion to their weights, evenly enough that a few rows already show each of them."""
+    edges = np.cumsum([(maker and maker.weight) or 1 for maker in makers])
+    for turn in itertools.count():
+        yield makers[int(np.searchsorted(edges, (start + turn * _GOLDEN) % 1 * edges[-1]))]

@@ -1,0 +1,1 @@
+"""The paper's pipeline: describe, mask, draft, blend, check, explain."""

@@ -1,0 +1,123 @@
+"""Captions and object masks for a shard's inputs, found before anything is forged."""
+
+import base64
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pydantic import TypeAdapter, constr
+from tqdm import trange
+
+from sofake.core.secrets import without_secrets
+from sofake.data.versions import InputVersion
+from sofake.forge.cache import AnnotationCache
+from sofake.forge.inputs import model_versions
+from sofake.forge.plan.tasks import PHOTOGRAPH, IndexedImage
+from sofake.forge.recipe import BuildRecipe
+from sofake.forge.stages.check import mask_fault
+from sofake.forge.stages.describe import Description, describe, open_chat, parse_description
+from sofake.forge.stages.mask import FindObject, ObjectRegion, open_masker
+from sofake.imaging.masks import mask_png, read_mask
+from sofake.models.services.client import Ledger
+from sofake.models.vlm import Chat
+
+_BATCH = 4
+# An empty reply may have come of a passing failure, so the cache never answers with one.
+_REPLY: TypeAdapter[str] = TypeAdapter(constr(min_length=1))
+_NAME_AND_MASK: TypeAdapter[tuple[str, str] | None] = TypeAdapter(tuple[str, str] | None)
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """An input with its description and, if one was masked, an object."""
+
+    item: IndexedImage
+    description: Description
+    object_name: str | None = None
+    object_png: bytes | None = None
+
+    @property
+    def region(self) -> ObjectRegion | None:
+        return ObjectRegion(self.object_name, read_mask(self.object_png)) if self.object_name else None
+
+
+class Annotator:
+    """Loads each model on first need, which is never when the cache holds every answer."""
+
+    def __init__(self, recipe: BuildRecipe, cache: AnnotationCache, ledger: Ledger, photographs: int) -> None:
+        self._recipe, self._cache, self._ledger = recipe, cache, ledger
+        self._masked_share = 0.0
+        if recipe.masker and recipe.editors:
+            self._masked_share = min((recipe.masker.limit or photographs) / max(photographs, 1), 1)
+
+    def __call__(self, items: Sequence[IndexedImage]) -> list[Annotated]:
+        photographs = sum(item.origin == PHOTOGRAPH for item in items)
+        masks_wanted = math.ceil(photographs * self._masked_share)
+        prompted = any(maker.prompted for maker in self._recipe.generators)
+        annotated = []
+        for start in trange(0, len(items), _BATCH, desc="Captions and masks", unit="batch", leave=False, delay=1):
+            batch = items[start : start + _BATCH]
+            for item, reply in self._replies(batch, needed=prompted or masks_wanted > 0).items():
+                entry = Annotated(item, parse_description(reply, item.details))
+                if masks_wanted and item.origin == PHOTOGRAPH and (masked := self._with_object(entry)):
+                    entry = masked
+                    masks_wanted -= 1
+                annotated.append(entry)
+        return annotated
+
+    @functools.cached_property
+    def _chat(self) -> Chat:
+        assert self._recipe.describer
+        return open_chat(self._recipe.describer, self._ledger)
+
+    @functools.cached_property
+    def _describer_weights(self) -> list[InputVersion]:
+        """For the cache's keys, as a local model may be trained again under its old name."""
+        describer = self._recipe.describer
+        return list(model_versions([describer.model] if describer and not describer.base_url else []))
+
+    @functools.cached_property
+    def _masker_weights(self) -> list[InputVersion]:
+        return list(model_versions(self._recipe.masker.models if self._recipe.masker else []))
+
+    @functools.cached_property
+    def _find_object(self) -> FindObject:
+        assert self._recipe.masker
+        return open_masker(self._recipe.masker)
+
+    def _replies(self, items: Sequence[IndexedImage], *, needed: bool) -> dict[IndexedImage, str]:
+        replies = dict.fromkeys(items, "")
+        if (describer := self._recipe.describer) is None:
+            return replies
+        asked = [
+            item
+            for item in items
+            if (describer.mode == "full" or not item.details.caption)
+            and (describer.when == "always" or (needed and item.origin == PHOTOGRAPH))
+        ]
+        settings = describer.model_dump(exclude={"device", "key_env", "when"})
+        settings["base_url"] = without_secrets(describer.base_url)
+        answers = self._cache.get(
+            _REPLY,
+            [(settings, item.key, *self._describer_weights) for item in asked],
+            lambda: describe(self._chat, describer.mode, [item.open() for item in asked]),
+        )
+        return replies | dict(zip(asked, answers, strict=True))
+
+    def _with_object(self, entry: Annotated) -> Annotated | None:
+        def compute() -> list[tuple[str, str] | None]:
+            region = self._find_object(entry.item.open(), entry.description, entry.item.details)
+            return [(region.name, base64.b64encode(mask_png(region.mask)).decode()) if region else None]
+
+        assert self._recipe.masker
+        settings = self._recipe.masker.model_dump(exclude={"device", "limit"})
+        outlines = [outline.model_dump() for outline in entry.item.details.objects] or None
+        key = (settings, entry.item.key, vars(entry.description), outlines, *self._masker_weights)
+        [found] = self._cache.get(_NAME_AND_MASK, [key], compute)
+        if found is None:
+            return None
+        png = base64.b64decode(found[1])
+        if mask_fault(read_mask(png), self._recipe.quality):
+            return None
+        return replace(entry, object_name=found[0], object_png=png)

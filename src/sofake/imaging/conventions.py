@@ -1,0 +1,243 @@
+"""How a collection draws its masks and boxes: what its user says, and what its rows show.
+
+One row seldom proves a convention, since a replaced background looks just like a black-on-white mask. So reading a row
+gives `Cue`s, and a `ConventionSurvey` judges them over the whole collection.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from sofake.core.errors import SofakeError, check_choice
+from sofake.imaging.boxes import Frame
+
+MASK_COLORS = ("white", "black", "red", "green", "blue", "nonzero")
+UPRIGHT, STORED = "upright", "stored"
+EXIF_FRAMES = (UPRIGHT, STORED)
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the user says of the true or of the predicted regions. With None, the rows have to show it."""
+
+    mask_color: str | None = None
+    """What marks the edit, from `MASK_COLORS`."""
+    exif_frame: str | None = None
+    """Whether they follow the `upright` or the `stored` pixels of a photograph that EXIF turns."""
+    box_frame: Frame | None = None
+    heat_maps: bool = False
+    """Predicted masks of integers are probabilities."""
+    stretch_masks: bool = False
+    """A predicted mask is stretched even where it has the shape of its image turned sideways."""
+
+    def __post_init__(self) -> None:
+        check_choice(self.mask_color, MASK_COLORS)
+        check_choice(self.exif_frame, EXIF_FRAMES)
+
+
+ALREADY_PLACED = Conventions("white", UPRIGHT, "pixels", stretch_masks=True)
+"""Those of the verdicts that sofake itself gives."""
+
+
+@dataclass(frozen=True)
+class OptionNames:
+    """How the command in hand spells the fields of `Conventions`, so that a refusal's advice can be typed."""
+
+    style: str = "flag"
+    """`flag`, `keyword` for Python, or `key` for a recipe."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    def spell(self, option: str, value: str | int | None = None) -> str:
+        name = self.renamed.get(option, option)
+        if self.style == "keyword":
+            return f"{name}={True if value is None else value!r}"
+        if self.style == "key":
+            return f"`{name}: {value}` in the recipe's `data`"
+        flag = "--" + name.replace("_", "-")
+        return flag if value is None else f"{flag} {value}"
+
+
+PREDICTED_OPTIONS = {"mask_color": "predicted_mask_color", "exif_frame": "predicted_exif_frame"}
+"""Where a command reads both sides, the plain names are those of the true one."""
+
+
+class Cue(StrEnum):
+    """What one row shows."""
+
+    REGION = "region"
+    """It has a mask or a box."""
+    LIGHT_ON_DARK = "light_on_dark"
+    DARK_ON_LIGHT = "dark_on_light"
+    TWO_COLOURS = "two_colours"
+    SEVERAL_GREYS = "several_greys"
+
+    # The levels of a predicted mask of integers.
+    ZERO_AND_ONE = "zero_and_one"
+    FAINT = "faint"
+    BRIGHT = "bright"
+    GRADED = "graded"
+
+    # Where EXIF turns the photograph: which of its frames the mask or the box fits.
+    UPRIGHT_ONLY = "upright_only"
+    STORED_ONLY = "stored_only"
+    EITHER_FRAME = "either_frame"
+    SIDEWAYS = "sideways"
+    """A predicted mask has its image's sides exchanged, and no EXIF tag says why."""
+
+    BOX = "box"
+    BOX_OUTSIDE = "box_outside"
+    BOX_SWAPPED = "box_swapped"
+    BOX_UNFRAMED = "box_unframed"
+    """It stands in a model's answer, which does not say its frame."""
+
+
+class _Doubt(NamedTuple):
+    cue: Cue
+    is_rule: bool
+    """It holds for the collection, as against a few odd rows."""
+    finding: str
+    """Reads on from a number of rows."""
+    reading: str
+    """What is made of odd rows."""
+    advice: str
+
+
+class ConventionSurvey:
+    """The cues of one side of a collection. `side` is `true` or `predicted`."""
+
+    def __init__(self, side: str, conventions: Conventions, names: OptionNames) -> None:
+        self._side, self.conventions, self._spell = side, conventions, names.spell
+        self._counts: Counter[str] = Counter()
+        self._first_rows: dict[str, str] = {}
+
+    def add(self, cues: Iterable[str], row_name: str) -> None:
+        for cue in set(cues):
+            self._counts[cue] += 1
+            self._first_rows.setdefault(cue, row_name)
+
+    def shown_exif_frame(self) -> str | None:
+        """For the rows that fit both frames: the frame of all those that fit only one. None if there is no such."""
+        is_upright, is_stored = self._counts[Cue.UPRIGHT_ONLY] > 0, self._counts[Cue.STORED_ONLY] > 0
+        if is_upright == is_stored or not self._counts[Cue.EITHER_FRAME]:
+            return None
+        return UPRIGHT if is_upright else STORED
+
+    def check(self) -> list[str]:
+        """Refuse a collection that could be read in two ways. Returns a note for each kind of odd row."""
+        notes = []
+        for doubt in self._doubts():
+            count = self._counts[doubt.cue]
+            if not count:
+                continue
+            found = f"{count:,} {self._side} {doubt.finding}, such as that of {self._first_rows[doubt.cue]}."
+            if doubt.is_rule:
+                raise SofakeError(f"{found} {doubt.advice}.")
+            notes.append(f"{found} {doubt.reading}.")
+        return notes
+
+    def _doubts(self) -> Iterator[_Doubt]:
+        said = self.conventions
+        if said.mask_color is None and not said.heat_maps:
+            yield from self._heat_doubts()  # first, since a faint heat map may also look black on white
+            yield from self._marking_doubts()
+        if said.exif_frame is None and self.shown_exif_frame() != UPRIGHT:
+            yield self._frame_doubt()
+        if not said.stretch_masks:
+            yield self._sideways_doubt()
+        if said.box_frame is None:
+            yield from self._box_doubts()
+
+    def _marking_doubts(self) -> Iterator[_Doubt]:
+        black, white, green, nonzero = (
+            self._spell("mask_color", color) for color in ("black", "white", "green", "nonzero")
+        )
+        yield _Doubt(
+            Cue.DARK_ON_LIGHT,
+            self._counts[Cue.DARK_ON_LIGHT] >= self._counts[Cue.LIGHT_ON_DARK],
+            "masks look black on white",
+            "The white is taken as the edit, as in the other masks",
+            f"A replaced background looks the same. Pass {black} if the black is the edit, or else {white}",
+        )
+        yield _Doubt(
+            Cue.TWO_COLOURS,
+            self._is_common(Cue.TWO_COLOURS),
+            "masks have two colours, and neither is black or white",
+            "The colour that does not fill the border is taken as the edit",
+            f"Name the edit's colour, as in {green}, or save the masks white on black",
+        )
+        yield _Doubt(
+            Cue.SEVERAL_GREYS,
+            self._is_common(Cue.SEVERAL_GREYS),
+            "masks have regions in several greys",
+            "They all count",
+            f"Pass {nonzero} if all are edits, or {self._spell('heat_maps')} if the greys are probabilities",
+        )
+
+    def _heat_doubts(self) -> Iterator[_Doubt]:
+        """A faint picture is a whole mask among masks, and an empty one among heat maps."""
+        counts = self._counts
+        among_heat_maps = counts[Cue.GRADED] > counts[Cue.BRIGHT] and self._is_common(Cue.GRADED)
+        among_bright_masks = counts[Cue.BRIGHT] > 0 and self._is_common(Cue.FAINT)
+        finding = "masks are far fainter than the others"
+        reading = "They are read as masks, and not as low probabilities"
+        advice = (
+            f"Pass {self._spell('heat_maps')} if the values are probabilities from 0 to 255, "
+            f"or else {self._spell('mask_color', 'white')}"
+        )
+        if among_heat_maps or counts[Cue.BRIGHT]:
+            yield _Doubt(Cue.FAINT, among_heat_maps or among_bright_masks, finding, reading, advice)
+        if among_heat_maps:
+            yield _Doubt(Cue.ZERO_AND_ONE, True, finding, reading, advice)
+
+    def _frame_doubt(self) -> _Doubt:
+        stored, upright = (self._spell("exif_frame", frame) for frame in (STORED, UPRIGHT))
+        reading = "They are left out" if self._side == "true" else "They are taken as upright"
+        return _Doubt(
+            Cue.EITHER_FRAME,
+            self._is_common(Cue.EITHER_FRAME) or self.shown_exif_frame() == STORED,
+            "masks or boxes belong to a photograph that its EXIF tag turns, and fit it both ways",
+            f"{reading}, unless you pass {stored} or {upright}",
+            f"Pass {stored} if they follow its stored pixels, or {upright} if they follow it as a viewer shows it",
+        )
+
+    def _sideways_doubt(self) -> _Doubt:
+        return _Doubt(
+            Cue.SIDEWAYS,
+            self._is_common(Cue.SIDEWAYS),
+            "masks have the shape of their image turned on its side",
+            "They are stretched over it",
+            f"Turn them upright, or pass {self._spell('stretch_masks')} if that is the model's own size",
+        )
+
+    def _box_doubts(self) -> Iterator[_Doubt]:
+        thousand, pixels = self._spell("box_frame", 1000), self._spell("box_frame", "pixels")
+        name_frame = f"Name their frame, as in {thousand} for corners from 0 to 1000, or {pixels}"
+        yield _Doubt(
+            Cue.BOX_UNFRAMED,
+            self._is_common(Cue.BOX_UNFRAMED, among=Cue.BOX),
+            "boxes stand in answers that do not say their frame",
+            "They count as missed",
+            name_frame,
+        )
+        yield _Doubt(
+            Cue.BOX_OUTSIDE,
+            self._is_common(Cue.BOX_OUTSIDE, among=Cue.BOX),
+            "boxes reach outside their image",
+            "They are clipped to it",
+            name_frame,
+        )
+        yield _Doubt(
+            Cue.BOX_SWAPPED,
+            self._is_common(Cue.BOX_SWAPPED, among=Cue.BOX),
+            "boxes end before they start, as if they gave a width and a height",
+            "Their corners are put in order",
+            f"Write them as x1, y1, x2, y2, or pass {pixels} if they are corners in another order",
+        )
+
+    def _is_common(self, cue: Cue, among: Cue = Cue.REGION) -> bool:
+        """Rows are odd if they are one among five or more, or at most one in fifty."""
+        count, total = self._counts[cue], self._counts[among]
+        is_odd = (count == 1 and total >= 5) or count * 50 <= total
+        return not is_odd

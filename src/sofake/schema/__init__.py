@@ -1,0 +1,1 @@
+"""What crosses layers: labels, rows, answers and verdicts."""

@@ -1,0 +1,116 @@
+"""Bounded queues in front of the models. Images from different clients are judged together in one batch."""
+
+import itertools
+import queue
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from sofake.core.errors import first_line
+from sofake.detection.detector import PanelDetector
+from sofake.detection.inputs import Resumed
+from sofake.schema.verdicts import Verdict
+
+MOST_WAITING_BYTES = 512 << 20
+# A source that is down is left out for the rest of a run, so runs must end now and then for it to be tried again.
+_LONGEST_RUN = 256
+
+
+class Busy(Exception):
+    """There is no room for more images now."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    image: Resumed
+    size: int
+    verdict: Future[Verdict] = field(default_factory=Future)
+
+
+class BatchQueue:
+    """One detector, the thread that runs it, and the images that wait for it.
+
+    Attributes:
+        waiting: how many images have been admitted and not yet answered.
+    """
+
+    def __init__(self, detector: PanelDetector, capacity: int) -> None:
+        self._detector, self._capacity = detector, capacity
+        self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self.waiting = self._waiting_bytes = 0
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def has_room(self, images: int = 1, size: int = 0) -> bool:
+        return self.waiting + images <= self._capacity and self._waiting_bytes + size <= MOST_WAITING_BYTES
+
+    def submit(self, images: Sequence[Resumed], also_held: int = 0) -> list[Future[Verdict]]:
+        """Admit all of the images, or raise `Busy`. One whose future is cancelled before its turn is not judged.
+
+        `also_held` is the bytes that the caller keeps for each image while it waits.
+        """
+        jobs = [_Job(image, len(image.data) + also_held) for image in images]
+        size = sum(job.size for job in jobs)
+        with self._lock:
+            if not self.has_room(len(images), size):
+                raise Busy
+            self.waiting += len(images)
+            self._waiting_bytes += size
+        for job in jobs:
+            self._queue.put(job)
+        return [job.verdict for job in jobs]
+
+    def close(self) -> None:
+        """Finish what was admitted, and stop."""
+        self._queue.put(None)
+        self._thread.join()
+
+    def _work(self) -> None:
+        while first := self._queue.get():
+            self._run(itertools.chain([first], itertools.islice(self._already_waiting(), _LONGEST_RUN)))
+            del first  # or an idle lane would hold the last upload
+
+    def _already_waiting(self) -> Iterator[_Job]:
+        while not self._queue.empty():
+            job = self._queue.get()
+            if job is None:
+                self._queue.put(None)  # for `_work` to find
+                return
+            yield job
+
+    def _run(self, jobs: Iterator[_Job]) -> None:
+        started: deque[_Job] = deque()
+
+        def images() -> Iterator[Resumed]:
+            for job in jobs:
+                if job.verdict.set_running_or_notify_cancel():
+                    started.append(job)
+                    yield job.image
+                else:
+                    self._release(job)
+
+        try:
+            for verdict in self._detector.stream(images()):
+                self._answer(started.popleft(), verdict)
+        except (Exception, SystemExit):  # such as memory running out: one client's image must not fail the others'
+            for job in started:
+                self._answer(job, self._alone(job))
+
+    def _alone(self, job: _Job) -> Verdict:
+        try:
+            [verdict] = self._detector.stream([job.image], readers=0)
+        except (Exception, SystemExit) as error:
+            return Verdict(error=f"the server failed on this image: {first_line(error)}", summary="It was not judged.")
+        return verdict
+
+    def _answer(self, job: _Job, verdict: Verdict) -> None:
+        self._release(job)
+        job.verdict.set_result(verdict)
+
+    def _release(self, job: _Job) -> None:
+        with self._lock:
+            self.waiting -= 1
+            self._waiting_bytes -= job.size

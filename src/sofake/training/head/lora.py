@@ -1,0 +1,160 @@
+"""Tuning the backbone with LoRA on aligned pairs, before its features are stored."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import Tensor, nn
+from torch.nn import functional
+from tqdm import trange
+
+from sofake.core.errors import SofakeError
+from sofake.core.files import atomic_folder, write_json
+from sofake.core.hashing import digest, seeded
+from sofake.data.source import read_samples
+from sofake.imaging.degradations import AnnotatedImage
+from sofake.imaging.images import shrink
+from sofake.models.checkpoints import local_version
+from sofake.models.head.backbones import shape_of
+from sofake.models.head.modeling import EvidenceModel
+from sofake.models.image_hashes import Hashes, count_known, hash_rows
+from sofake.models.loading import mixed_precision, pick_device
+from sofake.schema.labels import REAL
+from sofake.schema.sample import Sample
+from sofake.storage.head import TunedBackbone
+from sofake.storage.steps import check_outputs, finish
+from sofake.training.corpus import Corpus, picture_of, samples
+from sofake.training.head.assembly import backbone_identity, new_model
+from sofake.training.head.augmentation import LEVELLED_SIDES, level
+from sofake.training.head.checkpoints import restore_checkpoint, save_checkpoint
+from sofake.training.head.examples import map_ahead
+from sofake.training.head.pairs import SMALLEST_SIDE, Forger
+from sofake.training.head.recipe import HeadRecipe, Tuning
+from sofake.training.vlm.outcome import check_finite
+
+# A stray copy moves no threshold.
+_MOST_SHARED = 0.01
+
+
+class _Pair(NamedTuple):
+    """A photograph and its forgery, stacked in that order."""
+
+    pixel_values: Tensor
+    residuals: Tensor
+    forged: Tensor
+    """The share of each patch that is forged."""
+
+
+def check_other_photographs(photographs: Corpus, corpora: Sequence[Corpus]) -> None:
+    """A photograph that the backbone has learnt is not held out, and would make the thresholds too low."""
+    tuned_on = _hash_photographs(photographs)
+    for corpus in corpora:
+        rows = _hash_photographs(corpus)
+        shared = count_known(rows, tuned_on)
+        if shared > _MOST_SHARED * len(rows):
+            raise SofakeError(
+                f"{shared:,} of the {len(rows):,} photographs in {corpus.source.name} are in `tuning.data` too, so "
+                "the held-out scores and the thresholds would be too good. Tune on other photographs."
+            )
+
+
+def _hash_photographs(corpus: Corpus) -> Hashes:
+    rows = (row for part in corpus.parts() for row in read_samples(part))
+    return hash_rows(row for row in rows if isinstance(row, Sample) and row.label == REAL)
+
+
+def tune_backbone(recipe: HeadRecipe, tuning: Tuning, photographs: Corpus, cache: Path) -> tuple[Path, TunedBackbone]:
+    """The folder of the tuned backbone, with the adapter merged into it, and its record. A stopped run goes on."""
+    base = backbone_identity(recipe.backbone)
+    autoencoder = local_version(tuning.pairs.autoencoder) if tuning.pairs.autoencoder else None
+    settings = tuning.model_dump(mode="json", exclude={"save_steps"}), recipe.layers, recipe.image_size
+    fingerprint = digest(base, autoencoder, photographs.source.version, settings)
+    folder, checkpoint = cache / fingerprint, cache / f"{fingerprint}.safetensors"
+    try:
+        record = TunedBackbone.read(folder)
+        check_outputs(record, folder)
+        return folder, record
+    except SofakeError:
+        pass  # absent or damaged, and only a cache
+    model = new_model(recipe, pick_device(recipe.device))
+    torch.manual_seed(0)
+    blocks = [name for name, module in model.backbone.named_modules() if _is_in_block(name, module)]
+    adapted = get_peft_model(model.backbone, LoraConfig(r=tuning.rank, lora_alpha=tuning.rank, target_modules=blocks))
+    losses = _train(model, tuning, photographs, checkpoint)
+    with atomic_folder(folder) as partial:
+        adapted.merge_and_unload().save_pretrained(partial)
+        statistics = {"image_mean": model.config.pixel_mean, "image_std": model.config.pixel_std}
+        write_json(partial / "preprocessor_config.json", statistics)
+        record = finish(TunedBackbone(fingerprint=fingerprint, losses=losses), partial)
+    checkpoint.unlink(missing_ok=True)
+    return folder, record
+
+
+def _is_in_block(name: str, module: nn.Module) -> bool:
+    """The transformer's blocks are numbered, and its pooling head is not."""
+    return isinstance(module, nn.Linear) and any(part.isdigit() for part in name.split("."))
+
+
+def _train(model: EvidenceModel, tuning: Tuning, photographs: Corpus, checkpoint: Path) -> list[float]:
+    """A linear reader says of each patch whether it is forged. It only serves to teach the backbone."""
+    reader = nn.Linear(len(model.config.layers) * shape_of(model.backbone).channels, 1, device=model.device)
+    network = nn.ModuleDict({"backbone": model.backbone, "reader": reader})
+    trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
+    optimizer = torch.optim.AdamW(trained.values(), tuning.learning_rate, weight_decay=0)
+    losses = restore_checkpoint(checkpoint, network, optimizer)
+    forger = Forger(tuning.pairs, str(model.device))
+    drawn = itertools.islice(enumerate(_photographs(photographs)), len(losses) * tuning.batch_size, None)
+    pairs = map_ahead(lambda numbered: _pair(model, forger, *numbered), drawn)
+    for step in trange(len(losses), tuning.steps, desc="Tuning the backbone", unit="step"):
+        batch = [pair for pair in itertools.islice(pairs, tuning.batch_size) if pair]
+        if not batch:
+            raise SofakeError(
+                f"A whole batch of {photographs.source.name} gave no pair: its images are unreadable, under "
+                f"{SMALLEST_SIDE} pixels, or lack a subject to edit. Check them, or add `redraw` to the editors."
+            )
+        pixel_values, residuals, forged = (torch.cat(column) for column in zip(*batch, strict=True))
+        with mixed_precision(model.device):
+            logits = reader(model.encode(pixel_values, residuals).tokens)[..., 0]
+        loss = functional.binary_cross_entropy_with_logits(logits.float(), forged.to(model.device))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        check_finite(trained.values(), f"after step {step + 1} of `tuning`")
+        losses.append(loss.item())
+        if (step + 1) % tuning.save_steps == 0:
+            save_checkpoint(checkpoint, {name: value.detach() for name, value in trained.items()}, optimizer, losses)
+    return losses
+
+
+def _photographs(corpus: Corpus) -> Iterator[tuple[Sample, Sample]]:
+    """Each real row with the one before it, over and over, the parts in a new order each time."""
+    parts, previous = list(corpus.parts()), None
+    for epoch in itertools.count():
+        for index in seeded("tuning", epoch).permutation(len(parts)):
+            for sample in samples(parts[index]):
+                if sample.label == REAL:
+                    yield sample, previous or sample
+                    previous = sample
+        if previous is None:
+            raise SofakeError(f"The split '{corpus.split}' of {corpus.source.name} has no real rows to tune on.")
+
+
+def _pair(model: EvidenceModel, forger: Forger, number: int, rows: tuple[Sample, Sample]) -> _Pair | None:
+    original, donor = map(picture_of, rows)
+    if original is None or donor is None:
+        return None
+    photograph = shrink(original.image, 2 * LEVELLED_SIDES[1])
+    if min(photograph.size) < SMALLEST_SIDE:
+        return None
+    forgery = forger.forge(photograph, donor.image, seeded("pair", number))
+    if forgery is None:
+        return None
+    real, twin = (level(picture, seeded("level", number)) for picture in (AnnotatedImage(photograph), forgery.picture))
+    forged = torch.ones(model.grid, model.grid)
+    if twin.mask is not None:
+        forged = functional.adaptive_avg_pool2d(torch.tensor(twin.mask).float()[None], model.grid)[0]
+    pixel_values, residuals = zip(model.preprocess(real.image), model.preprocess(twin.image), strict=True)
+    return _Pair(torch.cat(pixel_values), torch.cat(residuals), torch.stack([torch.zeros_like(forged), forged]))

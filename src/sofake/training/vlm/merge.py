@@ -1,0 +1,78 @@
+"""Merging a LoRA adapter into its base, which gives a model that plain transformers loads."""
+
+from pathlib import Path
+
+from sofake.core.errors import SofakeError
+from sofake.core.files import MARKER, atomic_folder, read_json
+from sofake.core.hashing import digest, file_digest
+from sofake.models.checkpoints import HEAD_FOLDER, SEGMENTER_FOLDER, carry
+from sofake.models.image_hashes import carry_training_hashes
+from sofake.storage.models import AdapterRecord, PolicyRecord
+from sofake.storage.steps import StepRecord, check_file, check_outputs, finish, finished
+from sofake.training.vlm.outcome import adapter_changes_its_base
+
+_SMALL_BYTES = 2 << 30
+
+
+def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool) -> PolicyRecord:
+    weights = adapter / "adapter_model.safetensors"
+    if not weights.exists():
+        raise SofakeError(f"{adapter} holds no finished adapter. Give the output_dir of an SFT or GRPO run.")
+    for file in (weights, adapter / "adapter_config.json"):
+        check_file(file)
+    run = AdapterRecord.read(adapter) if (adapter / MARKER).exists() else None
+    weights_hash = file_digest(weights)
+    if run and run.weights != weights_hash:  # the stock `trl` command has written another adapter since
+        run = None
+    base = _base_of(adapter, run, workspace)
+    if not (base / MARKER).exists():
+        raise SofakeError(
+            f"The adapter's base, {base}, is not a folder from `sofake prepare` or `sofake merge`. "
+            "Run this from the workspace that it was trained in."
+        )
+    if target.resolve() in (base.resolve(), adapter.resolve()):
+        raise SofakeError("The merged model cannot take the place of its own base or adapter. Choose another --to.")
+    parent = PolicyRecord.read(base)
+    fingerprint = digest(parent.fingerprint, weights_hash)
+    if record := finished(PolicyRecord, target, fingerprint, replace=replace):
+        return record
+    check_outputs(parent, base)
+    # On a base that has been trained already, such an adapter gives that model again, and its record stays true.
+    if not adapter_changes_its_base(weights) and parent.trained_on is None:
+        raise SofakeError(
+            f"{adapter} changes no weight, so the model would be untrained. `sofake train --replace` on its recipe "
+            "says why."
+        )
+    record = parent.model_copy(update={"fingerprint": fingerprint, "trained_on": parent.data})
+    if run:
+        if run.base != parent.fingerprint:
+            raise SofakeError(f"{base} has changed since {adapter} was trained on it. Train again with --replace.")
+        recipes, history = parent.recipes | (run.recipes or {}), parent.history | (run.history or {})
+        record = record.model_copy(update={"recipes": recipes, "history": history})
+
+    import torch
+    from peft import PeftModel
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    from sofake.models.loading import pretrained
+
+    # Rounding to 16 bits would lose much of a short run's small update, so models that can afford it stay in 32.
+    small = sum(file.stat().st_size for file in base.glob("*.safetensors")) < _SMALL_BYTES
+    model = pretrained(AutoModelForImageTextToText, base, dtype=torch.float32 if small else "auto")
+    with atomic_folder(target) as folder:
+        PeftModel.from_pretrained(model, str(adapter)).merge_and_unload().save_pretrained(folder)
+        pretrained(AutoProcessor, base).save_pretrained(folder)
+        for part in (HEAD_FOLDER, SEGMENTER_FOLDER):
+            carry(base / part, folder / part)
+        carry_training_hashes(base, folder)
+        return finish(record, folder)
+
+
+def _base_of(adapter: Path, run: AdapterRecord | None, workspace: Path) -> Path:
+    """The recipe's own name for the base comes first: PEFT stores a full path, and a workspace may have moved."""
+    if run and run.recipes:
+        [recipe] = run.recipes.values()
+        base = workspace / str(recipe.get("model_name_or_path"))
+        if (base / MARKER).exists() and StepRecord.read(base).fingerprint == run.base:
+            return base
+    return workspace / str(read_json(adapter / "adapter_config.json").get("base_model_name_or_path"))

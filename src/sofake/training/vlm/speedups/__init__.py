@@ -1,0 +1,1 @@
+"""All that reaches inside TRL, transformers or peft."""

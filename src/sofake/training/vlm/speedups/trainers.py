@@ -1,0 +1,112 @@
+"""TRL's trainers, with the repeated work done once. The losses are TRL's own."""
+
+import contextlib
+import logging
+from typing import Any
+
+from trl import SFTTrainer
+
+from sofake.models.vlm_families import FAMILIES
+from sofake.training.vlm.speedups.completion_head import skip_prompts_in_head
+from sofake.training.vlm.speedups.cpu_decoding import CpuDecoder, can_decode
+from sofake.training.vlm.speedups.cpu_scoring import adapters_in_place, plain_head
+from sofake.training.vlm.speedups.dynamic_sampling import ResamplingGRPOTrainer
+from sofake.training.vlm.speedups.prompt_sharing import shared_prompts
+from sofake.training.vlm.speedups.vision_cache import VisionCache
+
+logger = logging.getLogger(__name__)
+
+
+class FastSFTTrainer(SFTTrainer):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.vision_cache = _take_shortcuts(self)
+
+
+class FastGRPOTrainer(ResamplingGRPOTrainer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.vision_cache = _take_shortcuts(self)
+        if self.ref_model is not None and self.vision_cache:
+            VisionCache(_core(self.accelerator.unwrap_model(self.ref_model)))
+        obstacle = _sharing_obstacle(self)
+        if obstacle:
+            logger.warning("Each completion runs its own prompt, as in stock TRL, because %s.", obstacle)
+        self.shares_prompts = obstacle is None
+        self.cpu_decoder = None
+        self._static_cache = self.args.cache_implementation == "static" and not self.use_vllm
+        if _obstacle(self) is None and not self.use_vllm:
+            parts = self._tower(self.model), self.model.get_output_embeddings()
+            if self._static_cache:
+                self.generation_config.disable_compile = False  # transformers then compiles where the device suits it
+            elif can_decode(*parts):
+                self.cpu_decoder = CpuDecoder(*parts)
+        # Mixed precision would round the logits, and checkpointing would run the layers again outside the shortcut.
+        in_float32 = self.accelerator.mixed_precision == "no"
+        self._scores_plainly = self.cpu_decoder is not None and self.shares_prompts and in_float32
+
+    def sample(self, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as shortcuts:
+            if not self._static_cache:  # its rows are fixed, so one prompt's keys cannot be handed round
+                shortcuts.enter_context(self._sharing(self.model, own_tokens=1))
+            if self.cpu_decoder:
+                shortcuts.enter_context(self.cpu_decoder.decoding())
+            return super().sample(*args, **kwargs)
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        with contextlib.ExitStack() as shortcuts:
+            shortcuts.enter_context(self._sharing(model, own_tokens=logits_to_keep + 1))
+            if self._scores_plainly and kwargs.get("sampling_mask") is None and model is not self.ref_model:
+                inner, with_entropy = self.accelerator.unwrap_model(model), bool(kwargs.get("compute_entropy"))
+                shortcuts.enter_context(plain_head(inner, logits_to_keep, self.temperature, with_entropy))
+                shortcuts.enter_context(adapters_in_place(self._tower(model)))
+            return super()._get_per_token_logps_and_entropies(
+                model, input_ids, attention_mask, logits_to_keep, *args, **kwargs
+            )
+
+    def _sharing(self, model: Any, own_tokens: int) -> contextlib.AbstractContextManager[None]:
+        if not self.shares_prompts:
+            return contextlib.nullcontext()
+        return shared_prompts(self._tower(model), own_tokens)
+
+    def _tower(self, model: Any) -> Any:
+        core = _core(self.accelerator.unwrap_model(model))
+        return getattr(core, FAMILIES[core.config.model_type].text_tower)
+
+
+def _core(model: Any) -> Any:
+    """The module that holds the towers, beneath any adapter and the language-model head."""
+    return (model.get_base_model() if hasattr(model, "get_base_model") else model).base_model
+
+
+def _obstacle(trainer: Any) -> str | None:
+    if (kind := trainer.model.config.model_type) not in FAMILIES:
+        return f"sofake has no adapter for the family '{kind}'"
+    if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        return "FSDP and DeepSpeed need every process to run the same modules"
+    return None
+
+
+def _take_shortcuts(trainer: Any) -> VisionCache | None:
+    """Those that SFT and GRPO share, where they apply."""
+    model, obstacle = trainer.model, _obstacle(trainer)
+    if obstacle is None:
+        skip_prompts_in_head(model, _core(model))
+        towers = (getattr(_core(model), name) for name in FAMILIES[model.config.model_type].vision_modules)
+        if not any(parameter.requires_grad for tower in towers for parameter in tower.parameters()):
+            return VisionCache(_core(model))
+        obstacle = "the vision tower is being trained"
+    logger.warning("Images are encoded on every pass, as in stock TRL, because %s.", obstacle)
+    return None
+
+
+def _sharing_obstacle(trainer: Any) -> str | None:
+    if obstacle := _obstacle(trainer):
+        return obstacle
+    if not FAMILIES[trainer.model.config.model_type].shares_prompts:
+        return "this family feeds image features into its text layers"
+    if trainer.args.activation_checkpointing:
+        return "activation checkpointing turns off the key-value cache"
+    return None

@@ -1,0 +1,210 @@
+"""SFT and GRPO from the same YAML that the stock `trl` command takes."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sofake.core.errors import Conflict, Damaged, SofakeError, first_line, suggest
+from sofake.core.files import MARKER, check_ours
+from sofake.core.hashing import digest, file_digest
+from sofake.core.imports import import_callable
+from sofake.storage.models import AdapterRecord, PolicyRecord, ViewRecord
+from sofake.storage.records import Stored
+from sofake.storage.steps import check_outputs, finish, finished, is_intact
+from sofake.training.vlm.outcome import adapter_changes_its_base
+from sofake.training.vlm.preflight import check_lengths, check_named_checkpoint, check_same_preparation, check_settings
+
+_PATHS = ("model_name_or_path", "dataset_name", "output_dir")
+_TRAINER_FILES = ("checkpoint-[0-9]*", "adapter_config.json", "adapter_model.safetensors", "completions")
+_PRIVATE = ("hub_token", "resume_from_checkpoint", "vllm_server_base_url", "vllm_server_host", "deepspeed", "env")
+# On a GPU transformers would otherwise fetch code from the Hub unasked, and fail on a node with no network.
+_NO_KERNELS = {"use_kernels": False}
+
+
+def stage_of(values: Mapping[str, Any]) -> str:
+    return "grpo" if "reward_funcs" in values else "sft"
+
+
+def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
+    """The trainer that `trl` would build from these values, but of our class unless another is given."""
+    import trl
+
+    from sofake.training.vlm.speedups.trainers import FastGRPOTrainer, FastSFTTrainer
+
+    grpo = stage_of(values) == "grpo"
+    script, training, model = _arguments(values)
+    training.model_init_kwargs = {
+        "revision": model.model_revision,
+        "attn_implementation": model.attn_implementation,
+        "dtype": model.dtype,
+        "trust_remote_code": training.trust_remote_code,
+        **_NO_KERNELS,
+        **(training.model_init_kwargs or {}),
+    }
+    return (trainer_class or (FastGRPOTrainer if grpo else FastSFTTrainer))(
+        model=model.model_name_or_path,
+        args=training,
+        train_dataset=_load_view(script, script.dataset_train_split),
+        eval_dataset=None if training.eval_strategy == "no" else _load_view(script, script.dataset_test_split),
+        quantization_config=trl.get_quantization_config(model),
+        peft_config=trl.get_peft_config(model),
+        **({"reward_funcs": [import_callable(name) for name in script.reward_funcs]} if grpo else {}),
+    )
+
+
+def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -> AdapterRecord:
+    """Train, going on from the last whole checkpoint, and return the run's record."""
+    stage, (base, view, output) = stage_of(values), _folders(values, workspace)
+    for folder in (base, view):
+        if not (folder / MARKER).exists():
+            step = "merge` on the SFT adapter" if stage == "grpo" and folder == base else "prepare` on this recipe"
+            raise SofakeError(f"{folder} is not there yet. Run `sofake {step} first.")
+    settings = {key: value for key, value in values.items() if key not in _PRIVATE}
+    settings |= {key: Path(values[key]).name for key in _PATHS if Path(values[key]).is_absolute()}
+    parent, rows = PolicyRecord.read(base), ViewRecord.read(view)
+    # A recipe that spells out this default is the same run as one that leaves it out.
+    decisive = {key: value for key, value in settings.items() if (key, value) != ("model_init_kwargs", _NO_KERNELS)}
+    record = AdapterRecord(fingerprint=digest(decisive, parent.fingerprint, rows.fingerprint), base=parent.fingerprint)
+    earlier = _earlier_run(output, record.fingerprint, replace=replace)
+    ended = earlier is not None and earlier.history is not None
+    if ended and (done := finished(AdapterRecord, output, record.fingerprint, replace=replace)):
+        return done
+
+    from accelerate import PartialState
+    from accelerate.utils import release_memory
+    from transformers import ProgressCallback
+
+    from sofake.training.vlm.callbacks import DivergenceGuard, HealthMonitor, RewardBar
+
+    located = {**values, **dict(zip(_PATHS, map(str, (base, view, output)), strict=True))}
+    if stage == "sft":
+        located.setdefault("max_length", None)  # TRL's default cuts rows at 1,024 tokens
+    script, training, model = _arguments(located)
+    check_outputs(parent, base)
+    check_outputs(rows, view)
+    check_same_preparation(parent, base, view)
+    check_settings(training, model)
+    check_lengths(training, _load_view(script, script.dataset_train_split), base)
+    # A run that was stopped resumes even with `replace`, which may be left over from the command that began it.
+    starts_anew = earlier is None or ended
+    if isinstance(checkpoint := values.get("resume_from_checkpoint"), str):
+        check_named_checkpoint(Path(checkpoint), parent, output if starts_anew else None)
+    with PartialState().main_process_first():
+        if PartialState().is_main_process and starts_anew:
+            _clear(output, replace=replace)
+            record.write(output / MARKER)
+    try:
+        trainer = build_trainer(_for_this_machine(located))
+    except ValueError as error:  # such as LoRA targets that match no module
+        raise SofakeError(f"TRL refuses the recipe: {first_line(error)}") from error
+    monitor = HealthMonitor()
+    trainer.add_callback(DivergenceGuard())
+    trainer.add_callback(monitor)
+    if trainer.pop_callback(ProgressCallback):
+        trainer.add_callback(RewardBar())
+    trainer.train(resume_from_checkpoint=checkpoint or _last_checkpoint(output))
+    trainer.save_model(str(output))
+    if trainer.is_world_process_zero():
+        weights = output / "adapter_model.safetensors"
+        if weights.exists() and not monitor.rewards_were_equal and not adapter_changes_its_base(weights):
+            _clear(output, replace=True)
+            raise SofakeError(
+                "Training changed no weight, so no adapter was kept. Raise `learning_rate`, train beyond "
+                "`warmup_steps`, and check that `lora_target_modules` names layers that the answer depends on."
+            )
+        outcome = {
+            "recipes": {stage: settings},
+            "history": {stage: [entry for entry in trainer.state.log_history if "loss" in entry]},
+            "warnings": monitor.warnings,
+            "weights": file_digest(weights) if weights.exists() else None,
+        }
+        record = finish(record.model_copy(update=outcome), output)
+    del trainer  # it refers to itself, and would hold its model's memory while the next stage loads another
+    release_memory()
+    return record
+
+
+def _load_view(script: Any, split: str) -> Any:
+    import datasets
+
+    splits = datasets.load_dataset(script.dataset_name, script.dataset_config, streaming=script.dataset_streaming)
+    if split not in splits:
+        raise SofakeError(f"A training view has no split '{split}'. Train on `train`, and score with `sofake eval`.")
+    return splits[split]
+
+
+def _for_this_machine(values: dict[str, Any]) -> dict[str, Any]:
+    """The recipe, with the settings that depend on where it runs. They are no part of the run's fingerprint."""
+    from sofake.models.loading import has_bfloat16, pick_device
+
+    device = pick_device()
+    # Left unset, the bar goes whenever transformers' logging is quiet, and pinning warns where it is of no use.
+    values = {"disable_tqdm": False, "dataloader_pin_memory": device.type != "cpu"} | values
+    if "vllm_max_model_length" in values and device.type == "cuda" and importlib.util.find_spec("vllm"):
+        values = {"use_vllm": True} | values  # a recipe cannot say so itself, and still run where vLLM is missing
+    # A recipe that must run anywhere says `bf16: false`. On a CPU that has bfloat16, mixed precision is quicker.
+    quicker = device.type == "cpu" and has_bfloat16(device) and "use_cpu" not in values
+    return values | {"bf16": True, "use_cpu": True} if quicker else values
+
+
+def _folders(values: Mapping[str, Any], workspace: Path) -> list[Path]:
+    if lacking := [key for key in _PATHS if not values.get(key)]:
+        raise SofakeError(f"This recipe has no `{lacking[0]}`. Train from evidence.yaml, an sft.yaml or a grpo.yaml.")
+    return [(workspace / values[key]).absolute() for key in _PATHS]
+
+
+def _earlier_run(output: Path, fingerprint: str, *, replace: bool) -> AdapterRecord | None:
+    """The record of this very run, if it has been started in the folder before."""
+    if not (output / MARKER).exists():
+        return None
+    with contextlib.suppress(Damaged) if replace else contextlib.nullcontext():
+        if getattr(Stored.read(output), "kind", None) != "adapter":
+            raise SofakeError(f"{output / MARKER} describes a model or a dataset. Choose another output_dir.")
+        earlier = AdapterRecord.read(output)
+        return earlier if earlier.fingerprint == fingerprint else None
+    return None
+
+
+def _clear(output: Path, *, replace: bool) -> None:
+    """Remove what another run's trainer left, and nothing else."""
+    left = [path for pattern in _TRAINER_FILES for path in output.glob(pattern)]
+    if not left:
+        check_ours(output)
+    elif not replace:
+        raise Conflict(f"{output} holds a run with other data or settings. Pass --replace to train again.")
+    for path in left:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _last_checkpoint(output: Path) -> str | None:
+    """The trainer writes its state last, so a checkpoint without one was cut short."""
+    folders = [state.parent for state in output.glob("checkpoint-[0-9]*/trainer_state.json")]
+    for folder in sorted(folders, key=lambda folder: int(folder.name.rsplit("-", 1)[1]), reverse=True):
+        if all(is_intact(file) for file in folder.iterdir() if file.is_file()):
+            return str(folder)
+    return None
+
+
+def _arguments(values: Mapping[str, Any]) -> Any:
+    import trl
+    from trl.scripts.grpo import GRPOScriptArguments
+
+    own = (GRPOScriptArguments, trl.GRPOConfig) if stage_of(values) == "grpo" else (trl.ScriptArguments, trl.SFTConfig)
+    kinds = (*own, trl.ModelConfig)
+    known = ["env", *(field.name for kind in kinds for field in dataclasses.fields(kind))]
+    if unknown := [key for key in values if key not in known]:
+        raise SofakeError(f"The recipe has the unknown key '{unknown[0]}'. {suggest(unknown[0], known)[:200]}")
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "recipe.yaml")
+        config.write_text(yaml.safe_dump(dict(values)))
+        try:
+            return trl.TrlParser(kinds).parse_args_and_config(["--config", str(config)])
+        except (ValueError, TypeError) as error:
+            raise SofakeError(f"TRL refuses the recipe: {first_line(error)}") from error
