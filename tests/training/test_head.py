@@ -118,7 +118,9 @@ def test_no_member_learns_from_or_calibrates_on_a_collection_that_it_lacks(train
         return loss
 
     monkeypatch.setattr(fitting, "_learn", record_learning)
-    monkeypatch.setattr(steps, "rehearse", lambda members, *rest: judges.update(members) or rehearse(members, *rest))
+    monkeypatch.setattr(
+        steps, "out_of_fold_predict", lambda members, *rest: judges.update(members) or rehearse(members, *rest)
+    )
     held_out = train(data=collections(tmp_path))["held_out"]
     folds = config_of(tmp_path / "sofake-evidence")["collection_folds"]
     assert sorted(folds.values()) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
@@ -226,7 +228,7 @@ def test_rows_left_out_are_scored_and_set_no_threshold(train, tmp_path, monkeypa
                 trial.logits = [0.0, -50.0, -50.0]
         return trials
 
-    monkeypatch.setattr(steps, "rehearse", spoil)
+    monkeypatch.setattr(steps, "out_of_fold_predict", spoil)
     second = train(data=data, leave_out=["maker0"], output="second")
     assert config_of(tmp_path / "first") == config_of(tmp_path / "second")
     assert first["held_out"]["by_generator"]["maker0"]["rows"] == 8
@@ -235,7 +237,7 @@ def test_rows_left_out_are_scored_and_set_no_threshold(train, tmp_path, monkeypa
 
 def test_several_datasets_count_by_their_weights(train, tmp_path, monkeypatch):
     plans, plan = [], steps.Plan
-    monkeypatch.setattr(steps, "Plan", lambda *args: plans.append(plan(*args)) or plans[0])
+    monkeypatch.setattr(steps, "FoldPlan", lambda *args: plans.append(plan(*args)) or plans[0])
     class_folders(tmp_path / "more", 4, first=50)
     record = train(data=["data", {"dataset": str(tmp_path / "more"), "split": None, "weight": 3}], hold_out="groups")
     assert [(data["dataset"], data["rows"]) for data in record["trained_on"]["datasets"]] == [

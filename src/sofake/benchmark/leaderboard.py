@@ -1,7 +1,5 @@
 """Ranking results, with a paired test against the leader."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +9,7 @@ from sofake.benchmark.baselines import unbeaten
 from sofake.benchmark.wording import FEWEST_GROUPS, MEANINGS, groups_of_rarest_class, overlap_in_words, too_few_groups
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
-from sofake.core.text import figure, p_value_text, spreadsheet_text
+from sofake.core.text import csv_text, figure, p_value_text
 from sofake.metrics.scores import ALL_KEYS, BESIDE_FAITHFULNESS, LOWER_IS_BETTER
 from sofake.metrics.significance import swap_test, swap_test_bound
 from sofake.metrics.tallies import Tallies
@@ -145,14 +143,12 @@ def as_markdown(boards: Sequence[Leaderboard]) -> str:
 
 
 def as_csv(board: Leaderboard) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
     scores = [f"{key}{end}" for key in board.columns for end in ("", "_low", "_high")]
-    writer.writerow(["rank", "model", "revision", *scores, "p_value"])
+    rows: list[list[object]] = [["rank", "model", "revision", *scores, "p_value"]]
     for row in board.rows:
         cells = [cell for key in board.columns for cell in (row.scores[key], *row.intervals.get(key, ("", "")))]
-        writer.writerow(map(spreadsheet_text, [row.rank, row.model, row.revision, *cells, row.p_value]))
-    return text.getvalue()
+        rows.append([row.rank, row.model, row.revision, *cells, row.p_value])
+    return csv_text(rows)
 
 
 def _check_comparable(results: Sequence[Result]) -> None:

@@ -1,12 +1,12 @@
 """The report's plots, each as a data URI."""
 
-import base64
 import io
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from sofake.benchmark.baselines import headline
+from sofake.core.text import data_uri
 from sofake.storage.models import History
 from sofake.storage.results import Result, Slice
 
@@ -96,4 +96,4 @@ def _plot(draw: Callable[[Any], None]) -> str:
     draw(axes)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg")
-    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return data_uri("image/svg+xml", buffer.getvalue())

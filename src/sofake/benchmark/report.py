@@ -1,6 +1,5 @@
 """One self-contained HTML page for one or more results."""
 
-import base64
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from sofake.benchmark.plots import result_plots, training_plots
 from sofake.benchmark.wording import ENOUGH_GROUPS, MEANINGS, key_findings
 from sofake.core.errors import BadInput
 from sofake.core.resources import render
+from sofake.core.text import data_uri
 from sofake.imaging.boxes import iou
 from sofake.imaging.images import encode, open_image, shrink
 from sofake.imaging.masks import fit_mask, overlay, read_mask
@@ -161,4 +161,4 @@ def _picture(image: Image.Image, mask: Any, colour: str) -> str:
     small = shrink(image, 256)
     with contextlib.suppress(BadInput):  # the result's notes already count faulty masks
         small = overlay(small, fit_mask(read_mask(mask), image.size), colour) if mask else small
-    return f"data:image/jpeg;base64,{base64.b64encode(encode(small, 'JPEG', quality=85)).decode()}"
+    return data_uri("image/jpeg", encode(small, "JPEG", quality=85))

@@ -1,7 +1,5 @@
 """The tables of a paper's results section, in Markdown, CSV and LaTeX."""
 
-import csv
-import io
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ from sofake.benchmark.outcomes import CLEAN
 from sofake.benchmark.slices import SLICE_KEYS
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
-from sofake.core.text import figure, latex_text, spreadsheet_text
+from sofake.core.text import csv_text, figure, latex_text
 from sofake.metrics.scores import BESIDE_FAITHFULNESS, LOWER_IS_BETTER
 from sofake.storage.results import Result, Scores
 
@@ -75,13 +73,11 @@ def table_as_markdown(grid: BreakdownTable) -> str:
 
 def table_as_csv(grid: BreakdownTable) -> str:
     """The numbers stay numbers: a last column lists those in which the row is best."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(spreadsheet_text, ["model", *grid.columns, "best_in"]))
+    rows: list[list[object]] = [["model", *grid.columns, "best_in"]]
     for row in grid.rows:
         best_in = "; ".join(column for column, best in zip(grid.columns, row.best, strict=True) if best)
-        writer.writerow(map(spreadsheet_text, [row.model, *row.values, best_in]))
-    return text.getvalue()
+        rows.append([row.model, *row.values, best_in])
+    return csv_text(rows)
 
 
 def table_as_latex(grid: BreakdownTable) -> str:

@@ -1,11 +1,13 @@
 """The four folders that ship beside the library, and the templates in them."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 from sofake.core.text import figure, markdown_text
 
 PACKAGE = Path(__file__).resolve().parent.parent
+SERVER_PAGES = PACKAGE / "serving" / "pages"
 
 
 def bundled(name: str) -> Path:
@@ -15,18 +17,22 @@ def bundled(name: str) -> Path:
 
 
 def render(template: str, **values: Any) -> str:
-    """Fill a bundled template. Every value is escaped for the template's language, HTML or Markdown."""
+    """Fill a bundled template, or one of `SERVER_PAGES`. Every value is escaped for its language, HTML or Markdown."""
+    text: str = _environment(template.endswith(".html")).get_template(template).render(figure=figure, **values)
+    return text
+
+
+@functools.cache
+def _environment(is_html: bool) -> Any:
     import jinja2
     from markupsafe import Markup
 
-    html = template.endswith(".html")
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(bundled(".")),
-        autoescape=html,
-        finalize=None if html else lambda value: value if isinstance(value, Markup) else markdown_text(value),
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader([SERVER_PAGES, bundled(".")]),
+        autoescape=is_html,
+        finalize=None if is_html else lambda value: value if isinstance(value, Markup) else markdown_text(value),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return environment.get_template(template).render(figure=figure, **values)

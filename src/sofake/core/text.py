@@ -1,7 +1,10 @@
 """Values as text for a reader. A user's or a model's words stay words, wherever they are shown."""
 
+import base64
+import csv
+import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 _FORMULA = re.compile(r"'*(\s*[=+@-]|[\t\r])")
 _LATEX = str.maketrans(
@@ -40,9 +43,20 @@ def spreadsheet_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """CSV in which no cell can run as a formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(spreadsheet_text, row) for row in rows)
+    return text.getvalue()
+
+
 def from_spreadsheet_text(cell: str) -> str:
     """The text that `spreadsheet_text` was given."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def figure(value: float | None, interval: list[float] | None = None) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +12,15 @@ from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.folders import shareable_name
 from sofake.core.hashing import digest
 from sofake.data.parquet_schema import TEXT_COLUMNS
-from sofake.data.readers.tables import TableRow, column_name
 from sofake.imaging.boxes import read_box
 from sofake.imaging.conventions import Conventions, OptionNames
 from sofake.imaging.images import read_bytes
 from sofake.imaging.jpeg import with_end_marker
 from sofake.schema.labels import FAKE, LABELS, REAL, TAMPERED, read_label
 from sofake.schema.sample import Provenance, Sample
+
+TableRow = dict[str, Any]
+"""A row of a table, by column name, as Arrow or the user's file gives it."""
 
 # Columns that the readers of folders and manifests add: the image's name as listed, the row's place, and its subset.
 NAME = "_name"
@@ -40,6 +43,10 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
 }
 _SID_COLUMNS = {"img_id", "image", "mask", "width", "height", "label"}
 _OUR_COLUMNS = {"id", "image", "label", "mask", "bbox", "group", "provenance"}
+
+
+def column_name(name: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import Any
 from sofake.core.errors import BadInput, first_line
 from sofake.core.files import atomic
 from sofake.core.folders import is_clutter
+from sofake.data.columns import TableRow
 from sofake.data.parquet_schema import ParquetRow
-from sofake.data.readers.tables import TableRow
 from sofake.imaging.images import opened
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,7 @@ from typing import NamedTuple, Protocol
 from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.hashing import digest
 from sofake.data.annotations import normalize_annotations
-from sofake.data.columns import PLACE, ColumnMap
-from sofake.data.readers.tables import TableRow
+from sofake.data.columns import PLACE, ColumnMap, TableRow
 from sofake.schema.sample import Drop, DropReason, Sample
 from sofake.storage.configs import ConfigRecord, Upstream
 

@@ -1,12 +1,10 @@
 """Verdicts as the rows of a JSON Lines or CSV file."""
 
-import csv
-import io
 import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sofake.core.text import spreadsheet_text
+from sofake.core.text import csv_text
 from sofake.imaging.boxes import CORNERS
 from sofake.schema.labels import FAKE, LABELS
 
@@ -18,19 +16,17 @@ COLUMNS: tuple[str, ...] = ("path", "label", *_SCORES, "uncertain", *CORNERS, "m
 COLUMNS += ("status", "summary", "warnings")
 
 
-def json_text(row: VerdictRow) -> str:
+def json_line(row: VerdictRow) -> str:
     """One line of JSON Lines."""
     return json.dumps(row) + "\n"
 
 
-def csv_text(row: VerdictRow) -> str:
+def csv_line(row: VerdictRow) -> str:
     """One record of CSV, without `evidence` and `answer`. No cell can run as a formula."""
     scores = {f"score_{label}": score for label, score in (row["scores"] or {}).items()}
     corners = dict(zip(CORNERS, row["bbox"] or (), strict=False))
     cells = row | scores | corners | {"warnings": " ".join(row["warnings"])}
-    text = io.StringIO()
-    csv.writer(text).writerow(spreadsheet_text(cells.get(name)) for name in COLUMNS)
-    return text.getvalue()
+    return csv_text([[cells.get(name) for name in COLUMNS]])
 
 
 class TableFormat(NamedTuple):
@@ -38,4 +34,4 @@ class TableFormat(NamedTuple):
     line: Callable[[VerdictRow], str]
 
 
-FORMATS = {"jsonl": TableFormat("", json_text), "csv": TableFormat(",".join(COLUMNS) + "\r\n", csv_text)}
+FORMATS = {"jsonl": TableFormat("", json_line), "csv": TableFormat(",".join(COLUMNS) + "\r\n", csv_line)}

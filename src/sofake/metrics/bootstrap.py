@@ -1,11 +1,11 @@
 """95% intervals. Whole groups are resampled, because a photograph's rows succeed and fail together."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from sofake.core.batching import batched
 from sofake.metrics.ranking import RANKING_KEYS, Array, rank_pairs
 from sofake.metrics.scores import tallied_scores
 from sofake.metrics.table import Table
@@ -54,7 +54,7 @@ def score_replicates(table: Table, groups: Array, count: int = RESAMPLES) -> Rep
     ranked = rank_pairs(*chances, group_of) if chances else None
     sums, rankings = [], []
     stream = resamples(len(names), count)
-    while batch := list(itertools.islice(stream, _RESAMPLES_AT_ONCE)):
+    for batch in batched(stream, _RESAMPLES_AT_ONCE):
         sums.append(by_group @ np.array(batch, float).T)
         rankings += [ranked.resampled(times) if ranked else {} for times in batch]
     scores = tallied_scores(dict(zip(sum_names, np.hstack(sums), strict=True)))

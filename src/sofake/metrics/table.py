@@ -1,6 +1,5 @@
 """Comparisons as a table of numbers, one row an image, from which any subset can be scored quickly."""
 
-import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sofake.core.batching import batched
 from sofake.imaging.boxes import box_area, box_iou
 from sofake.metrics.comparison import Comparison
 from sofake.metrics.explanation.embedding import MODEL, load_similarity
@@ -40,10 +40,10 @@ _LABEL_ALONE: dict[str | None, ImageFacts] = {label: ImageFacts(label) for label
 
 def tabulate(comparisons: Iterable[Comparison], *, css_model: str | None = MODEL) -> Table:
     """`css_model` is loaded only if some row has an explanation on both sides."""
-    chunks, stream = [np.empty(0, _ROW)], iter(comparisons)
+    chunks = [np.empty(0, _ROW)]
     explanations: list[str] = []
     truths: list[ImageFacts] = []
-    while batch := list(itertools.islice(stream, 64)):
+    for batch in batched(comparisons, 64):
         chunk = np.array([_row(comparison) for comparison in batch], _ROW)
         _fill_css(chunk, batch, css_model)
         chunks.append(chunk)

@@ -5,7 +5,6 @@ They hold no name and no picture. Like the weights, they can show whether a give
 
 import array
 import base64
-import itertools
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from sofake.core.batching import batched
 from sofake.core.errors import BadInput, Damaged, first_line
 from sofake.core.files import link
 from sofake.core.hashing import digest
@@ -39,7 +39,7 @@ def hash_rows(samples: Iterable[Sample | Drop]) -> Hashes:
     shown = iter(tqdm(readable, "Hashing images", unit="image", leave=False, delay=2))
     hashes = array.array("Q")
     with ThreadPoolExecutor(_DECODED_AT_ONCE) as pool:
-        while batch := list(itertools.islice(shown, _DECODED_AT_ONCE)):
+        for batch in batched(shown, _DECODED_AT_ONCE):
             for row in pool.map(_hashes_of, batch):
                 hashes.extend(row)
     return np.frombuffer(hashes, dtype=np.uint64).reshape(-1, _HASHES_IN_A_ROW)

@@ -1,21 +1,20 @@
 """One file's entry in a review, in a moderator's words. The page and the report both show these."""
 
-import base64
 import hashlib
 from dataclasses import dataclass
 
 from PIL import ImageDraw
 
 from sofake.core.errors import BadInput
-from sofake.core.text import terminal_text
+from sofake.core.resources import render
+from sofake.core.text import data_uri, terminal_text
 from sofake.detection.fusion import forgery_chance
-from sofake.detection.tables import VerdictRow, csv_text
+from sofake.detection.tables import VerdictRow, csv_line
 from sofake.imaging.boxes import Box, Size, convert_box
 from sofake.imaging.images import encode, open_image, shrink
 from sofake.imaging.masks import Mask, overlay
 from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
 from sofake.schema.verdicts import HEADINGS, Evidence
-from sofake.serving.templates import fill
 
 _PICTURE_SIDE = 640
 _RED = "#ff2d55"
@@ -52,7 +51,7 @@ def card(row: VerdictRow, data: bytes | None, mask: Mask | None, threshold: floa
     """
     chance = forgery_chance(Evidence(scores=row["scores"])) if row["scores"] else None
     marks = [evidence for evidence in row["evidence"] if "content_credentials" in evidence["details"]]
-    html = fill(
+    html = render(
         "card.html",
         row=row,
         name=terminal_text(row["path"]),  # which also drops the marks that reverse a name's direction
@@ -66,7 +65,7 @@ def card(row: VerdictRow, data: bytes | None, mask: Mask | None, threshold: floa
         models=[evidence for evidence in row["evidence"] if evidence not in marks],
     )
     risk = _RISKS[row["status"]] + (chance or 0)
-    return ReviewCard(html, csv_text(row), row["status"], HEADINGS[row["status"]], risk)
+    return ReviewCard(html, csv_line(row), row["status"], HEADINGS[row["status"]], risk)
 
 
 def _picture(data: bytes, mask: Mask | None, box: Box | None) -> _Picture | None:
@@ -78,5 +77,4 @@ def _picture(data: bytes, mask: Mask | None, box: Box | None) -> _Picture | None
     small = overlay(shrink(image, _PICTURE_SIDE), mask, _RED)
     if box and mask is None:
         ImageDraw.Draw(small).rectangle(convert_box(box, image.size, small.size), outline=_RED, width=3)
-    jpeg = base64.b64encode(encode(small, "JPEG", quality=80)).decode()
-    return _Picture(f"data:image/jpeg;base64,{jpeg}", small.size)
+    return _Picture(data_uri("image/jpeg", encode(small, "JPEG", quality=80)), small.size)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from sofake.core.errors import BadInput
 from sofake.core.files import atomic
+from sofake.core.resources import render
 from sofake.core.version import __version__
 from sofake.detection.detector import PanelDetector
 from sofake.detection.files import FileVerdict
 from sofake.imaging.images import read_bytes
 from sofake.serving.cards import card
-from sofake.serving.templates import fill
 
 _CARDS = "<!-- cards -->"
 
@@ -21,7 +21,9 @@ _CARDS = "<!-- cards -->"
 def report_frame(detector: PanelDetector, tally: str) -> tuple[str, str]:
     """What stands before the cards, with the date and the sources' revisions, and what stands after them."""
     date = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC")
-    before, after = fill("report.html", panel=detector.panel, date=date, version=__version__, tally=tally).split(_CARDS)
+    before, after = render("report.html", panel=detector.panel, date=date, version=__version__, tally=tally).split(
+        _CARDS
+    )
     return before, after
 
 

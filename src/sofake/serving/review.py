@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
+from sofake.core.resources import SERVER_PAGES, render
 from sofake.detection.tables import COLUMNS
-from sofake.serving.templates import PAGES, fill
 
 
 def page_response(status: int = 200, headers: Mapping[str, str] | None = None) -> HTMLResponse:
@@ -20,8 +20,8 @@ def page_response(status: int = 200, headers: Mapping[str, str] | None = None) -
 @functools.cache
 def _page() -> tuple[str, str]:
     """The page, and a policy under which no script can run but its own."""
-    script = (PAGES / "review.js").read_text(encoding="utf-8")
+    script = (SERVER_PAGES / "review.js").read_text(encoding="utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; connect-src 'self'; "
     policy += f"script-src 'sha256-{script_hash}'"
-    return fill("review.html", script=Markup(script), csv_header=",".join(COLUMNS)), policy
+    return render("review.html", script=Markup(script), csv_header=",".join(COLUMNS)), policy

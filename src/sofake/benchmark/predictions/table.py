@@ -19,7 +19,8 @@ from sofake.benchmark.predictions.label_column import (
     separate_the_classes,
 )
 from sofake.core.errors import SofakeError
-from sofake.data.readers.tables import TableRow, beside, class_names, read_number, read_table, refuse_repeats
+from sofake.data.columns import TableRow
+from sofake.data.readers.tables import beside, class_names, read_number, read_table, refuse_repeats
 from sofake.imaging.boxes import CORNERS
 from sofake.metrics.inputs import Entry, read_entry
 from sofake.schema.labels import FAKE, LABELS, is_mapped, known_label, may_be_same, read_label

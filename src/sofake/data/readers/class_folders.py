@@ -18,8 +18,7 @@ from pathlib import Path
 
 from sofake.core.errors import SofakeError
 from sofake.core.folders import is_by_product, mask_subject, printable, real_path
-from sofake.data.columns import NAME, PLACE, SUBSET, ReadOptions
-from sofake.data.readers.tables import TableRow, column_name
+from sofake.data.columns import NAME, PLACE, SUBSET, ReadOptions, TableRow, column_name
 from sofake.data.source import known_split
 from sofake.schema.labels import FAKE, FULL_SYNTHETIC, LABELS, REAL, TAMPERED, is_mapped, known_label, read_label
 

@@ -12,9 +12,9 @@ from sofake.core.files import file_stamp
 from sofake.core.folders import check_has_images, image_files, listed_files, printable
 from sofake.core.hashing import digest
 from sofake.core.secrets import without_secrets
-from sofake.data.columns import NAME, PLACE, SUBSET, ColumnMap, ReadOptions
+from sofake.data.columns import NAME, PLACE, SUBSET, ColumnMap, ReadOptions, TableRow
 from sofake.data.readers.class_folders import has_class_folders, read_class_folders
-from sofake.data.readers.tables import TableRow, beside, class_names, read_table, refuse_repeats
+from sofake.data.readers.tables import beside, class_names, read_table, refuse_repeats
 from sofake.data.source import PART_ROWS, DatasetSource, ListedPart, known_split
 from sofake.data.versions import InputVersion, LocalSource, file_versions
 from sofake.schema.labels import REAL, TAMPERED

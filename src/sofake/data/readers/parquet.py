@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.data.columns import ColumnMap, ReadOptions
+from sofake.data.columns import ColumnMap, ReadOptions, TableRow
 from sofake.data.readers.hub_files import HubFile
-from sofake.data.readers.tables import TableRow
 from sofake.data.source import Part
 
 

@@ -13,10 +13,9 @@ from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import read_json
 from sofake.core.folders import all_files, image_files, printable, shareable_name
 from sofake.core.secrets import without_secrets
-from sofake.data.columns import ColumnMap, ReadOptions
+from sofake.data.columns import ColumnMap, ReadOptions, TableRow
 from sofake.data.readers.listings import read_manifest
 from sofake.data.readers.repositories import load_with_datasets
-from sofake.data.readers.tables import TableRow
 from sofake.data.shards import read_webdataset
 
 _DETAIL_COLUMNS = ("caption", "category", "license", "group", "platform", "community", "url")

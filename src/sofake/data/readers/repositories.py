@@ -10,11 +10,10 @@ from sofake.core.errors import Damaged, SofakeError, first_line, suggest
 from sofake.core.files import MARKER, file_stamp
 from sofake.core.folders import all_files, printable, real_path
 from sofake.core.hashing import digest
-from sofake.data.columns import ColumnMap, ReadOptions
+from sofake.data.columns import ColumnMap, ReadOptions, TableRow
 from sofake.data.readers.dataset_card import UpstreamCard
 from sofake.data.readers.hub_files import HubFile, list_repository
 from sofake.data.readers.parquet import ParquetFile
-from sofake.data.readers.tables import TableRow
 from sofake.data.source import PART_ROWS, DatasetSource, Part, known_split
 from sofake.data.versions import versioned_by_content
 from sofake.storage.configs import ConfigRecord, Upstream

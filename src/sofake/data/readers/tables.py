@@ -9,24 +9,17 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.core.text import from_spreadsheet_text, some
+from sofake.data.columns import TableRow, column_name
 from sofake.data.readers.text_encoding import text_encoding
 from sofake.data.readers.workbooks import Cells, workbook_rows
-
-TableRow = dict[str, Any]
-"""A row of a table, by column name, as Arrow or the user's file gives it."""
 
 COMMAS = ("decimal", "thousands")
 MAX_TEXT_BYTES = 1 << 30
 _TITLE_LINES = 30
 _EMPTY_CELLS = {"", "null", "none", "nan", "n/a", "#n/a", "na"}
-
-
-def column_name(name: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
 def read_table(path: Path, keys: Collection[str], unnamed: Sequence[str] = ()) -> Iterator[TableRow]:

@@ -12,6 +12,7 @@ from sofake.data.generators import generator_key
 from sofake.data.levelling import Levelling
 from sofake.data.shards import read_parquet
 from sofake.storage.configs import ConfigRecord
+from sofake.storage.shard_names import ShardName
 
 
 class ExistingRow(NamedTuple):
@@ -33,7 +34,7 @@ def existing_rows(folder: Path, *, images: bool = False) -> Iterator[ExistingRow
             for row in read_parquet(folder / shard, columns):
                 provenance = json.loads(row["provenance"])
                 image_hash = digest(row["image"]["bytes"]) if images else None
-                split = shard.rsplit("-", 1)[0]
+                split = ShardName.parse(shard).split
                 donor = provenance.get("donor")
                 if not (isinstance(donor, dict) and donor.keys() >= {"group", "file"}):  # a pulled row may say anything
                     donor = None

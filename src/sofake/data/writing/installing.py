@@ -13,11 +13,10 @@ from sofake.core.names import PREVIEW_FILE
 from sofake.data.parquet_schema import hash_with_shards
 from sofake.storage.configs import Addition, ConfigRecord, RowCounts, Split, StagedShard, Upstream
 from sofake.storage.records import Counts, RecipeValues
+from sofake.storage.shard_names import SHARD_GLOB, ShardName
 from sofake.storage.steps import Checksum, finish
 
 logger = logging.getLogger(__name__)
-
-_SHARD = "*-" + "[0-9]" * 5
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class StagedRows:
             raise SofakeError(f"{folder} was changed meanwhile. Run the command again.")
         held = {Path(file).stem for split in base.splits.values() for file in split.files}
         checksums = dict(base.checksums or {})
-        for file in [*folder.glob(f"{_SHARD}.parquet"), *folder.glob(f"webdataset/{_SHARD}.tar")]:
+        for file in [*folder.glob(f"{SHARD_GLOB}.parquet"), *folder.glob(f"webdataset/{SHARD_GLOB}.tar")]:
             if file.stem not in held:  # left by an addition that was stopped here
                 file.unlink()
             elif not base.checksums:
@@ -105,7 +104,7 @@ def _total(tallies: Iterable[Counts]) -> Counter[str]:
 def _splits(earlier: dict[str, Split], markers: dict[str, StagedShard]) -> dict[str, Split]:
     shards_by_split = defaultdict(list)
     for shard in markers:
-        shards_by_split[shard.rsplit("-", 1)[0]].append(shard)
+        shards_by_split[ShardName.parse(shard).split].append(shard)
     splits = dict(earlier)
     for name, shards in shards_by_split.items():
         held = earlier.get(name, Split(labels={}, files=[], rows=0))

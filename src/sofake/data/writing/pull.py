@@ -1,7 +1,6 @@
 """Bringing a source's rows into our schema."""
 
 import contextlib
-import itertools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from sofake.core.batching import batched
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import MARKER, exclusive
 from sofake.core.hashing import digest, seeded
@@ -35,6 +35,7 @@ from sofake.schema.sample import Drop, DropReason, Sample
 from sofake.storage.configs import ConfigRecord, Upstream
 from sofake.storage.disk_dict import open_disk_dict
 from sofake.storage.records import RecipeValues
+from sofake.storage.shard_names import ShardName
 
 logger = logging.getLogger(__name__)
 
@@ -157,8 +158,8 @@ class Pull:
         with tqdm(desc=f"Pulling {staging.folder.name}", unit="row") as bar:
             for split, selections in (new_rows.by_split(splits) if new_rows else splits).items():
                 room = self._room(staging.base, split)
-                for number, batch in enumerate(_batches(selections), staging.first_shard(split)):
-                    shard = f"{split}-{number:05}"
+                for number, batch in enumerate(batched(selections, _PARTS_IN_SHARD), staging.first_shard(split)):
+                    shard = str(ShardName(split, number))
                     if not staging.is_done(shard):
                         rows = (row for selection in batch for row in self.rows(selection, new_rows, clusters))
                         staging.write(shard, rows if room is None else _at_most(room.copy(), rows))
@@ -204,7 +205,7 @@ class Pull:
             return False
         stored = next(read_samples(next(open_source(dataset, config).parts())))
         chosen = self._chosen()
-        selections = next(_batches(chosen[self._split_to_divide(chosen) or next(iter(chosen))]))
+        selections = next(batched(chosen[self._split_to_divide(chosen) or next(iter(chosen))], _PARTS_IN_SHARD))
         ids = (row.id for selection in selections for row in selection.samples() if isinstance(row, Sample))
         return isinstance(stored, Sample) and stored.id in ids
 
@@ -223,13 +224,6 @@ class Pull:
                 f"{self.source.name} already has the splits {', '.join(names)}. Name the one to divide with --split."
             )
         return divided
-
-
-def _batches(selections: Iterable[Selection]) -> Iterator[list[Selection]]:
-    """The rows of each shard."""
-    remaining = iter(selections)
-    while batch := list(itertools.islice(remaining, _PARTS_IN_SHARD)):
-        yield batch
 
 
 def _at_most(room: Counter[str], rows: Iterable[Sample | Drop]) -> Iterator[Sample | Drop]:

@@ -20,6 +20,7 @@ from sofake.data.writing.job_inputs import JobInputs
 from sofake.schema.sample import Drop, Sample
 from sofake.storage.configs import ConfigRecord, StagedJob, StagedShard, Upstream
 from sofake.storage.records import RecipeValues
+from sofake.storage.shard_names import ShardName
 from sofake.storage.steps import Checksum, check_outputs, is_intact
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class Staging:
     def first_shard(self, split: str) -> int:
         """The number of the split's first new shard."""
         files = self.base.splits[split].files if self.base and split in self.base.splits else []
-        return max((int(Path(file).stem.rsplit("-", 1)[1]) + 1 for file in files), default=0)
+        return max((ShardName.parse(file).number + 1 for file in files), default=0)
 
     def begin(self, fingerprint: str, inputs: JobInputs | None = None, *, restart: bool) -> None:
         """Start, or go on with the same job. Shards of two different jobs are never mixed."""

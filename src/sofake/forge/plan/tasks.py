@@ -19,6 +19,7 @@ from sofake.forge.backends.folder import Folder
 from sofake.forge.recipe import BuildRecipe
 from sofake.imaging.images import open_image, read_bytes, shrink
 from sofake.schema.labels import FULL_SYNTHETIC, LABELS, TAMPERED
+from sofake.storage.shard_names import ShardName
 
 PHOTOGRAPH = -1
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -61,7 +62,7 @@ class RowTask:
 
 def plan_orders(recipe: BuildRecipe, shard: str, items: Sequence[IndexedImage]) -> Iterator[RowTask]:
     """The recipe's rows for inputs that are new to the config, spread evenly over them and over the makers."""
-    split = shard.rsplit("-", 1)[0]
+    split = ShardName.parse(shard).split
     photographs = [item for item in items if item.origin == PHOTOGRAPH]
     for label in LABELS:
         if not (makers := [maker for maker, _ in recipe.shares(label)]):

@@ -1,9 +1,9 @@
 """Asking a model behind an OpenAI-compatible endpoint about one image. It may be a reasoning model."""
 
-import base64
 from typing import Any
 
 from sofake.core.errors import BadInput
+from sofake.core.text import data_uri
 from sofake.models.services.client import Answer, PaidService
 
 _REASONING_TOKENS = 8192
@@ -20,7 +20,7 @@ class Completions:
 
     def __call__(self, png: bytes, prompt: str, max_tokens: int) -> str:
         """The reply, of about `max_tokens` at most. Raises `BadInput` if the model refuses, or says nothing."""
-        url = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        url = data_uri("image/png", png)
         content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": prompt}]
         messages = [{"role": "user", "content": content}]
         answer = self._service.answer([self._model, png, prompt, max_tokens], lambda: self._ask(messages, max_tokens))

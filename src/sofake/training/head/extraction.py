@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm import tqdm
 
+from sofake.core.batching import batched
 from sofake.core.errors import SofakeError
 from sofake.core.executors import Executor
 from sofake.core.files import atomic
@@ -91,7 +92,9 @@ def _fit_reducer(model: EvidenceModel, recipe: HeadRecipe, tasks: Sequence[_Task
     plain = recipe.model_copy(update={"restyle": 0, "augment": 0, "pairs": None, "subject_prior": False})
     prepared = _prepare(model, ExampleMaker(plain, str(model.device)), _sampled(tasks))
     tokens, summaries = [], []
-    for batch in tqdm(_in_batches(prepared, model.device), desc="Sampling features", unit="batch"):
+    for batch in tqdm(
+        batched(prepared, 4 if model.device.type == "cpu" else 32), desc="Sampling features", unit="batch"
+    ):
         with inference(model.device):
             features = model.encode(*_inputs(batch))
         tokens.append(features.tokens.flatten(0, 2).cpu())
@@ -128,7 +131,9 @@ def _shard_writer(model: EvidenceModel, recipe: HeadRecipe) -> Callable[[tuple[_
     def write(order: tuple[_Task, Path]) -> None:
         task, shard = order
         packed, rows = [], []
-        for batch in _in_batches(_prepare(model, maker, _originals(task, samples(task.part))), model.device):
+        for batch in batched(
+            _prepare(model, maker, _originals(task, samples(task.part))), 4 if model.device.type == "cpu" else 32
+        ):
             masks = torch.stack([example.mask for example in batch])
             packed.append(pack(model.extract(*_inputs(batch)), masks, reduced=model.reducer is not None))
             rows += [example.row for example in batch]
@@ -156,12 +161,6 @@ def _prepare(model: EvidenceModel, maker: ExampleMaker, originals: Iterable[Orig
         return prepared
 
     return itertools.chain.from_iterable(map_ahead(prepare, originals))
-
-
-def _in_batches(examples: Iterator[_Prepared], device: torch.device) -> Iterator[list[_Prepared]]:
-    size = 4 if device.type == "cpu" else 32
-    while batch := list(itertools.islice(examples, size)):
-        yield batch
 
 
 def _inputs(batch: Sequence[_Prepared]) -> tuple[Tensor, Tensor]:
