@@ -18,7 +18,7 @@ from sofake.models.head.members import Member
 from sofake.models.head.modeling import EvidenceModel
 from sofake.models.head.predictor import HeadPredictor, call_with_doubt
 from sofake.schema.sample import Sample
-from sofake.training.head import HeadRecipe, extraction, fitting, steps, tuning, zero_shot
+from sofake.training.head import HeadRecipe, extraction, fit, lora, steps, zero_shot
 from sofake.training.head.augmentation import level
 from sofake.training.head.examples import ExampleMaker, Original
 from sofake.training.head.features import read_rows
@@ -87,7 +87,7 @@ def test_any_backbone_at_any_size_gives_the_same_features_when_stored(train, tin
 
 def test_a_stopped_training_resumes_to_the_same_weights(train, tmp_path, monkeypatch):
     train(output="whole", epochs=3)
-    save, epochs = fitting.save_checkpoint, []
+    save, epochs = fit.save_checkpoint, []
 
     def stop_once(*arguments):
         save(*arguments)
@@ -95,7 +95,7 @@ def test_a_stopped_training_resumes_to_the_same_weights(train, tmp_path, monkeyp
         if epochs == [1]:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(fitting, "save_checkpoint", stop_once)
+    monkeypatch.setattr(fit, "save_checkpoint", stop_once)
     with pytest.raises(KeyboardInterrupt):
         train(output="resumed", epochs=3)
     train(output="resumed", epochs=3)
@@ -105,7 +105,7 @@ def test_a_stopped_training_resumes_to_the_same_weights(train, tmp_path, monkeyp
 
 def test_no_member_learns_from_or_calibrates_on_a_collection_that_it_lacks(train, tmp_path, monkeypatch):
     learnt, judges = {}, {}
-    learn, rehearse = fitting._learn, steps.rehearse
+    learn, predict = fit._learn, steps.out_of_fold_predict
 
     def record_learning(member, left_out, batch, *rest):
         seen = []
@@ -117,9 +117,9 @@ def test_no_member_learns_from_or_calibrates_on_a_collection_that_it_lacks(train
                 learnt.setdefault(left_out, set()).add(row.collection)
         return loss
 
-    monkeypatch.setattr(fitting, "_learn", record_learning)
+    monkeypatch.setattr(fit, "_learn", record_learning)
     monkeypatch.setattr(
-        steps, "out_of_fold_predict", lambda members, *rest: judges.update(members) or rehearse(members, *rest)
+        steps, "out_of_fold_predict", lambda members, *rest: judges.update(members) or predict(members, *rest)
     )
     held_out = train(data=collections(tmp_path))["held_out"]
     folds = config_of(tmp_path / "sofake-evidence")["collection_folds"]
@@ -218,11 +218,11 @@ def test_smoothing_reaches_the_saved_head_and_its_held_out_scores(train, tmp_pat
 
 
 def test_rows_left_out_are_scored_and_set_no_threshold(train, tmp_path, monkeypatch):
-    data, rehearse = collections(tmp_path), steps.rehearse
+    data, predict = collections(tmp_path), steps.out_of_fold_predict
     first = train(data=data, leave_out=["maker0"], output="first")
 
     def spoil(*arguments):
-        trials = rehearse(*arguments)
+        trials = predict(*arguments)
         for trial in trials:
             if trial.row.generator == "maker0":
                 trial.logits = [0.0, -50.0, -50.0]
@@ -236,7 +236,7 @@ def test_rows_left_out_are_scored_and_set_no_threshold(train, tmp_path, monkeypa
 
 
 def test_several_datasets_count_by_their_weights(train, tmp_path, monkeypatch):
-    plans, plan = [], steps.Plan
+    plans, plan = [], steps.FoldPlan
     monkeypatch.setattr(steps, "FoldPlan", lambda *args: plans.append(plan(*args)) or plans[0])
     class_folders(tmp_path / "more", 4, first=50)
     record = train(data=["data", {"dataset": str(tmp_path / "more"), "split": None, "weight": 3}], hold_out="groups")
@@ -348,8 +348,8 @@ def test_the_aligned_recipe_tunes_the_backbone_and_resumes(tmp_path, tiny, monke
     class_folders(tmp_path / "data", 4)
     class_folders(tmp_path / "photos", 3, first=50)
     pairs = {"autoencoder": tiny("vae"), "editors": ["redraw", "redraw-region"], "share": 1}
-    lora = {"data": "photos", "pairs": pairs, "steps": 2, "batch_size": 2, "save_steps": 1, "learning_rate": 0.01}
-    settings = SMALL | {"data": "data", "backbone": tiny("siglip"), "pairs": pairs, "tuning": lora}
+    tuning = {"data": "photos", "pairs": pairs, "steps": 2, "batch_size": 2, "save_steps": 1, "learning_rate": 0.01}
+    settings = SMALL | {"data": "data", "backbone": tiny("siglip"), "pairs": pairs, "tuning": tuning}
     record = sofake.train("evidence-aligned", out=tmp_path, overrides=settings)
     assert len(record["history"]["tuning"]) == 2
     assert record["base_model"] == "siglip"
@@ -360,13 +360,13 @@ def test_the_aligned_recipe_tunes_the_backbone_and_resumes(tmp_path, tiny, monke
     assert "encoder.layers.0.self_attn.q_proj.weight" in changed
     assert all(name.startswith("encoder.layers") for name in changed)
 
-    def stop(*arguments, save=tuning.save_checkpoint):
+    def stop(*arguments, save=lora.save_checkpoint):
         save(*arguments)
         raise KeyboardInterrupt
 
     shutil.rmtree(tmp_path / "runs/backbones")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tuning, "save_checkpoint", stop)
+        patch.setattr(lora, "save_checkpoint", stop)
         sofake.train("evidence-aligned", out=tmp_path, overrides=settings, replace=True)
     resumed = sofake.train("evidence-aligned", out=tmp_path, overrides=settings, replace=True)
     assert resumed["history"]["tuning"] == record["history"]["tuning"]
