@@ -40,7 +40,7 @@ def hash_rows(samples: Iterable[Sample | Drop]) -> Hashes:
     hashes = array.array("Q")
     with ThreadPoolExecutor(_DECODED_AT_ONCE) as pool:
         for batch in batched(shown, _DECODED_AT_ONCE):
-            for row in pool.map(_hashes_of, batch):
+            for row in pool.map(hash_sample, batch):
                 hashes.extend(row)
     return np.frombuffer(hashes, dtype=np.uint64).reshape(-1, _HASHES_IN_A_ROW)
 
@@ -84,7 +84,7 @@ def hashes_from_text(text: str) -> Hashes:
     return np.frombuffer(base64.b64decode(text, validate=True), dtype=_STORED_TYPE).astype(np.uint64)
 
 
-def _hashes_of(sample: Sample) -> list[int]:
+def hash_sample(sample: Sample) -> list[int]:
     """Of the pixels, which outlast a change of name or metadata; and of the id and group, which outlast re-encoding."""
     try:
         image = open_image(sample.image)

@@ -382,14 +382,30 @@ def test_the_aligned_recipe_tunes_the_backbone_and_resumes(tmp_path, tiny, monke
         ({"leave_out": ["nobody"]}, "leave_out names 'nobody'"),
         ({"backbone": "detr"}, "not a vision transformer"),
         ({"learning_rate": 1e-12}, "changed no weight"),
-        ({"batch_size": 100}, "changed no weight"),  # the only step is the last, at which the rate has fallen to 0
         ({"learning_rate": 1e30, "epochs": 3}, "diverged"),
-        ({"tuning": {"data": "data", "pairs": {}}}, "12 of the 12 photographs in data are in `tuning.data`"),
+        ({"tuning": {"data": "data", "pairs": {}}}, "12 of the 12 photographs in `tuning.data` are in `data`"),
     ],
 )
 def test_a_recipe_that_cannot_work_is_refused(train, tiny, changes, message):
     with pytest.raises(SofakeError, match=message):
         train(**{key: tiny(value) if key == "backbone" else value for key, value in changes.items()})
+
+
+def test_a_run_of_one_step_learns(train, tmp_path):
+    for rate in (0.001, 0.01):
+        train(batch_size=100, learning_rate=rate, output=f"rate-{rate}")
+    assert weights_of(tmp_path / "rate-0.001") != weights_of(tmp_path / "rate-0.01")
+
+
+def test_the_backbone_is_not_tuned_on_a_photograph_that_sets_thresholds(train, tmp_path, monkeypatch, caplog):
+    class_folders(tmp_path / "photos", 2, first=50)
+    copy = min((tmp_path / "data/real").iterdir())
+    shutil.copy(copy, tmp_path / "photos/real")
+    read, picture_of = set(), lora.picture_of
+    monkeypatch.setattr(lora, "picture_of", lambda row: read.add(row.image) or picture_of(row))
+    train(tuning={"data": "photos", "pairs": {"editors": ["patch-fill"]}, "steps": 2, "batch_size": 2})
+    assert read == {path.read_bytes() for path in tmp_path.glob("photos/real/*")} - {copy.read_bytes()}
+    assert "1 of the 3 photographs in `tuning.data` are in `data` too" in caplog.text
 
 
 def test_a_class_with_no_readable_row_is_refused(train, tmp_path):

@@ -40,9 +40,11 @@ def fit_members(
         torch.manual_seed(int(rng.integers(2**31)))
         seen, total = 0, 0.0
         for batch in batches(shards, recipe.batch_size, device, rng):
-            seen += sum(map(plan.is_used, batch.rows))
+            used = sum(map(plan.is_used, batch.rows))
+            seen += used
             progress = (epoch + seen / plan.rows) / recipe.epochs
-            optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(progress * 10, (1 - progress) / 0.9)
+            step = used / plan.rows / recipe.epochs
+            optimizer.param_groups[0]["lr"] = recipe.learning_rate * _schedule(progress, step)
             optimizer.zero_grad()
             varied = _vary(batch, recipe.dropout, rng)
             for member, folds in zip(members, left_out, strict=True):
@@ -55,6 +57,12 @@ def fit_members(
         raise SofakeError("Training changed no weight of the head. Raise `epochs` or `learning_rate`.")
     members.eval()
     return losses
+
+
+def _schedule(progress: float, step: float) -> float:
+    """Linear warm-up over a tenth of the run, then linear decay. Both arguments are shares of the whole run."""
+    remaining = max(1 - progress, step / 2)  # so that the last step, which may be the only one, still learns
+    return min(progress * 10, remaining / 0.9)
 
 
 def _vary(batch: FeatureBatch, dropout: float, rng: np.random.Generator) -> FeatureBatch:

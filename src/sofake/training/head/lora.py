@@ -1,7 +1,8 @@
 """Tuning the backbone with LoRA on aligned pairs, before its features are stored."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from sofake.imaging.images import shrink
 from sofake.models.checkpoints import local_version
 from sofake.models.head.backbones import shape_of
 from sofake.models.head.modeling import EvidenceModel
-from sofake.models.image_hashes import Hashes, count_known, hash_rows
+from sofake.models.image_hashes import hash_rows, hash_sample
 from sofake.models.loading import mixed_precision, pick_device
 from sofake.schema.labels import REAL
 from sofake.schema.sample import Sample
@@ -35,8 +36,7 @@ from sofake.training.head.pairs import SMALLEST_SIDE, Forger
 from sofake.training.head.recipe import HeadRecipe, Tuning
 from sofake.training.vlm.outcome import check_finite
 
-# A stray copy moves no threshold.
-_MOST_SHARED = 0.01
+logger = logging.getLogger(__name__)
 
 
 class _Pair(NamedTuple):
@@ -48,30 +48,39 @@ class _Pair(NamedTuple):
     """The share of each patch that is forged."""
 
 
-def check_other_photographs(photographs: Corpus, corpora: Sequence[Corpus]) -> None:
-    """A photograph that the backbone has learnt is not held out, and would make the thresholds too low."""
-    tuned_on = _hash_photographs(photographs)
-    for corpus in corpora:
-        rows = _hash_photographs(corpus)
-        shared = count_known(rows, tuned_on)
-        if shared > _MOST_SHARED * len(rows):
-            raise SofakeError(
-                f"{shared:,} of the {len(rows):,} photographs in {corpus.source.name} are in `tuning.data` too, so "
-                "the held-out scores and the thresholds would be too good. Tune on other photographs."
-            )
+def shared_photographs(photographs: Corpus, corpora: Sequence[Corpus]) -> list[str]:
+    """The ids of the tuning photographs that the head's data has too.
+
+    The backbone must not learn them: they would no longer be held out, and would make the thresholds too low.
+    """
+    known = {int(value) for corpus in corpora for value in hash_rows(_real_rows(corpus)).flat}
+    hashed = map_ahead(lambda row: (row.id, hash_sample(row)), _real_rows(photographs))
+    shared, total = [], 0
+    for name, hashes in hashed:
+        total += 1
+        if not known.isdisjoint(hashes):
+            shared.append(name)
+    if shared:
+        overlap = f"{len(shared):,} of the {total:,} photographs in `tuning.data` are in `data` too"
+        if len(shared) == total:
+            raise SofakeError(f"{overlap}, so the held-out scores would be too good. Tune on other photographs.")
+        logger.warning("%s, and are left out of the tuning.", overlap)
+    return shared
 
 
-def _hash_photographs(corpus: Corpus) -> Hashes:
+def _real_rows(corpus: Corpus) -> Iterator[Sample]:
     rows = (row for part in corpus.parts() for row in read_samples(part))
-    return hash_rows(row for row in rows if isinstance(row, Sample) and row.label == REAL)
+    return (row for row in rows if isinstance(row, Sample) and row.label == REAL)
 
 
-def tune_backbone(recipe: HeadRecipe, tuning: Tuning, photographs: Corpus, cache: Path) -> tuple[Path, TunedBackbone]:
+def tune_backbone(
+    recipe: HeadRecipe, tuning: Tuning, photographs: Corpus, excluded: Sequence[str], cache: Path
+) -> tuple[Path, TunedBackbone]:
     """The folder of the tuned backbone, with the adapter merged into it, and its record. A stopped run goes on."""
     base = backbone_identity(recipe.backbone)
     autoencoder = local_version(tuning.pairs.autoencoder) if tuning.pairs.autoencoder else None
     settings = tuning.model_dump(mode="json", exclude={"save_steps"}), recipe.layers, recipe.image_size
-    fingerprint = digest(base, autoencoder, photographs.source.version, settings)
+    fingerprint = digest(base, autoencoder, photographs.source.version, settings, *excluded)
     folder, checkpoint = cache / fingerprint, cache / f"{fingerprint}.safetensors"
     try:
         record = TunedBackbone.read(folder)
@@ -83,7 +92,7 @@ def tune_backbone(recipe: HeadRecipe, tuning: Tuning, photographs: Corpus, cache
     torch.manual_seed(0)
     blocks = [name for name, module in model.backbone.named_modules() if _is_in_block(name, module)]
     adapted = get_peft_model(model.backbone, LoraConfig(r=tuning.rank, lora_alpha=tuning.rank, target_modules=blocks))
-    losses = _train(model, tuning, photographs, checkpoint)
+    losses = _train(model, tuning, photographs, set(excluded), checkpoint)
     with atomic_folder(folder) as partial:
         adapted.merge_and_unload().save_pretrained(partial)
         statistics = {"image_mean": model.config.pixel_mean, "image_std": model.config.pixel_std}
@@ -98,7 +107,9 @@ def _is_in_block(name: str, module: nn.Module) -> bool:
     return isinstance(module, nn.Linear) and any(part.isdigit() for part in name.split("."))
 
 
-def _train(model: EvidenceModel, tuning: Tuning, photographs: Corpus, checkpoint: Path) -> list[float]:
+def _train(
+    model: EvidenceModel, tuning: Tuning, photographs: Corpus, excluded: Collection[str], checkpoint: Path
+) -> list[float]:
     """A linear reader says of each patch whether it is forged. It only serves to teach the backbone."""
     reader = nn.Linear(len(model.config.layers) * shape_of(model.backbone).channels, 1, device=model.device)
     network = nn.ModuleDict({"backbone": model.backbone, "reader": reader})
@@ -106,7 +117,7 @@ def _train(model: EvidenceModel, tuning: Tuning, photographs: Corpus, checkpoint
     optimizer = torch.optim.AdamW(trained.values(), tuning.learning_rate, weight_decay=0)
     losses = restore_checkpoint(checkpoint, network, optimizer)
     forger = Forger(tuning.pairs, str(model.device))
-    drawn = itertools.islice(enumerate(_photographs(photographs)), len(losses) * tuning.batch_size, None)
+    drawn = itertools.islice(enumerate(_photographs(photographs, excluded)), len(losses) * tuning.batch_size, None)
     pairs = map_ahead(lambda numbered: _pair(model, forger, *numbered), drawn)
     for step in trange(len(losses), tuning.steps, desc="Tuning the backbone", unit="step"):
         batch = [pair for pair in itertools.islice(pairs, tuning.batch_size) if pair]
@@ -129,13 +140,13 @@ def _train(model: EvidenceModel, tuning: Tuning, photographs: Corpus, checkpoint
     return losses
 
 
-def _photographs(corpus: Corpus) -> Iterator[tuple[Sample, Sample]]:
+def _photographs(corpus: Corpus, excluded: Collection[str]) -> Iterator[tuple[Sample, Sample]]:
     """Each real row with the one before it, over and over, the parts in a new order each time."""
     parts, previous = list(corpus.parts()), None
     for epoch in itertools.count():
         for index in seeded("tuning", epoch).permutation(len(parts)):
             for sample in samples(parts[index]):
-                if sample.label == REAL:
+                if sample.label == REAL and sample.id not in excluded:
                     yield sample, previous or sample
                     previous = sample
         if previous is None:

@@ -52,10 +52,10 @@ def make_head(
         settings = {key: value for key, value in settings.items() if key != "zero_shot"}
     history: History = {}
     if recipe.tuning and photographs:
-        from sofake.training.head.lora import check_other_photographs, tune_backbone
+        from sofake.training.head.lora import shared_photographs, tune_backbone
 
-        check_other_photographs(photographs, corpora)
-        folder, tuned = tune_backbone(recipe, recipe.tuning, photographs, runs / "backbones")
+        excluded = shared_photographs(photographs, corpora)
+        folder, tuned = tune_backbone(recipe, recipe.tuning, photographs, excluded, runs / "backbones")
         recipe = recipe.model_copy(update={"backbone": str(folder.absolute())})
         history["tuning"] = _curve(tuned.losses)
     model = new_model(recipe, device)
