@@ -15,7 +15,7 @@ import sofake
 from sofake.imaging.conventions import Conventions
 from sofake.imaging.masks import mask_iou
 from sofake.imaging.placement import Canvas
-from sofake.metrics.inputs import read_entry
+from sofake.metrics.parsing import parse_prediction
 from sofake.schema.answers import Answer, parse_answer, write_answer
 from support import sources
 from support.pictures import block, photo
@@ -81,7 +81,7 @@ def test_a_bare_probability_is_a_two_class_score(value):
 
 
 def test_an_integer_is_still_a_label_and_a_logit_is_refused():
-    assert [read_entry(value).label for value in (1, np.int64(2), 0.0)] == ["full_synthetic", "tampered", "real"]
+    assert [parse_prediction(value).label for value in (1, np.int64(2), 0.0)] == ["full_synthetic", "tampered", "real"]
     assert "sigmoid" in returning(3.2).error
     assert "sigmoid" in returning({"heat_map": HEAT * 9}).error
 
@@ -102,12 +102,12 @@ def test_a_binary_mask_at_the_models_own_size_is_stretched():
 
 @pytest.mark.parametrize("frame", [None, (1000, 1000), "pixels", (1, 1)])
 def test_corners_in_fractions_are_scaled_under_any_frame(frame):
-    entry = read_entry("<answer>TAMPERED (0.25,0.25),(0.5,0.75)</answer>")
+    entry = parse_prediction("<answer>TAMPERED (0.25,0.25),(0.5,0.75)</answer>")
     assert entry.verdict(Canvas((160, 128)), Conventions(box_frame=frame)).bbox == (40, 32, 80, 96)
 
 
 def test_corners_in_pixels_stay():
-    entry = read_entry(f"<answer>{REGION}</answer>")
+    entry = parse_prediction(f"<answer>{REGION}</answer>")
     assert entry.verdict(Canvas((160, 128)), Conventions(box_frame="pixels")).bbox == (1, 2, 30, 40)
 
 

@@ -11,7 +11,7 @@ from sofake.imaging.conventions import Conventions, Cue
 from sofake.imaging.images import open_image
 from sofake.imaging.masks import HeatMap, Mask, MaskPicture, fit_mask, mask_box, mask_size, overlap
 from sofake.imaging.placement import Canvas, PlacedMask, WrittenBox, place_box, place_true_mask
-from sofake.metrics.inputs import UNREADABLE_MASKS, Entry, read_entry
+from sofake.metrics.parsing import UNREADABLE_MASKS, RawPrediction, parse_prediction
 from sofake.metrics.pixels import pixel_auroc
 from sofake.schema.facts import ImageFacts, measure_truth
 from sofake.schema.labels import FAKE, TAMPERED, chance_of_forgery
@@ -73,14 +73,14 @@ class Comparison:
 def compare(
     prediction: Any, reference: Any, of_prediction: Conventions = _UNSAID, of_reference: Conventions = _UNSAID
 ) -> Comparison:
-    """Compare anything that `read_entry` takes, given what the user said of how each side is drawn."""
+    """Compare anything that `parse_prediction` takes, given what the user said of how each side is drawn."""
     comparison = compare_masks(prediction, reference, of_prediction, of_reference)
     return place_boxes(comparison, of_prediction, of_reference)
 
 
 def compare_masks(prediction: Any, reference: Any, of_prediction: Conventions, of_reference: Conventions) -> Comparison:
     """All of `compare` that needs the pixels. `place_boxes` does the rest, and may be told the boxes' frame later."""
-    predicted, true = read_entry(prediction), read_entry(reference)
+    predicted, true = parse_prediction(prediction), parse_prediction(reference)
     if true.label == FAKE and true.mask is not None:  # as a dataset's reader takes it
         true = replace(true, label=TAMPERED)
     if true.label is None:
@@ -175,7 +175,7 @@ def _is_in_pixels(written: WrittenBox, conventions: Conventions) -> bool | None:
     return None if written.in_answer and conventions.box_frame is None else True
 
 
-def _truth(predicted: Entry, true: Entry, box: Box | None, size: Size | None) -> ImageFacts:
+def _truth(predicted: RawPrediction, true: RawPrediction, box: Box | None, size: Size | None) -> ImageFacts:
     known, image = true.background, None
     if known.image is not None:
         with contextlib.suppress(BadInput):  # without pixels that can be read, claims about colour go uncounted
@@ -199,7 +199,7 @@ def _pixel_ranking(
     return (1 + shared / wanted - (found - shared) / untouched) / 2
 
 
-def _true_mask(true: Entry, conventions: Conventions, notes: list[str]) -> tuple[Mask | None, list[Cue]]:
+def _true_mask(true: RawPrediction, conventions: Conventions, notes: list[str]) -> tuple[Mask | None, list[Cue]]:
     if true.mask is None or true.label != TAMPERED:
         return None, []
     try:
@@ -219,7 +219,7 @@ def _true_mask(true: Entry, conventions: Conventions, notes: list[str]) -> tuple
 
 
 def _predicted_mask(
-    predicted: Entry, canvas: Canvas | None, conventions: Conventions, notes: list[str]
+    predicted: RawPrediction, canvas: Canvas | None, conventions: Conventions, notes: list[str]
 ) -> PlacedMask | None:
     try:
         return predicted.predicted_mask(canvas, conventions)

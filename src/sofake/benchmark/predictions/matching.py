@@ -19,7 +19,7 @@ from sofake.imaging.conventions import STORED, Conventions
 from sofake.imaging.images import open_image
 from sofake.imaging.masks import MaskPicture
 from sofake.imaging.placement import Canvas
-from sofake.metrics.inputs import read_heat_map
+from sofake.metrics.parsing import read_heat_map
 from sofake.schema.labels import FAKE, FULL_SYNTHETIC, TAMPERED, may_be_same
 from sofake.schema.sample import Drop, Sample
 from sofake.schema.verdicts import Verdict

@@ -22,7 +22,7 @@ from sofake.core.errors import SofakeError
 from sofake.data.columns import TableRow
 from sofake.data.readers.tables import beside, class_names, read_number, read_table, refuse_repeats
 from sofake.imaging.boxes import CORNERS
-from sofake.metrics.inputs import Entry, read_entry
+from sofake.metrics.parsing import RawPrediction, parse_prediction
 from sofake.schema.labels import FAKE, LABELS, is_mapped, known_label, may_be_same, read_label
 
 _IDS = ("id", "path", "file", "filename", "file_name", "image", "image_path", "img_id")
@@ -53,7 +53,7 @@ RENAME_LABEL = "If it does, rename it `true_label`. If it holds the detector's, 
 class Predicted:
     """One row of the file. Its `mask` and `heat_map` are not read yet."""
 
-    entry: Entry
+    entry: RawPrediction
     mask: object = None
     heat_map: object = None
 
@@ -148,7 +148,7 @@ class PredictionFile:
             for column in _REPLIES:
                 if not isinstance(record.get(column), str) or _number(record[column]) is not None:
                     continue
-                said = read_entry(record[column]).label
+                said = parse_prediction(record[column]).label
                 if said is None and column != "answer":  # the others may hold anything
                     continue
                 if said is None or not may_be_same(said, label):
@@ -175,7 +175,7 @@ class PredictionFile:
             except SofakeError:
                 reply = record.get("answer") if given is None else given
                 is_reply = isinstance(reply, str) and _number(reply) is None
-                label = (read_entry(reply).label or "") if is_reply else ""
+                label = (parse_prediction(reply).label or "") if is_reply else ""
             if label:
                 yield label, record
 
@@ -207,7 +207,7 @@ class PredictionFile:
         mask, heat_map = (beside(self.path, each) if isinstance(each, str) else each for each in (mask, heat_map))
         return Predicted(self._entry(record), mask, heat_map)
 
-    def _entry(self, record: TableRow) -> Entry:
+    def _entry(self, record: TableRow) -> RawPrediction:
         fields: TableRow = {name: record[name] for name in ("answer", "error", "bbox", "explanation") if name in record}
         if record.keys() >= _VERDICT_FIELDS:
             fields["status"] = record.get("status")
@@ -231,7 +231,7 @@ class PredictionFile:
             raise SofakeError(
                 f"It has no `label`, `answer`, `probability` or scores, only: {', '.join(record)}. Rename a column."
             )
-        return read_entry(fields)
+        return parse_prediction(fields)
 
     def _read_label(self, value: object) -> str:
         label = read_label(value, self.label_map, allow_fake=True)

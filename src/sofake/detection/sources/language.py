@@ -14,7 +14,7 @@ from sofake.imaging.boxes import Frame, Size
 from sofake.imaging.conventions import Conventions
 from sofake.imaging.images import long_side_size, resize
 from sofake.imaging.placement import Canvas
-from sofake.metrics.inputs import read_entry
+from sofake.metrics.parsing import parse_prediction
 from sofake.models.checkpoints import SEGMENTER_FOLDER
 from sofake.models.downloads import model_folder
 from sofake.models.vlm import Chat, LocalChat
@@ -81,7 +81,7 @@ class ZeroShotSource(PanelSource):
         if self._question.prompt is None:
             return Evidence.from_verdict(Verdict.from_answer(reply, frame, entry.size))
         # The user's prompt may ask for `fake`, or for a probability.
-        said = read_entry(reply).verdict(Canvas(entry.size), Conventions(box_frame=frame))
+        said = parse_prediction(reply).verdict(Canvas(entry.size), Conventions(box_frame=frame))
         return Evidence.from_verdict(replace(said, answer=reply))
 
 

@@ -11,12 +11,12 @@ from sofake.detection.inputs import Input
 from sofake.detection.sources.base import EvidenceSource, PanelSource
 from sofake.imaging.conventions import Conventions
 from sofake.imaging.placement import Canvas
-from sofake.metrics.inputs import read_entry
+from sofake.metrics.parsing import parse_prediction
 from sofake.schema.verdicts import Evidence
 
 
 class FunctionSource(PanelSource):
-    """Calls a function with one PIL image. It may return an `Evidence`, or anything that `read_entry` reads."""
+    """Calls a function with one PIL image. It may return an `Evidence`, or anything that `parse_prediction` reads."""
 
     def __init__(
         self, name: str, revision: str | None, function: Callable[[Image.Image], object], conventions: Conventions
@@ -31,7 +31,7 @@ class FunctionSource(PanelSource):
         returned = self._function(entry.image.copy())  # a copy, since `thumbnail` and its like work in place
         if isinstance(returned, Evidence):
             return _checked(returned, entry, self._conventions)
-        return Evidence.from_verdict(read_entry(returned).verdict(Canvas(entry.image.size), self._conventions))
+        return Evidence.from_verdict(parse_prediction(returned).verdict(Canvas(entry.image.size), self._conventions))
 
 
 class UserSource(PanelSource):
@@ -72,7 +72,7 @@ def _checked(evidence: Evidence, entry: Input, conventions: Conventions) -> Evid
     }
     fields |= {"explanation": evidence.explanation}
     label = {} if evidence.label is None else {"label": evidence.label}
-    said = read_entry(fields | label).verdict(Canvas(entry.image.size), conventions)
+    said = parse_prediction(fields | label).verdict(Canvas(entry.image.size), conventions)
     if evidence.label is not None and said.label is None:
         raise ValueError(f"{evidence.label!r} is not a label; use real, full_synthetic, tampered or fake")
     warnings = [evidence.warnings] if isinstance(evidence.warnings, str) else evidence.warnings

@@ -37,7 +37,7 @@ class Background:
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class RawPrediction:
     label: str | None = None
     scores: dict[str, float] | None = None
     box: Box | None = None
@@ -116,7 +116,7 @@ class Entry:
         )
 
 
-def read_entry(value: Any) -> Entry:
+def parse_prediction(value: Any) -> RawPrediction:
     """Read whatever a detector returned, or a reference.
 
     Args:
@@ -130,7 +130,7 @@ def read_entry(value: Any) -> Entry:
     if hasattr(value, "shape"):  # from NumPy or torch
         value = value.item() if math.prod(value.shape) == 1 else {"heat": value}
     if value is None:
-        return Entry()
+        return RawPrediction()
     if isinstance(value, Mapping):
         return _from_fields(value)
     if isinstance(value, tuple) and len(value) == 2 and hasattr(value[1], "shape"):
@@ -139,26 +139,26 @@ def read_entry(value: Any) -> Entry:
         return _from_chance(value)
     if isinstance(value, str) and known_label(value) is None:
         return _from_text(value)
-    return Entry(schema_label(value, allow_fake=True))
+    return RawPrediction(schema_label(value, allow_fake=True))
 
 
-def _from_text(text: str) -> Entry:
+def _from_text(text: str) -> RawPrediction:
     chance = parse_chance(text)
     if chance is not None:
         return _from_chance(chance)
     answer = parse_answer(text)
-    return Entry(answer.label, framed_box=answer.box, explanation=answer.reasoning)
+    return RawPrediction(answer.label, framed_box=answer.box, explanation=answer.reasoning)
 
 
-def _from_chance(chance: float) -> Entry:
+def _from_chance(chance: float) -> RawPrediction:
     if math.isnan(chance):  # a blank cell, as pandas reads it
-        return Entry()
+        return RawPrediction()
     if not 0 <= chance <= 1:
         raise BadInput(f"A chance of forgery is from 0 to 1, but this is {chance}. Apply a sigmoid first.")
-    return Entry(FAKE if chance > 0.5 else REAL, {REAL: 1 - chance, FAKE: chance})
+    return RawPrediction(FAKE if chance > 0.5 else REAL, {REAL: 1 - chance, FAKE: chance})
 
 
-def _from_fields(fields: Mapping[str, Any]) -> Entry:
+def _from_fields(fields: Mapping[str, Any]) -> RawPrediction:
     named_heat = next((fields[key] for key in _HEAT_KEYS if fields.get(key) is not None), None)
     heat = None if named_heat is None else read_heat_map(named_heat)
     entry = _judgement(fields, heat)
@@ -201,19 +201,19 @@ def _told(evidence: object) -> HeadFinding | None:
     return None
 
 
-def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> Entry:
+def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> RawPrediction:
     """The label and the scores, from the most explicit field that there is."""
     scores = _read_scores(fields.get("scores"))
     if scores is None and fields.get("probability") is not None:
         scores = _from_chance(float(fields["probability"])).scores
     if "label" in fields or fields.get("answer") is not None:
         label = fields.get("label")
-        entry = read_entry(fields.get("answer") if label is None else label)
+        entry = parse_prediction(fields.get("answer") if label is None else label)
         return replace(entry, scores=scores or entry.scores)
     if scores:
         opposite = {FAKE if REAL in scores else REAL: 1 - sum(scores.values())}  # a lone score implies it
         chances = opposite | scores
-        return Entry(max(chances, key=chances.__getitem__), scores)
+        return RawPrediction(max(chances, key=chances.__getitem__), scores)
     if fields.get("score") is not None:  # beside a label it might be that label's, and so is not read
         return _from_chance(float(fields["score"]))
     if heat is None and "float" in str(getattr(fields.get("mask"), "dtype", "")):
@@ -221,7 +221,7 @@ def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> Entry:
     if heat is not None:  # a localiser's image is as suspect as its most suspect place
         return _from_chance(float(heat.max()))
     if {"answer", "scores", "error"} & fields.keys():
-        return Entry()
+        return RawPrediction()
     raise SofakeError(f"A row needs a `label`, an `answer` or `scores`, but this has: {', '.join(map(str, fields))}.")
 
 
