@@ -51,7 +51,7 @@ def test_a_record_gives_back_what_was_stored_and_keys_that_it_does_not_know(kind
 def test_a_wrong_value_is_named():
     stored = json.loads((V1 / "sofake/ood/sofake.json").read_bytes())
     stored["splits"]["test"]["rows"] = "many"
-    with pytest.raises(Damaged, match=r"it is damaged: its 'splits\.test\.rows' is wrong"):
+    with pytest.raises(Damaged, match=r"it is damaged: splits\.test\.rows: Input should be"):
         ConfigRecord.from_json(stored, "it")
 
 

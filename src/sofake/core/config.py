@@ -37,13 +37,7 @@ class Settings(pydantic.BaseModel):
         try:
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
-            problem = error.errors()[0]
-            where = ".".join(map(str, problem["loc"]))
-            message = problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "literal_error":
-                choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-                message = f"unknown value '{problem['input']}'. {suggest(str(problem['input']), choices)}"
-            raise SofakeError(f"{name}: {where + ': ' if where else ''}{message}") from error
+            raise SofakeError(f"{name}: {validation_problem(error)}") from error
 
 
 class Recipe(Settings):
@@ -59,6 +53,17 @@ class Recipe(Settings):
     def parse(cls, values: Mapping[str, Any], name: object = "The recipe") -> Self:
         check_format(values.get("format_version", FORMAT_VERSION), str(name))
         return super().parse(values, name)
+
+
+def validation_problem(error: pydantic.ValidationError) -> str:
+    """The first thing that pydantic found wrong, as `key.subkey: what is wrong`."""
+    problem = error.errors()[0]
+    key = ".".join(map(str, problem["loc"]))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "literal_error":
+        choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        message = f"unknown value '{problem['input']}'. {suggest(str(problem['input']), choices)}"
+    return f"{key}: {message}" if key else message
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import pydantic
 
+from sofake.core.config import validation_problem
 from sofake.core.errors import Damaged, first_line
 from sofake.core.files import MARKER, write_json
 from sofake.core.version import FORMAT_VERSION, check_format
@@ -77,9 +78,7 @@ class Stored(Record):
         except (AttributeError, TypeError) as error:
             raise Damaged(file, "it is not a sofake record", cls.hint) from error
         except pydantic.ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
-            raise Damaged(file, f"its '{key}' is wrong ({problem['msg']})", cls.hint) from error
+            raise Damaged(file, validation_problem(error).rstrip("."), cls.hint) from error
 
     def write(self, path: Path) -> None:
         """Write to this file, or to this folder's `file_name`."""

@@ -8,6 +8,7 @@ from typing import Self
 import pydantic
 import yaml
 
+from sofake.core.config import validation_problem
 from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.data.readers.text_encoding import text_encoding
 from sofake.data.source import known_split
@@ -67,8 +68,7 @@ class UpstreamCard(pydantic.BaseModel, coerce_numbers_to_str=True):
         try:
             return cls.model_validate(values or {})
         except pydantic.ValidationError as error:
-            key = ".".join(map(str, error.errors()[0]["loc"][:3])) or "YAML"
-            raise SofakeError(f"{name} does not state its {key} as a dataset card does. Mend it.") from error
+            raise SofakeError(f"{name} is not a dataset card: {validation_problem(error)}. Mend it.") from error
 
     @property
     def licenses(self) -> str | None:

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, FiniteFloat, ValidationError, model_validator
 
-from sofake.core.config import Settings
+from sofake.core.config import Settings, validation_problem
 from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import read_json
 from sofake.core.folders import all_files, image_files, printable, shareable_name
@@ -189,7 +189,7 @@ def _coco(source: PhotoSource) -> Iterator[Photo]:
     except KeyError as error:
         raise SofakeError(f"{source.annotations} is not a COCO instances file: it lacks {error}.") from error
     except (TypeError, ValidationError, AttributeError) as error:
-        cause = "{loc[0]}: {msg}".format_map(error.errors()[0]) if isinstance(error, ValidationError) else error
+        cause = validation_problem(error) if isinstance(error, ValidationError) else error
         raise SofakeError(f"{source.annotations} is not a COCO instances file: {cause}. Export it again.") from error
 
 
