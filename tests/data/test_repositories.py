@@ -6,10 +6,8 @@ import pytest
 
 import sofake
 from sofake.core.errors import Conflict
-from sofake.core.hashing import digest
 from sofake.data.readers.dispatch import open_source
 from sofake.imaging.images import encode
-from sofake.storage.configs import ConfigRecord
 from support.hub import Repo
 from support.pictures import class_folders, photo
 
@@ -45,16 +43,6 @@ def test_a_second_config_is_not_taken_for_the_first(copy, hub, tmp_path, on_hub)
     with pytest.raises(Conflict):
         pull(name, tmp_path, "b")
     assert pull(name, tmp_path, "b", replace=True) == 2
-
-
-def test_a_pull_from_before_configs_were_recorded_stays_finished_for_its_own_config(copy, tmp_path):
-    pull(copy, tmp_path, "b")
-    record = ConfigRecord.read(tmp_path / "out/sofake/ood")
-    released = digest("copy", open_source(copy).stamp_version(), None, record.recipe)
-    record.model_copy(update={"fingerprint": released}).write(tmp_path / "out/sofake/ood")
-    assert pull(copy, tmp_path, "b") == 2
-    with pytest.raises(Conflict):
-        pull(copy, tmp_path, "a")
 
 
 @pytest.mark.parametrize(

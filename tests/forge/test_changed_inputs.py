@@ -11,14 +11,10 @@ from huggingface_hub import constants
 
 import sofake
 from sofake.core.errors import Conflict
-from sofake.core.hashing import digest
 from sofake.data import versions
 from sofake.data.readers.dispatch import open_source
 from sofake.data.writing.staging import Staging
-from sofake.forge.inputs import build_inputs
-from sofake.forge.recipe import BuildRecipe
 from sofake.imaging.images import encode
-from sofake.storage.configs import ConfigRecord, StagedJob
 from support.builds import build
 from support.pictures import cheap_recipe, class_folders, photo, photo_folder
 
@@ -107,13 +103,6 @@ def test_a_build_that_made_no_row_yet_starts_again_unasked(here):
     assert len(build(recipe_of(), Path())) == 8
 
 
-def test_a_build_that_the_release_left_unfinished_resumes(here, written):
-    stop_half_way(recipe_of())
-    released = build_inputs(BuildRecipe.parse(recipe_of()), here).stamp_fingerprint()
-    StagedJob(fingerprint=released).write(here / "runs/data/set/unfinished/job.json")
-    assert (len(build(recipe_of(), Path())), written.count(written[1])) == (8, 1)
-
-
 def test_a_photograph_that_changes_during_the_build_is_not_used_in_its_place(here, monkeypatch):
     write = Staging.write
 
@@ -173,7 +162,7 @@ def test_a_local_model_is_an_input_and_its_old_captions_are_not_reused(here, mon
 
 
 @pytest.mark.parametrize("name", ["folders", "folders/list.csv", "copy", "copy/test.parquet"])
-def test_a_pull_goes_by_content_and_one_by_the_release_stays_finished(tmp_path, name):
+def test_a_pull_goes_by_content(tmp_path, name):
     def write(seed):
         photo(seed).save(tmp_path / "folders/real/0.png")
         table = pa.Table.from_pylist([{"image": encode(photo(seed)), "label": "real"}])
@@ -191,9 +180,7 @@ def test_a_pull_goes_by_content_and_one_by_the_release_stays_finished(tmp_path, 
     write(71)
     with pytest.raises(Conflict, match=r"\(changed: (real/0\.png|test\.parquet)\)"):
         pull()
-    source, record = open_source(tmp_path / name), ConfigRecord.read(tmp_path / "out/sofake/ood")
-    released = digest(source.name, source.stamp_version(), None, record.recipe)
-    record.model_copy(update={"fingerprint": released}).write(tmp_path / "out/sofake/ood")
+    write(70)
     assert pull() == first
     with pytest.raises(Conflict):
         pull(mask_color="white")

@@ -13,7 +13,7 @@ from sofake.core.config import read_yaml
 from sofake.core.errors import Damaged, SofakeError
 from sofake.data.parquet_schema import features
 from sofake.data.shards import read_parquet, write_parquet
-from sofake.storage.configs import ConfigRecord, StagedJob
+from sofake.storage.configs import ConfigRecord
 from sofake.storage.records import Stored
 from sofake.storage.results import Result
 from sofake.storage.steps import StepRecord, finished, is_intact
@@ -64,7 +64,6 @@ def test_migrations_run_in_order_from_the_stated_version(monkeypatch):
     monkeypatch.setattr("sofake.core.version.FORMAT_VERSION", 3)
     read = [Trail.from_json({"format_version": version, "steps": []}, "it") for version in (1, 2, 3)]
     assert [(record.format_version, record.steps) for record in read] == [(3, [1, 2]), (3, [2]), (3, [])]
-    assert StagedJob.parse(b'"abc"', "job.json").fingerprint == "abc"
 
 
 def test_a_step_is_finished_only_with_the_same_inputs(tmp_path):

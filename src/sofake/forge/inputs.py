@@ -1,6 +1,5 @@
 """What a build is made from. A file counts by its content, and a credential does not count."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -23,7 +22,7 @@ def build_inputs(recipe: BuildRecipe, folder: Path) -> JobInputs:
     settings = recipe.portable()
     if paths := recipe.option_paths():
         settings["options"] = paths
-    return JobInputs(folder, settings, lambda: _versions(recipe), lambda: _stamp_fingerprint(recipe))
+    return JobInputs(folder, settings, lambda: _versions(recipe))
 
 
 def whereabouts(recipe: BuildRecipe) -> str:
@@ -89,23 +88,3 @@ def _named_below(root: Path, files: Iterable[Path]) -> Iterator[InputVersion]:
 
 def _paths(source: PhotoSource) -> list[Path]:
     return [Path(name) for name in (source.path, source.annotations, source.captions) if name]
-
-
-def _stamp_fingerprint(recipe: BuildRecipe) -> str:
-    """The fingerprint as release 0.1.0 stored it, from the files' sizes and times."""
-    stamps = [*map(_source_stamp, recipe.sources), *map(_folder_stamp, recipe.imported)]
-    return digest(recipe.with_credentials(), stamps)
-
-
-def _source_stamp(source: PhotoSource) -> str:
-    if source.is_on_hub:
-        return list_repository(source.path, source.revision).commit
-    if source.kind == "manifest":
-        files = (file_stamp(photo.content) for photo in read_photos(source) if isinstance(photo.content, Path))
-        return functools.reduce(digest, files, digest(file_stamp(Path(source.path))))
-    return digest([_folder_stamp(path) if path.is_dir() else file_stamp(path) for path in _paths(source)])
-
-
-def _folder_stamp(folder: Path) -> str:
-    stamps = ((printable(path.relative_to(folder)), file_stamp(path)) for path in listed_files(folder, quiet=True))
-    return functools.reduce(digest, stamps, "")

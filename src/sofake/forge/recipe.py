@@ -1,5 +1,6 @@
 """A build recipe. docs/building.md describes each key."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -19,7 +20,7 @@ from sofake.core.secrets import without_secrets
 from sofake.data.levelling import Levelling
 from sofake.data.readers.photos import PhotoSource
 from sofake.data.writing.splits import SplitName
-from sofake.forge.backends import parse_maker
+from sofake.forge.backends import parse_maker, with_own_keys
 from sofake.forge.backends.base import GeneratorConfig
 from sofake.forge.backends.folder import Folder
 from sofake.models.checkpoints import portable_model
@@ -110,6 +111,12 @@ class BuildRecipe(Recipe):
                 )
         return self
 
+    @classmethod
+    def from_record(cls, values: Mapping[str, Any]) -> Self:
+        """The recipe in a config's record, where a generator may have keys of another backend, which did nothing."""
+        entries = {key: [with_own_keys(entry) for entry in values.get(key, [])] for key in ("generators", "editors")}
+        return cls.parse({**values, **entries})
+
     @property
     def makers(self) -> list[tuple[GeneratorConfig, bool]]:
         """Each generator and editor, and whether it edits."""
@@ -148,18 +155,15 @@ class BuildRecipe(Recipe):
 
     def portable(self) -> RecipeValues:
         """What decides the rows, with no credential and nothing that tells of the machine: safe to publish."""
-        cleaned: RecipeValues = without_secrets(self.with_credentials())
+        always = {"format_version": self.format_version, "config": self.config, "seed": self.seed}
+        given = _portable(self.model_dump(mode="json", exclude_defaults=True))
+        cleaned: RecipeValues = without_secrets(always | given)
         return cleaned
 
     def option_paths(self) -> list[str]:
         """The paths among the makers' `options`. They decide the rows, and `portable` keeps only their last names."""
         texts = texts_in([getattr(maker, "options", None) for maker, _ in self.makers])
         return [text for text in texts if Path(text).is_absolute() or text.startswith(("..", "~"))]
-
-    def with_credentials(self) -> RecipeValues:
-        """As `portable`, with `options` as they are given. Only its hash may be stored."""
-        cleaned: RecipeValues = _portable(self.model_dump(mode="json", exclude_defaults=True))
-        return {"format_version": self.format_version, "config": self.config, "seed": self.seed} | cleaned
 
 
 def _is_hosted(part: Settings) -> bool:

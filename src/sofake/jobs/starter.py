@@ -8,9 +8,7 @@ from sofake.core.config import read_yaml
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
 from sofake.core.folders import check_has_images
-from sofake.core.names import DATASET
 from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED, known_label
-from sofake.storage.configs import read_configs
 
 # Only photographs that their packages document as CC0 or in the public domain.
 _SHIPPED = {
@@ -47,7 +45,7 @@ def _filled(
         recipe["sources"] = [recipe["sources"][0] | {"kind": "folder", "path": str(photos)}]
     else:
         recipe["sources"] = [{"kind": "manifest", "path": str(_shipped(recipe["config"], out)), "name": "scikit-image"}]
-        recipe |= _demonstration(recipe, out)
+        recipe |= _demonstration(recipe)
     if generated:
         stated: dict[str, Any] = next((maker for maker in recipe["generators"] if maker.get("backend") == "folder"), {})
         recipe["generators"] = [
@@ -56,12 +54,8 @@ def _filled(
     return recipe
 
 
-def _demonstration(recipe: dict[str, Any], out: Path) -> dict[str, Any]:
+def _demonstration(recipe: dict[str, Any]) -> dict[str, Any]:
     """What changes for the shipped photographs, which only show the chain at work, and should do so quickly."""
-    built = read_configs(out / DATASET, skip_damaged=True).get(recipe["config"])
-    tripled = {label: rows * 3 for label, rows in recipe["rows"].items()}
-    if built and built.recipe.get("rows") == tripled:
-        return {"rows": tripled}  # as release 0.1.0 built it, so that its workspaces stay finished
 
     def hurried(maker: object) -> object:
         if isinstance(maker, dict) and "fit" in maker:

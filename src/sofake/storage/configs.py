@@ -111,8 +111,6 @@ class StagedJob(StepRecord):
     base: OrAbsent[str] = None
     """For an addition, the content hash of the config that it adds to."""
 
-    migrations = {0: lambda fingerprint: {"fingerprint": fingerprint}}
-
 
 class StagedShard(RowCounts, Outputs):
     """Marks a staged shard as finished."""
@@ -120,8 +118,6 @@ class StagedShard(RowCounts, Outputs):
     hash: str
     """Of its rows; empty if it has none."""
     labels: Counts = {}
-
-    migrations = {0: lambda values: values}
 
 
 def read_configs(dataset: Path, *, skip_damaged: bool = False) -> dict[str, ConfigRecord]:

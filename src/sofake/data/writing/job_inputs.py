@@ -2,15 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from sofake.core.files import write_lines
 from sofake.core.hashing import digest
 from sofake.core.text import terminal_text
-from sofake.data.source import DatasetSource
-from sofake.data.versions import InputVersion, LocalSource
+from sofake.data.versions import InputVersion
 from sofake.storage.disk_dict import open_disk_dict
 from sofake.storage.records import RecipeValues
 
@@ -23,40 +22,6 @@ class JobInputs:
     """The config's folder in `runs/`."""
     settings: RecipeValues
     files: Callable[[], Iterable[InputVersion]] = list
-    stamp_fingerprint: Callable[[], str | None] = lambda: None
-    """The fingerprint that release 0.1.0 gave this job, from its files' sizes and times."""
-
-    @classmethod
-    def of_pull(
-        cls,
-        folder: Path,
-        source: DatasetSource,
-        settings: RecipeValues,
-        conventions: Mapping[str, object],
-        fingerprint: Callable[[str], str],
-    ) -> "JobInputs":
-        """The inputs of a pull.
-
-        Args:
-            folder: The config's folder in `runs/`.
-            source: What is pulled.
-            settings: Those that the config's record keeps.
-            conventions: What the user said of masks and boxes, such as `mask_color`.
-            fingerprint: Gives the pull's own for a version of its source.
-        """
-        given = {name: value for name, value in conventions.items() if value}
-        if not isinstance(source, LocalSource):
-            return cls(folder, settings | given, lambda: [InputVersion(source.name, source.version)])
-
-        def stamp_fingerprint() -> str | None:
-            if given.keys() - {"mask_color", "exif_frame"}:  # release 0.1.0 had no others
-                return None
-            version = source.stamp_version()
-            if given:
-                version = digest(version, given.get("mask_color"), given.get("exif_frame"))
-            return fingerprint(replace(source, files_version=version).version)
-
-        return cls(folder, settings | given, source.inputs, stamp_fingerprint)
 
     def store(self, fingerprint: str) -> None:
         write_lines(self._list(fingerprint), self._versions())

@@ -11,14 +11,14 @@ from tqdm import tqdm
 
 from sofake.core.batching import batched
 from sofake.core.errors import BadInput, SofakeError
-from sofake.core.files import MARKER, exclusive
+from sofake.core.files import exclusive
 from sofake.core.hashing import digest, seeded
 from sofake.data.columns import ReadOptions
 from sofake.data.levelling import Levelling
 from sofake.data.readers.dispatch import open_source
 from sofake.data.sampling import select_rows
-from sofake.data.source import DatasetSource, Selection, read_samples, sample_name
-from sofake.data.versions import LocalSource
+from sofake.data.source import DatasetSource, Selection, sample_name
+from sofake.data.versions import InputVersion, LocalSource
 from sofake.data.writing.append import NewRowFilter
 from sofake.data.writing.clusters import Clusters
 from sofake.data.writing.existing_rows import levelling_of
@@ -87,13 +87,8 @@ class Pull:
 
     def install(self, dataset: Path, config: str, runs: Path, *, replace: bool, add: bool = False) -> ConfigRecord:
         """Write the rows as a config or add them to it, going on after the last finished shard. Returns its record."""
-        fingerprint = self._fingerprint(self.source.version)
-        if not replace and self._was_pulled_without_variant(dataset, config):
-            fingerprint = self._fingerprint_without_variant()
-        conventions = vars(self.read_options.conventions)
-        inputs = JobInputs.of_pull(
-            runs / "data" / config, self.source, self._settings(), conventions, self._fingerprint
-        )
+        fingerprint = digest(self.source.name, self.source.version, self.source.config, self._settings())
+        inputs = self._inputs(runs / "data" / config)
         if record := finished_config(dataset, config, fingerprint, inputs, replace=replace, add=add):
             return record
         base = config_to_grow(dataset / config) if add else None
@@ -190,24 +185,12 @@ class Pull:
         }
         return settings | {"splits": self.splits} if self.splits else settings
 
-    def _fingerprint(self, version: str) -> str:
-        return digest(self.source.name, version, self.source.config, self._settings())
-
-    def _fingerprint_without_variant(self) -> str:
+    def _inputs(self, folder: Path) -> JobInputs:
         source = self.source
-        return self._fingerprint(source.stamp_version() if isinstance(source, LocalSource) else source.files_version)
-
-    def _was_pulled_without_variant(self, dataset: Path, config: str) -> bool:
-        """Release 0.1.0 did not record which of a repository's configs it pulled, so the first row has to tell."""
-        if not self.source.variant or not (dataset / config / MARKER).exists():
-            return False
-        if ConfigRecord.read(dataset / config).fingerprint != self._fingerprint_without_variant():
-            return False
-        stored = next(read_samples(next(open_source(dataset, config).parts())))
-        chosen = self._chosen()
-        selections = next(batched(chosen[self._split_to_divide(chosen) or next(iter(chosen))], _PARTS_IN_SHARD))
-        ids = (row.id for selection in selections for row in selection.samples() if isinstance(row, Sample))
-        return isinstance(stored, Sample) and stored.id in ids
+        conventions = {name: value for name, value in vars(self.read_options.conventions).items() if value}
+        if isinstance(source, LocalSource):
+            return JobInputs(folder, self._settings() | conventions, source.inputs)
+        return JobInputs(folder, self._settings() | conventions, lambda: [InputVersion(source.name, source.version)])
 
     def _chosen(self) -> RowsBySplit:
         """The rows to take from each of the source's own splits."""

@@ -61,13 +61,11 @@ class Staging:
             staged = None
         if staged and (staged.fingerprint, staged.base) == (job.fingerprint, job.base):
             return
-        resumes = staged and inputs and (staged.fingerprint, staged.base) == (inputs.stamp_fingerprint(), job.base)
-        if not resumes:
-            installed = staged and self.base and staged.fingerprint in [step.fingerprint for step in self.base.steps]
-            if self._has_rows and not (restart or installed):
-                raise self._other_job(inputs.changes_since(staged.fingerprint) if staged and inputs else None)
-            for folder in (self.work, self.drops):
-                shutil.rmtree(folder, ignore_errors=True)
+        installed = staged and self.base and staged.fingerprint in [step.fingerprint for step in self.base.steps]
+        if self._has_rows and not (restart or installed):
+            raise self._other_job(inputs.changes_since(staged.fingerprint) if staged and inputs else None)
+        for folder in (self.work, self.drops):
+            shutil.rmtree(folder, ignore_errors=True)
         if inputs:
             inputs.store(fingerprint)
         job.write(file)

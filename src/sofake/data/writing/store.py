@@ -32,7 +32,7 @@ def finished_config(
     folder = dataset / config
     with contextlib.suppress(Damaged):  # `finished` reports that, or finds that there is no config yet
         record = None if replace else ConfigRecord.read(folder / MARKER)
-        if record and _holds_job(record, fingerprint, inputs):
+        if record and fingerprint in [step.fingerprint for step in record.steps]:
             fingerprint = record.fingerprint
         elif record and add:
             return None
@@ -43,11 +43,6 @@ def finished_config(
                 "keep its rows and add what it lacks, pass --replace to replace it, or choose another --out."
             )
     return finished(ConfigRecord, folder, fingerprint, replace=replace)
-
-
-def _holds_job(record: ConfigRecord, fingerprint: str, inputs: JobInputs | None) -> bool:
-    held = [step.fingerprint for step in record.steps]
-    return fingerprint in held or (inputs is not None and inputs.stamp_fingerprint() in held)
 
 
 def config_to_grow(folder: Path) -> ConfigRecord | None:

@@ -22,7 +22,6 @@ BACKENDS: dict[str, type[GeneratorConfig]] = {
     "inference": Inference,
     "openai": OpenAI,
 }
-_DEFAULTS = {key: field.default for kind in BACKENDS.values() for key, field in kind.model_fields.items()}
 
 
 def parse_maker(entry: object) -> GeneratorConfig:
@@ -32,18 +31,22 @@ def parse_maker(entry: object) -> GeneratorConfig:
         raise ValueError("a generator or an editor needs a `name`")
     if "backend" not in values:
         values = _from_catalogue(dict(values))
-    backend = str(values["backend"])
-    kind = Function if ":" in backend else BACKENDS.get(backend)
-    if kind is None:
+    return _config_class(str(values["backend"])).model_validate(values)
+
+
+def with_own_keys(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """The entry without the keys that its backend does not have."""
+    own_keys = _config_class(entry["backend"]).model_fields
+    return {key: value for key, value in entry.items() if key in own_keys}
+
+
+def _config_class(backend: str) -> type[GeneratorConfig]:
+    if ":" in backend:
+        return Function
+    if backend not in BACKENDS:
         advice = f"{suggest(backend, BACKENDS)} For your own, write package.module:function."
         raise ValueError(f"unknown backend '{backend}'. {advice}")
-    # Another backend's key that is left at its default says nothing, and must not change the fingerprint.
-    idle = {key for key, value in values.items() if key not in kind.model_fields and _is_default(key, value)}
-    return kind.model_validate({key: value for key, value in values.items() if key not in idle})
-
-
-def _is_default(key: str, value: object) -> bool:
-    return key in _DEFAULTS and value in (None, _DEFAULTS[key])
+    return BACKENDS[backend]
 
 
 def _from_catalogue(values: dict[str, Any]) -> dict[str, Any]:
@@ -53,9 +56,9 @@ def _from_catalogue(values: dict[str, Any]) -> dict[str, Any]:
     if (known := catalogue_name(name)) is None:
         choices = [*catalogue(), *EDITORS]
         raise ValueError(f"unknown generator '{name}'. {suggest(name, choices)} For your own, give its backend.")
-    entry = {key: value for key, value in catalogue()[known].items() if key != "aliases"}
+    entry = dict(catalogue()[known])
     if "model" in values:
         entry.pop("edit_model", None)
     if "path" in values:
         entry["backend"] = "folder"
-    return entry | values | {"name": known}
+    return with_own_keys(entry) | values | {"name": known}

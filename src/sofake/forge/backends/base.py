@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from PIL import Image
-from pydantic import ConfigDict, Field, PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from sofake.core.config import Settings
 from sofake.core.errors import BadInput, suggest
@@ -61,8 +61,6 @@ class BuildContext:
 class GeneratorConfig(Settings):
     """A recipe's entry for one generator or editor. Each backend subclasses it, adding its own keys."""
 
-    model_config = ConfigDict(extra="allow")
-
     name: str
     backend: str
     weight: PositiveFloat | None = None
@@ -78,11 +76,6 @@ class GeneratorConfig(Settings):
     """Whether a row is dropped where there is none."""
     cheap: ClassVar[bool] = False
     """Whether an edit that fails quality control is tried again in another place."""
-
-    @classmethod
-    def accepts(cls, key: str) -> bool:
-        """Also another backend's keys, as release 0.1.0 did. They have no effect, but its fingerprints hold them."""
-        return any(key in kind.model_fields for kind in GeneratorConfig.__subclasses__())
 
     @property
     def generator(self) -> str:

@@ -53,7 +53,9 @@ class Growth:
         """Read what the config in `folder` holds, and what its counterpart does."""
         config = ConfigRecord.read(folder)
         _check_alike(self._recipe, config)
-        self._earlier = [self._as_if_built(config) if s.upstream else BuildRecipe.parse(s.recipe) for s in config.steps]
+        self._earlier = [
+            self._as_if_built(config) if s.upstream else BuildRecipe.from_record(s.recipe) for s in config.steps
+        ]
         for row in existing_rows(folder):
             self._memo.add(f"row {row.id}", True)
             self._hold(row.group, row.file, row.split, row.step)
