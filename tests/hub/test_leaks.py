@@ -15,7 +15,7 @@ from sofake.imaging.images import open_image
 from sofake.storage.configs import read_configs
 from support.commands import python
 from support.pictures import photo
-from support.planted import FIRST_RELEASE, HOME, KEY, LINK, OWNER, TEXT, TOKEN, WORDS, found_in, tagged
+from support.planted import HOME, KEY, LINK, OWNER, TEXT, TOKEN, WORDS, WORKSPACE_WITH_SECRETS, found_in, tagged
 from support.planted_inputs import OPTIONS, PROSE, make_dataset, signed, write_table
 from support.workspaces import edit, rows_of, tiny_workspace
 
@@ -46,7 +46,7 @@ def checkout(hub, kind, name, workspace):
 
 
 def test_a_dataset_stored_by_the_first_release_is_published_clean_and_whole(hub, cli, tmp_path):
-    stored = shutil.copytree(FIRST_RELEASE, tmp_path / "stored")
+    stored = shutil.copytree(WORKSPACE_WITH_SECRETS, tmp_path / "stored")
     assert found_below(stored, "*.parquet") == set(WORDS)
     assert all(KEY in found_below(stored, pattern) for pattern in ("*.tar", "README.md", "sofake.json"))
     cli("push", "ns", "--out", stored)

@@ -66,7 +66,7 @@ def test_a_public_push_needs_no_private_storage(writer, cli):
 
 
 def test_a_large_push_goes_in_batches_and_resumes(writer, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("sofake.hub.remote._FILES_IN_COMMIT", 4)
+    monkeypatch.setattr("sofake.hub.remote.client._FILES_IN_COMMIT", 4)
     sofake.build(cheap_recipe(photo_folder(tmp_path / "photos", 4, 30), editors=[], shard_size=1), audit=False)
     writer.trouble = lambda request: (400, {}) if commits(writer) == 2 else None
     assert "Run it again" in cli("push", "ns", expect=2)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from sofake.core.errors import BadInput
-from sofake.hub.metadata import without_metadata
+from sofake.hub.cleaning.images import without_metadata
 from sofake.imaging.images import encode, open_image
 from support.pictures import photo
 from support.planted import WORDS, found_in, tagged

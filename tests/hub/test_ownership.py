@@ -1,16 +1,17 @@
 """Whose a repository is, and when it may be written to or opened."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 import sofake
-from sofake.hub.remote import COMMIT_TITLE
+from sofake.hub.remote.client import COMMIT_TITLE
 from support.hub import Repo
 from support.pictures import cheap_recipe, class_folders, photo_folder
-from support.planted import FIRST_RELEASE
+from support.planted import WORKSPACE_WITH_SECRETS
 
-V1 = FIRST_RELEASE.parents[1] / "formats" / "v1-extended"
+V1 = Path(__file__).parents[1] / "formats" / "v1-extended"
 DATASET = ("dataset", "ns/sofake")
 
 
@@ -79,7 +80,7 @@ def test_a_rebuilt_or_moved_workspace_keeps_its_repository_and_a_copy_that_fell_
 
 
 def test_a_stopped_push_is_still_the_workspaces_own_after_a_rebuild(cli, hub, pull, monkeypatch):
-    monkeypatch.setattr("sofake.hub.remote._FILES_IN_COMMIT", 3)
+    monkeypatch.setattr("sofake.hub.remote.client._FILES_IN_COMMIT", 3)
     pull(".", 0)
     hub.trouble = lambda request: (400, {}) if "/commit/" in request.path and hub.repos[DATASET].commits else None
     cli("push", "ns", expect=2)
@@ -153,7 +154,7 @@ def test_a_history_opens_if_its_rows_were_licensed_or_are_vouched_for_now(cli, h
 
 
 def test_the_secrets_that_the_first_release_sent_never_open(cli, hub, tmp_path, caplog):
-    shutil.copytree(FIRST_RELEASE, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(WORKSPACE_WITH_SECRETS, tmp_path, dirs_exist_ok=True)
     repo = as_the_first_release_pushed(hub, "dataset", tmp_path / "sofake", private=False)
     cli("push", "ns", "--only", "dataset", "--public", "--override-licenses")
     assert "Revoke any key" in caplog.text

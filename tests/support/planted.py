@@ -22,7 +22,7 @@ HOME = "/home/zquillfeather/Pictures"
 WORDS = (KEY, "planted9", "plantedpassword", "plantedsignature", "quillfeather", "marzipan")
 TEXT = f"{OWNER}, {PLACE}, {HOME}/a.jpg, {LINK}, {KEY}, {TOKEN}"
 
-FIRST_RELEASE = Path(__file__).parents[1] / "hub" / "first_release"
+WORKSPACE_WITH_SECRETS = Path(__file__).parents[1] / "hub" / "workspace_with_secrets"
 """A workspace that the first release made from `support.planted_inputs.make_dataset`."""
 
 

@@ -14,8 +14,8 @@ from sofake.core.files import MARKER, write_file
 from sofake.core.names import DATASET, HEAD, POLICY
 from sofake.core.resources import bundled, render
 from sofake.hub.cards import dataset_card, model_card, space_card
-from sofake.hub.clean_dataset import copy_config
-from sofake.hub.clean_model import copy_model
+from sofake.hub.cleaning.dataset import copy_config
+from sofake.hub.cleaning.model import copy_model
 from sofake.hub.metric_bundle import MODULES, metric_files
 from sofake.hub.results import leaderboard_tables, workspace_results
 from sofake.hub.vendoring import vendored_files

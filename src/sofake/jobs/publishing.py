@@ -9,11 +9,11 @@ from typing import Any
 
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.files import PathLike
-from sofake.hub.changes import size_of
+from sofake.hub.cleaning.leak_check import check_secrets
 from sofake.hub.licenses import check_licenses
-from sofake.hub.privacy import check_secrets
+from sofake.hub.remote.changes import size_of
+from sofake.hub.remote.upload import Pushed, upload
 from sofake.hub.repositories import PARTS, Repository, repositories
-from sofake.hub.upload import Pushed, upload
 
 
 def push(

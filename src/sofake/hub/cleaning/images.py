@@ -8,9 +8,9 @@ from collections.abc import Callable
 from PIL import Image
 
 from sofake.core.errors import BadInput
-from sofake.hub.metadata.avif import strip_avif
-from sofake.hub.metadata.color_profile import strip_profile
-from sofake.hub.metadata.containers import strip_gif, strip_jpeg, strip_png, strip_webp
+from sofake.hub.cleaning.avif import strip_avif
+from sofake.hub.cleaning.color_profile import strip_profile
+from sofake.hub.cleaning.containers import strip_gif, strip_jpeg, strip_png, strip_webp
 from sofake.imaging.images import encode, open_image, opened, upright
 
 _STRIPPERS: dict[str | None, Callable[[bytes], bytes]] = {

@@ -14,7 +14,7 @@ from sofake.core.secrets import without_secrets
 from sofake.data.parquet_schema import TEXT_COLUMNS, ParquetRow, hash_with_row, hash_with_shards, stored_image
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
 from sofake.data.writing.store import check_content
-from sofake.hub.metadata import without_metadata
+from sofake.hub.cleaning.images import without_metadata
 from sofake.schema.sample import Provenance
 from sofake.storage.configs import ConfigRecord, RowCounts
 from sofake.storage.records import Counts

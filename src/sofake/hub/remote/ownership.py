@@ -9,8 +9,8 @@ from sofake.core.errors import Damaged
 from sofake.core.files import MARKER
 from sofake.data.readers.hub_files import list_repository
 from sofake.data.shards import read_parquet
-from sofake.hub.changes import is_same
-from sofake.hub.remote import PushStamp, RemoteRepository, RemoteState
+from sofake.hub.remote.changes import is_same
+from sofake.hub.remote.client import PushStamp, RemoteRepository, RemoteState
 from sofake.hub.repositories import Repository
 from sofake.storage.configs import ConfigRecord, read_configs
 from sofake.storage.disk_dict import open_disk_dict

@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from sofake.hub.metadata.color_profile import strip_profile
+from sofake.hub.cleaning.color_profile import strip_profile
 
 _JPEG_MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])")
 _START_OF_SCAN, _END_OF_IMAGE, _JFIF, _ICC, _ADOBE = 0xDA, 0xD9, 0xE0, 0xE2, 0xEE

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sofake.hub.metadata.color_profile import strip_profile
+from sofake.hub.cleaning.color_profile import strip_profile
 
 _PICTURE_PROPERTIES = (
     *(b"av1C", b"ispe", b"pixi", b"pasp", b"colr", b"auxC", b"clap", b"irot", b"imir"),

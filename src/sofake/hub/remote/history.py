@@ -9,8 +9,8 @@ from huggingface_hub import RepoFile
 
 from sofake.core.names import PREVIEW_FILE
 from sofake.core.secrets import without_secrets
-from sofake.hub.changes import is_same
-from sofake.hub.remote import PushStamp, RemoteRepository
+from sofake.hub.remote.changes import is_same
+from sofake.hub.remote.client import PushStamp, RemoteRepository
 from sofake.hub.repositories import Repository
 
 _TEXT = (".md", ".json", ".yaml", ".txt", ".html", ".csv")

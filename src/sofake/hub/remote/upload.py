@@ -12,11 +12,11 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.retries import status_of, with_retries
-from sofake.hub.changes import changed_files, stale_files
-from sofake.hub.history import uncleared_file
 from sofake.hub.licenses import may_publish
-from sofake.hub.ownership import Ownership, log_push, ownership
-from sofake.hub.remote import PushStamp, RemoteRepository, RemoteState
+from sofake.hub.remote.changes import changed_files, stale_files
+from sofake.hub.remote.client import PushStamp, RemoteRepository, RemoteState
+from sofake.hub.remote.history import uncleared_file
+from sofake.hub.remote.ownership import Ownership, log_push, ownership
 from sofake.hub.repositories import PublishedFiles, Repository
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The copies that are published: without image metadata, credentials or local paths."""
