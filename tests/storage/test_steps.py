@@ -16,7 +16,7 @@ from sofake.data.shards import read_parquet, write_parquet
 from sofake.storage.configs import ConfigRecord
 from sofake.storage.records import Stored
 from sofake.storage.results import Result
-from sofake.storage.steps import StepRecord, finished, is_intact
+from sofake.storage.steps import StepRecord, finish, finished, is_intact, reusable
 from support.commands import call
 from support.pictures import class_folders
 
@@ -73,6 +73,16 @@ def test_a_step_is_finished_only_with_the_same_inputs(tmp_path):
     assert finished(StepRecord, tmp_path, "b", replace=True) is None
     with pytest.raises(SofakeError, match="--replace"):
         finished(StepRecord, tmp_path, "b", replace=False)
+
+
+def test_a_cache_is_reusable_only_with_the_same_inputs_and_whole_outputs(tmp_path):
+    assert reusable(StepRecord, tmp_path) is None
+    (tmp_path / "a.tar").write_bytes(b"written")
+    record = finish(StepRecord(fingerprint="a"), tmp_path)
+    assert reusable(StepRecord, tmp_path, "a") == reusable(StepRecord, tmp_path / "sofake.json") == record
+    assert reusable(StepRecord, tmp_path, "b") is None
+    (tmp_path / "a.tar").write_bytes(b"changed")
+    assert reusable(StepRecord, tmp_path, "a", content=True) is None
 
 
 def test_a_recipe_that_is_nested_too_deeply_is_refused(tmp_path):

@@ -10,7 +10,7 @@ from typing import ClassVar, TypeVar
 
 from PIL import Image
 
-from sofake.core.errors import Conflict, Damaged, first_line
+from sofake.core.errors import Conflict, Damaged, SofakeError, first_line
 from sofake.core.files import MARKER, check_ours
 from sofake.core.hashing import file_digest
 from sofake.storage.records import OrAbsent, Record, Stored
@@ -48,12 +48,11 @@ class StepRecord(Outputs):
     """A hash of the step's inputs and settings."""
 
 
-AnyOutputs = TypeVar("AnyOutputs", bound=Outputs)
-AnyStep = TypeVar("AnyStep", bound=StepRecord)
+T = TypeVar("T", bound=Outputs)
 
 
-def finished(kind: type[AnyStep], folder: Path, fingerprint: str, *, replace: bool) -> AnyStep | None:
-    """Say whether a step is finished.
+def finished(kind: type[T], folder: Path, fingerprint: str, *, replace: bool) -> T | None:
+    """The step's record if it is finished, or None if it is to be run.
 
     Args:
         kind: the record that the step writes.
@@ -61,26 +60,43 @@ def finished(kind: type[AnyStep], folder: Path, fingerprint: str, *, replace: bo
         fingerprint: the hash of its inputs and settings.
         replace: whether the user has agreed to give up what is there.
 
-    Returns:
-        The step's record if it is finished, or None if it is to be run.
-
     Raises:
         Conflict: if the folder was made from other inputs, or is `Damaged`.
     """
     check_ours(folder)
     if replace or not (folder / MARKER).exists():
         return None
-    if StepRecord.read(folder).fingerprint != fingerprint:
-        raise Conflict(
-            f"{folder} was made from other inputs or settings. Pass --replace to replace it, or choose another --out."
-        )
-    record = kind.read(folder)
-    check_outputs(record, folder)
+    record = _read_finished(kind, folder, fingerprint)
     logger.info("%s is already finished.", folder)
     return record
 
 
-def finish(record: AnyOutputs, folder: Path) -> AnyOutputs:
+def reusable(kind: type[T], path: Path, fingerprint: str | None = None, *, content: bool = False) -> T | None:
+    """As `finished`, for a cache: one that is absent, damaged or from other inputs is made again without asking.
+
+    Args:
+        kind: the record that the step writes.
+        path: the record's file, or its folder.
+        fingerprint: leave it out where the path already stands for the inputs.
+        content: also read the outputs through, to compare their checksums.
+    """
+    try:
+        return _read_finished(kind, path, fingerprint, content=content)
+    except SofakeError:
+        return None
+
+
+def _read_finished(kind: type[T], path: Path, fingerprint: str | None, *, content: bool = False) -> T:
+    if fingerprint is not None and StepRecord.read(path).fingerprint != fingerprint:
+        raise Conflict(
+            f"{path} was made from other inputs or settings. Pass --replace to replace it, or choose another --out."
+        )
+    record = kind.read(path)
+    check_outputs(record, path if path.is_dir() else path.parent, content=content)
+    return record
+
+
+def finish(record: T, folder: Path) -> T:
     """Write a step's record, with the checksums of the files that the folder now holds, and return it."""
     found = (file for pattern in record.checksummed for file in folder.rglob(pattern))
     files = sorted(file for file in found if not file.relative_to(folder).parts[0].startswith(_NOT_OUTPUTS))

@@ -21,7 +21,7 @@ from sofake.schema.sample import Drop, Sample
 from sofake.storage.configs import ConfigRecord, StagedJob, StagedShard, Upstream
 from sofake.storage.records import RecipeValues
 from sofake.storage.shard_names import ShardName
-from sofake.storage.steps import Checksum, check_outputs, is_intact
+from sofake.storage.steps import Checksum, reusable
 
 logger = logging.getLogger(__name__)
 
@@ -75,11 +75,8 @@ class Staging:
 
     def is_done(self, shard: str) -> bool:
         """Whether the shard is staged and whole. A damaged one is simply made again."""
-        try:
-            check_outputs(self.staged(shard), self.work, content=True)
-        except SofakeError:
-            return False
-        return all(map(is_intact, self._files(shard)))
+        marker = reusable(StagedShard, self._marker(shard), content=True)
+        return marker is not None and all(file.exists() for file in self._files(shard))
 
     def write(self, shard: str, items: Iterable[Sample | Drop]) -> None:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
