@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import sofake
 from sofake import SofakeError
+from sofake.models.image_hashes import read_training_hashes
 from sofake.training.vlm import train as policy
 from sofake.training.vlm.train import build_trainer
 from support.pictures import class_folders
@@ -107,8 +108,8 @@ def test_such_an_adapter_from_stock_trl_is_not_merged(prepared, tmp_path, value,
         sofake.merge("runs/sft", out=tmp_path)
 
 
-def test_a_checkpoint_or_a_model_of_other_rows_is_refused(prepared, train, tmp_path):
-    values, checkpoint = prepared("smolvlm", "sft"), tmp_path / "runs/sft/checkpoint-1"
+def test_a_checkpoint_of_other_rows_or_a_view_with_another_image_size_is_refused(prepared, train, tmp_path):
+    values, checkpoint = prepared("qwen2.5", "sft"), tmp_path / "runs/sft/checkpoint-1"
     train(values)
     merged = sofake.merge("runs/sft", out=tmp_path)["output"]
     longer = {"max_steps": 2, "resume_from_checkpoint": str(checkpoint)}
@@ -117,11 +118,32 @@ def test_a_checkpoint_or_a_model_of_other_rows_is_refused(prepared, train, tmp_p
     assert train(values, output_dir="runs/longer", **longer)["learnt"]
     assert train(values, output_dir="runs/again", model_name_or_path=merged)["learnt"]
 
-    values = prepared("smolvlm", "sft", data=class_folders(tmp_path / "other", 2, first=50))
+    values = prepared("qwen2.5", "sft", data=class_folders(tmp_path / "other", 2, first=50), prepare={"image_size": 84})
     with pytest.raises(SofakeError, match="on other rows"):
         train(values, output_dir="runs/other", **longer)
-    with pytest.raises(SofakeError, match="prepared from other rows"):
+    with pytest.raises(SofakeError, match="`image_size` is 84, and the model's is 56"):
         train(values, output_dir="runs/other", model_name_or_path=merged)
+
+
+def test_grpo_may_follow_sft_on_other_rows_and_the_model_records_them_all(prepared, train, tmp_path):
+    train(prepared("smolvlm", "sft"))
+    first = sofake.merge("runs/sft", out=tmp_path)
+    other = class_folders(tmp_path / "other", 3, first=50)
+    values = prepared("smolvlm", data=other, model_name_or_path=first["output"], max_completion_length=ANSWER_TOKENS)
+    sft_hashes, grpo_hashes = (set(read_training_hashes(tmp_path / "runs" / name)) for name in ("sft-merged", "view"))
+    assert sft_hashes - grpo_hashes and grpo_hashes - sft_hashes
+    train(values)
+    values = prepared("smolvlm", "sft", prepare={"limit": 3})  # the view has changed by the time of the merge
+    second = sofake.merge("runs/grpo", out=tmp_path)
+    assert [(data["dataset"], data["rows"]) for data in second["trained_on"]["datasets"]] == [("data", 6), ("other", 9)]
+    assert (second["trained_on"]["rows"], second["view_rows"]) == (15, 15)
+    assert second["recipes"]["prepare-grpo"]["data"]["dataset"] == "other"
+    assert set(read_training_hashes(tmp_path / "runs/grpo-merged")) == sft_hashes | grpo_hashes
+
+    train(values, model_name_or_path=second["output"], output_dir="runs/sample")
+    third = sofake.merge("runs/sample", out=tmp_path)
+    assert third["trained_on"] == second["trained_on"]  # another sample of a dataset that it lists already
+    assert third["view_rows"] == 15 + len(answers(values))
 
 
 def test_a_view_that_lost_a_whole_class_is_refused(prepared, tmp_path):

@@ -34,6 +34,9 @@ class TrainingData(Record):
     datasets: OrAbsent[list["TrainingData"]] = None
     """Each dataset, where there were several. The counts above are then their totals."""
 
+    def has_rows_of(self, other: "TrainingData") -> bool:
+        return (self.content_hash, self.split) == (other.content_hash, other.split)
+
     def is_named(self, dataset: str, config: str | None, split: str) -> bool:
         """Whether this dataset, or one of the several, goes by these names."""
         names = [(each.dataset, each.config, each.split) for each in self.datasets or [self]]
@@ -103,6 +106,7 @@ class PolicyRecord(ModelRecord):
     policy: Policy
     data: TrainingData
     view_rows: int
+    """How many rows its training view held. With several views, their total."""
 
     @property
     def outputs(self) -> Iterable[str]:
@@ -112,12 +116,16 @@ class PolicyRecord(ModelRecord):
 
 class ViewRecord(StepRecord):
     kind: Literal["view"] = "view"
+    policy: Policy
+    data: TrainingData
+    recipe: RecipeValues
+    rows: int = 0
 
-    checksummed = ("README.md", "*.parquet")
+    checksummed = ("README.md", "*.parquet", "*.npy")
 
     @property
     def outputs(self) -> Iterable[str]:
-        return "README.md", "*.parquet"
+        return self.checksummed
 
 
 class AdapterRecord(StepRecord):
@@ -126,6 +134,8 @@ class AdapterRecord(StepRecord):
     kind: Literal["adapter"] = "adapter"
     base: str
     """The fingerprint of the model that it was trained on."""
+    view: OrAbsent[ViewRecord] = None
+    """The rows that it was trained on, as they were then."""
     recipes: OrAbsent[dict[str, RecipeValues]] = None
     history: OrAbsent[History] = None
     warnings: OrAbsent[list[str]] = None

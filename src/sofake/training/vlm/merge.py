@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, atomic_folder, read_json
 from sofake.core.hashing import digest, file_digest
 from sofake.models.checkpoints import HEAD_FOLDER, SEGMENTER_FOLDER, carry
-from sofake.models.image_hashes import carry_training_hashes
+from sofake.models.image_hashes import TRAINING_HASHES_FILE, carry_training_hashes, read_training_hashes
 from sofake.storage.models import AdapterRecord, PolicyRecord
 from sofake.storage.steps import StepRecord, check_file, check_outputs, finish, finished
+from sofake.training.corpus import combine
 from sofake.training.vlm.outcome import adapter_changes_its_base
 
 _SMALL_BYTES = 2 << 30
@@ -43,12 +46,9 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
             f"{adapter} changes no weight, so the model would be untrained. `sofake train --replace` on its recipe "
             "says why."
         )
-    record = parent.model_copy(update={"fingerprint": fingerprint, "trained_on": parent.data})
-    if run:
-        if run.base != parent.fingerprint:
-            raise SofakeError(f"{base} has changed since {adapter} was trained on it. Train again with --replace.")
-        recipes, history = parent.recipes | (run.recipes or {}), parent.history | (run.history or {})
-        record = record.model_copy(update={"recipes": recipes, "history": history})
+    if run and run.base != parent.fingerprint:
+        raise SofakeError(f"{base} has changed since {adapter} was trained on it. Train again with --replace.")
+    record = trained_record(parent, run).model_copy(update={"fingerprint": fingerprint})
 
     import torch
     from peft import PeftModel
@@ -64,8 +64,39 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
         pretrained(AutoProcessor, base).save_pretrained(folder)
         for part in (HEAD_FOLDER, SEGMENTER_FOLDER):
             carry(base / part, folder / part)
-        carry_training_hashes(base, folder)
+        _write_training_hashes(base, adapter if run else None, folder)
         return finish(record, folder)
+
+
+def trained_record(parent: PolicyRecord, run: AdapterRecord | None) -> PolicyRecord:
+    """What a model is with an adapter on it. The stock `trl` command records no `run`, and is taken to use its view."""
+    data, view_rows, recipes, history = parent.data, parent.view_rows, parent.recipes, parent.history
+    if run and run.recipes and run.history:
+        [stage] = run.recipes
+        if run.view and parent.trained_on is None:
+            data, view_rows, recipes = run.view.data, run.view.rows, {"prepare": run.view.recipe}
+        elif run.view:
+            datasets = data.datasets or [data]
+            is_new_dataset = not any(each.has_rows_of(run.view.data) for each in datasets)
+            if is_new_dataset:
+                data = combine([*datasets, run.view.data])
+            if is_new_dataset or run.view.recipe not in recipes.values():
+                view_rows += run.view.rows
+                recipes = recipes | {f"prepare-{stage}": run.view.recipe}
+        recipes, history = recipes | run.recipes, history | run.history
+    return parent.model_copy(
+        update={"data": data, "trained_on": data, "view_rows": view_rows, "recipes": recipes, "history": history}
+    )
+
+
+def _write_training_hashes(base: Path, adapter: Path | None, target: Path) -> None:
+    """A base without hashes gives a model without: those of the adapter alone would pass for all that it has seen."""
+    inherited = read_training_hashes(base)
+    added = read_training_hashes(adapter) if adapter else None
+    if inherited is None or added is None:
+        carry_training_hashes(base, target)
+    else:
+        np.save(target / TRAINING_HASHES_FILE, np.union1d(inherited, added))
 
 
 def _base_of(adapter: Path, run: AdapterRecord | None, workspace: Path) -> Path:

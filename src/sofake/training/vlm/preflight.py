@@ -6,7 +6,7 @@ from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER
-from sofake.storage.models import AdapterRecord, PolicyRecord, ViewRecord
+from sofake.storage.models import AdapterRecord, Policy, PolicyRecord
 from sofake.training.vlm.lengths import check_completions_fit, check_sequences_fit
 
 
@@ -40,26 +40,14 @@ def check_lengths(training: Any, view: Any, base: Path) -> None:
             check(view, pretrained(AutoProcessor, base), limit)
 
 
-def check_same_preparation(parent: PolicyRecord, base: Path, view: Path) -> None:
-    """A model records the rows and the prompt that its base was prepared with, so its view must have those."""
-    beside = view.with_name("base")
-    if not (beside / MARKER).exists():
-        return
-    prepared = PolicyRecord.read(beside)
-    if prepared.fingerprint != ViewRecord.read(view).fingerprint:
-        return
-    if _preparation(prepared) != _preparation(parent):
-        raise SofakeError(
-            f"{view} was prepared from other rows or with another prompt than {base}, so the model would misstate "
-            "what it was trained on. Train every stage on one view, starting again from SFT."
-        )
-
-
-def _preparation(record: PolicyRecord) -> tuple[object, ...]:
-    data, policy = record.data, record.policy
-    sampling = [record.recipes["prepare"].get(key) for key in ("limit", "balance", "seed")]
-    rows = data.content_hash, data.split, sampling
-    return *rows, policy.image_size, policy.box_frame, policy.question, policy.guided, policy.notes
+def check_same_prompt(model: Policy, view: Policy) -> None:
+    """A model is always asked in the way that it records, so every view that trains it must ask in that way."""
+    for key in ("image_size", "box_frame", "question", "guided", "notes"):
+        if getattr(model, key) != getattr(view, key):
+            raise SofakeError(
+                f"The view's `{key}` is {getattr(view, key)}, and the model's is {getattr(model, key)}. "
+                "Prepare both with the same `model`, `image_size`, `evidence` and `notes`."
+            )
 
 
 def check_named_checkpoint(checkpoint: Path, parent: PolicyRecord, cleared: Path | None) -> None:

@@ -15,7 +15,7 @@ from sofake.core.hashing import digest
 from sofake.data.source import read_samples
 from sofake.models.checkpoints import HEAD_FOLDER, SEGMENTER_FOLDER, carry, local_version, portable_model, read_model
 from sofake.models.downloads import model_folder
-from sofake.models.image_hashes import write_training_hashes
+from sofake.models.image_hashes import TRAINING_HASHES_FILE, carry_training_hashes, write_training_hashes
 from sofake.models.vlm_families import FAMILIES
 from sofake.schema.answers import question
 from sofake.schema.sample import Sample
@@ -94,13 +94,14 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
         recipe.notes,
     )
     data = corpus.describe()
+    view_record = ViewRecord(fingerprint=fingerprint, policy=policy, data=data, recipe=settings)
     record = PolicyRecord(
         fingerprint=fingerprint,
         base_model=portable_model(recipe.model),
         base_revision=revision_of(recipe.model),
         policy=policy,
         data=data,
-        view_rows=_write_view(recipe, policy, processor.tokenizer, corpus, data.labels, head, view, fingerprint),
+        view_rows=_write_view(recipe, policy, processor.tokenizer, corpus, data.labels, head, view, view_record),
         recipes={"prepare": settings},
         history={},
     )
@@ -111,7 +112,7 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
                 check_file(file, "Restore it, or download the model again.")
                 link(file.resolve(), folder / file.name)
         processor.save_pretrained(folder)  # no `trl` key sets the image size, so it travels in the folder
-        write_training_hashes(folder, _rows_behind(view, corpus), base=source)
+        carry_training_hashes(view, folder)
         if head:
             carry(head, folder / HEAD_FOLDER)
         if Path(recipe.segmenter).is_dir():
@@ -133,13 +134,12 @@ def _write_view(
     counts: dict[str, int],
     head: Path | None,
     folder: Path,
-    fingerprint: str,
+    record: ViewRecord,
 ) -> int:
     from sofake.models.head.predictor import HeadPredictor
 
-    record = ViewRecord(fingerprint=fingerprint)
     check_ours(folder)
-    if not _can_resume(folder, fingerprint):
+    if not _can_resume(folder, record.fingerprint):
         shutil.rmtree(folder, ignore_errors=True)
     (folder / "README.md").unlink(missing_ok=True)  # it is written last, so the view is not finished without it
     record.write(folder / MARKER)
@@ -147,7 +147,9 @@ def _write_view(
     shares = keep_shares(counts, recipe.limit, recipe.balance)
     view = View(policy, tokenizer, shares, recipe.augment, recipe.seed, find, recipe.subjects, recipe.focus)
     rows = view.write(corpus, folder)
-    finish(record, folder)
+    (folder / TRAINING_HASHES_FILE).unlink(missing_ok=True)  # models hold links to it
+    write_training_hashes(folder, _rows_behind(folder, corpus), base=model_folder(recipe.model))
+    finish(record.model_copy(update={"rows": rows}), folder)
     return rows
 
 

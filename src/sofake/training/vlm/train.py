@@ -15,11 +15,12 @@ from sofake.core.errors import Conflict, Damaged, SofakeError, first_line, sugge
 from sofake.core.files import MARKER, check_ours
 from sofake.core.hashing import digest, file_digest
 from sofake.core.imports import import_callable
+from sofake.models.image_hashes import TRAINING_HASHES_FILE, carry_training_hashes
 from sofake.storage.models import AdapterRecord, PolicyRecord, ViewRecord
 from sofake.storage.records import Stored
 from sofake.storage.steps import check_outputs, finish, finished, is_intact
 from sofake.training.vlm.outcome import adapter_changes_its_base
-from sofake.training.vlm.preflight import check_lengths, check_named_checkpoint, check_same_preparation, check_settings
+from sofake.training.vlm.preflight import check_lengths, check_named_checkpoint, check_same_prompt, check_settings
 
 _PATHS = ("model_name_or_path", "dataset_name", "output_dir")
 _TRAINER_FILES = ("checkpoint-[0-9]*", "adapter_config.json", "adapter_model.safetensors", "completions")
@@ -89,7 +90,7 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
     script, training, model = _arguments(located)
     check_outputs(parent, base)
     check_outputs(rows, view)
-    check_same_preparation(parent, base, view)
+    check_same_prompt(parent.policy, rows.policy)
     check_settings(training, model)
     check_lengths(training, _load_view(script, script.dataset_train_split), base)
     # A run that was stopped resumes even with `replace`, which may be left over from the command that began it.
@@ -119,7 +120,10 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
                 "Training changed no weight, so no adapter was kept. Raise `learning_rate`, train beyond "
                 "`warmup_steps`, and check that `lora_target_modules` names layers that the answer depends on."
             )
+        (output / TRAINING_HASHES_FILE).unlink(missing_ok=True)
+        carry_training_hashes(view, output)
         outcome = {
+            "view": rows.model_copy(update={"checksums": None}),
             "recipes": {stage: settings},
             "history": {stage: [entry for entry in trainer.state.log_history if "loss" in entry]},
             "warnings": monitor.warnings,
