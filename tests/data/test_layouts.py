@@ -1,7 +1,6 @@
 """Benchmarks as they are distributed: read from the root, with nothing rearranged."""
 
 import json
-import os
 import re
 
 import datasets
@@ -198,10 +197,8 @@ def test_masks_inside_parquet_are_counted_and_doubted(tmp_path):
     assert missing.startswith("1 tampered rows have no mask")
 
 
-def test_ids_and_versions_of_class_folders_are_as_released(tmp_path):
+def test_ids_of_class_folders_are_as_released(tmp_path):
     for name in ("real/a.jpg", "real/a.npy", "tampered/sd/b.jpg", "masks/b_mask.png"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
-        os.utime(tmp_path / name, (1, 1))
-    assert open_source(tmp_path).stamp_version() == "9b1d030aabbf3201362c"
     assert [row.id for _, row in read(tmp_path).values()] == ["559b2d27c0911c573992", "77e27d37c2bfeb8e0baf"]

@@ -24,13 +24,9 @@ class Settings(pydantic.BaseModel):
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, Mapping) else ():
-            if not cls.accepts(key):
+            if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{without_secrets(key)}'. {suggest(str(key), cls.model_fields)}")
         return values
-
-    @classmethod
-    def accepts(cls, key: str) -> bool:
-        return key in cls.model_fields
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], name: object = "The recipe") -> Self:

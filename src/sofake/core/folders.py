@@ -66,7 +66,7 @@ def listed_files(folder: Path, *, quiet: bool = False) -> Iterator[Path]:
     unlisted: list[OSError] = []
     for name, folders, files in os.walk(folder, onerror=unlisted.append, followlinks=True):
         parent = Path(name)
-        if real_path(parent) in seen or (parent != folder and is_link_to_parent(parent)):
+        if real_path(parent) in seen or (parent != folder and _is_link_to_parent(parent)):
             if not quiet:
                 logger.warning("Passed over %s: a link leads to it twice, or back up the tree.", printable(parent))
             folders.clear()
@@ -80,9 +80,14 @@ def listed_files(folder: Path, *, quiet: bool = False) -> Iterator[Path]:
 def all_files(folder: Path) -> Iterator[Path]:
     """As `listed_files`, for masks and shards, of which none may be missing: an unreadable folder is refused."""
     for path in listed_files(folder):
-        if os.path.isdir(path):  # noqa: PTH112 (`Path.is_dir` raises where a parent may not be entered)
-            raise SofakeError(f"The folder {printable(path)} cannot be read. Check its permissions, or move it.")
+        check_listable(path)
         yield path
+
+
+def check_listable(listed: Path) -> None:
+    """Refuse one of `listed_files` that is a folder, which it yields only where it could not look inside."""
+    if os.path.isdir(listed):  # noqa: PTH112 (`Path.is_dir` raises where a parent may not be entered)
+        raise SofakeError(f"The folder {printable(listed)} cannot be read. Check its permissions, or move it.")
 
 
 def check_has_images(folder: Path) -> None:
@@ -92,7 +97,7 @@ def check_has_images(folder: Path) -> None:
         raise SofakeError(f"The folder {folder} holds no images that can be read. Put some there, or name another.")
 
 
-def is_link_to_parent(path: Path) -> bool:
+def _is_link_to_parent(path: Path) -> bool:
     return path.is_symlink() and any(real_path(parent).is_relative_to(real_path(path)) for parent in path.parents)
 
 

@@ -1,6 +1,6 @@
 """A dataset, wherever it lies, as parts that can be read alone, in any order and by any worker."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from sofake.core.errors import BadInput, SofakeError, suggest
 from sofake.core.hashing import digest
 from sofake.data.annotations import normalize_annotations
 from sofake.data.columns import PLACE, ColumnMap, TableRow
+from sofake.data.versions import InputVersion
 from sofake.schema.sample import Drop, DropReason, Sample
 from sofake.storage.configs import ConfigRecord, Upstream
 
@@ -84,6 +85,8 @@ class DatasetSource:
     passed_over: Sequence[str] = ()
     """Files in its folder that are neither rows nor masks. Hidden files and text sidecars are not listed."""
     unpaired_masks: Sequence[str] = ()
+    inputs: Callable[[], Iterable[InputVersion]] | None = None
+    """The versions that `files_version` follows from, where it is a hash of someone's files on this machine."""
 
     @property
     def version(self) -> str:

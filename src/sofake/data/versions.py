@@ -4,10 +4,9 @@ import contextlib
 import functools
 import sqlite3
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -15,7 +14,6 @@ from sofake.core.errors import SofakeError
 from sofake.core.folders import real_path
 from sofake.core.hashing import digest, file_digest
 from sofake.data.quick_hashes import quick_digest
-from sofake.data.source import DatasetSource
 from sofake.storage.disk_dict import DiskDict, open_disk_dict
 
 
@@ -24,31 +22,6 @@ class InputVersion(NamedTuple):
     """What a message calls the input."""
     content: str | None
     """A hash, or None for a file that cannot be read."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class LocalSource(DatasetSource):
-    """A dataset whose files lie on this machine. Its `files_version` follows from their content."""
-
-    inputs: Callable[[], Iterable[InputVersion]]
-    stamp_version: Callable[[], str]
-    """The `files_version` that release 0.1.0 gave it, from the files' sizes and times."""
-
-
-def versioned_by_content(source: DatasetSource, root: Path, files: Mapping[str, Path]) -> LocalSource:
-    """The source, with a version that follows from these files' names and content.
-
-    Args:
-        source: Its `files_version` is the one from sizes and times.
-        root: The folder that holds the files, or the only one of them.
-        files: By their names in the dataset.
-    """
-
-    def inputs() -> Iterator[InputVersion]:
-        return file_versions(root, files.items(), quick=True)
-
-    fields: dict[str, Any] = vars(source) | {"files_version": combined(inputs())}
-    return LocalSource(**fields, inputs=inputs, stamp_version=lambda: source.files_version)
 
 
 def combined(versions: Iterable[InputVersion]) -> str:

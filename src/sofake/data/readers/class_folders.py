@@ -9,15 +9,14 @@ Au, Tp, Gt                                        CASIA and IMDLBenCo
 import difflib
 import functools
 import itertools
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from sofake.core.errors import SofakeError
-from sofake.core.folders import is_by_product, mask_subject, printable, real_path
+from sofake.core.folders import check_listable, is_by_product, mask_subject, printable, real_path
 from sofake.data.columns import NAME, PLACE, SUBSET, ReadOptions, TableRow, column_name
 from sofake.data.source import known_split
 from sofake.schema.labels import FAKE, FULL_SYNTHETIC, LABELS, REAL, TAMPERED, is_mapped, known_label, read_label
@@ -33,15 +32,13 @@ _MASK_FOLDER_ENDING = re.compile(rf"(.*_)?({_MASK_FOLDER.pattern})")
 _OUTPUT_FOLDER = re.compile(r"runs|outputs?|results?|predictions?|preds|heat_?maps|overlays|__pycache__|wandb|logs")
 
 
-@dataclass
+@dataclass(frozen=True)
 class FolderListing:
     """What a folder's files turned out to be."""
 
-    records: list[TableRow] = field(default_factory=list)
-    by_products: set[str] = field(default_factory=set)
-    """The names of those records that are no images, but other tools' outputs."""
-    passed_over: list[str] = field(default_factory=list)
-    unpaired_masks: list[str] = field(default_factory=list)
+    records: list[TableRow]
+    passed_over: list[str]
+    unpaired_masks: list[str]
 
 
 @dataclass(frozen=True)
@@ -81,29 +78,26 @@ def read_class_folders(root: Path, paths: Sequence[Path], read_options: ReadOpti
     Raises:
         SofakeError: A folder holds images, and nothing says what they are.
     """
-    listing, files = FolderListing(), []
-    for file in _placed(root, paths, read_options):
-        path = file.path
-        if file.place.is_output:
-            listing.passed_over.append(file.name)
-            continue
-        if file.place.label is None and os.path.isdir(path):  # noqa: PTH112 (`Path.is_dir` may raise)
-            raise SofakeError(f"The folder {printable(path)} cannot be read. Check its permissions, or move it.")
-        files.append(file)
+    files = list(_placed(root, paths, read_options))
+    outputs = [file.name for file in files if file.place.is_output]
+    files = [file for file in files if not file.place.is_output]
+    for file in files:
+        if file.place.label is None:
+            check_listable(file.path)
     masks, others = _separate_masks(files)
     stems: dict[Path, set[str]] = defaultdict(set)
     for file in others:
         stems[file.folder].add(file.path.stem)
-    by_products = {file.name for file in others if is_by_product(file.path, stems[file.folder])}
-    _refuse_unexplained(root, [file for file in others if file.name not in by_products], read_options)
-    images = [file for file in others if file.place.label]
-    paired = _pair([file for file in images if file.name not in by_products], masks)
-    used = {mask.name for mask in paired.values()}
-    listing.records = [_record(file, paired.get(file.name)) for file in images]
-    listing.by_products = by_products
-    listing.passed_over += [file.name for file in others if file.name in by_products or not file.place.label]
-    listing.unpaired_masks = [mask.name for mask in masks if mask.name not in used]
-    return listing
+    pictures = [file for file in others if not is_by_product(file.path, stems[file.folder])]
+    _refuse_unexplained(root, pictures, read_options)
+    images = [file for file in pictures if file.place.label]
+    paired = _pair(images, masks)
+    used = {file.name for file in (*images, *paired.values())}
+    return FolderListing(
+        records=[_record(file, paired.get(file.name)) for file in images],
+        passed_over=outputs + [file.name for file in others if file.name not in used],
+        unpaired_masks=[mask.name for mask in masks if mask.name not in used],
+    )
 
 
 def _placed(root: Path, paths: Sequence[Path], read_options: ReadOptions) -> Iterator[_File]:

@@ -1,18 +1,19 @@
 """Opening a dataset by whatever names it."""
 
+import functools
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from sofake.core.errors import SofakeError
-from sofake.core.files import MARKER, PathLike, file_stamp
+from sofake.core.files import MARKER, PathLike
 from sofake.core.folders import image_files, listed_files, printable
 from sofake.data.columns import ReadOptions
 from sofake.data.readers.listings import folder_source, manifest_source
 from sofake.data.readers.parquet import ParquetFile
 from sofake.data.readers.repositories import hub_repository, local_repository
 from sofake.data.source import DatasetSource, known_split
-from sofake.data.versions import versioned_by_content
+from sofake.data.versions import combined, file_versions
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -35,21 +36,23 @@ def open_source(
 
 def _open(name: PathLike, config: str | None, revision: str | None, read_options: ReadOptions) -> DatasetSource:
     path = Path(name)
+    if path.is_dir() and _is_repository(path):
+        return local_repository(path, config, read_options)
     if path.is_dir():
-        return (
-            local_repository(path, config, read_options) if _is_repository(path) else folder_source(path, read_options)
-        )
+        return folder_source(path, read_options)
     if path.is_file():
-        if _holds_images(path, read_options):
-            split = known_split(re.split(r"[^a-zA-Z]", path.name)[0]) or "test"
-            file = ParquetFile(path.resolve(), printable(path.name), split, read_options)
-            return versioned_by_content(
-                DatasetSource(file.name, [file], str(file_stamp(path))), path, {file.name: path}
-            )
-        return manifest_source(path, read_options)
+        reader = _parquet_source if _holds_images(path, read_options) else manifest_source
+        return reader(path, read_options)
     if _HUB_ID.fullmatch(str(name)) and not path.parent.is_dir():
         return hub_repository(str(name), revision, config, read_options)
     raise SofakeError(f"There is no dataset at {name}. Give a folder, a manifest, or a Hub id such as owner/name.")
+
+
+def _parquet_source(path: Path, read_options: ReadOptions) -> DatasetSource:
+    split = known_split(re.split(r"[^a-zA-Z]", path.name)[0]) or "test"
+    file = ParquetFile(path.resolve(), printable(path.name), split, read_options)
+    inputs = functools.partial(file_versions, path, [(file.name, path)], quick=True)
+    return DatasetSource(file.name, [file], combined(inputs()), inputs=inputs)
 
 
 def _is_repository(folder: Path) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from sofake.core.errors import SofakeError
-from sofake.core.files import file_stamp
 from sofake.core.folders import check_has_images, image_files, listed_files, printable
 from sofake.core.hashing import digest
 from sofake.core.secrets import without_secrets
@@ -16,7 +15,7 @@ from sofake.data.columns import NAME, PLACE, SUBSET, ColumnMap, ReadOptions, Tab
 from sofake.data.readers.class_folders import has_class_folders, read_class_folders
 from sofake.data.readers.tables import beside, class_names, read_table, refuse_repeats
 from sofake.data.source import PART_ROWS, DatasetSource, ListedPart, known_split
-from sofake.data.versions import InputVersion, LocalSource, file_versions
+from sofake.data.versions import InputVersion, file_versions
 from sofake.schema.labels import REAL, TAMPERED
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
@@ -33,20 +32,16 @@ def folder_source(root: Path, read_options: ReadOptions) -> DatasetSource:
     if tables and _says_more_than_folders(tables[0], has_class_folders(root, paths, read_options), read_options):
         return _image_folder(root, tables, read_options)
     listing = read_class_folders(root, paths, read_options)
-    rows = [record for record in listing.records if record[NAME] not in listing.by_products]
-    if not rows:
+    if not listing.records:
         raise SofakeError(
             f"{root} has no class folders. Put its images in real/, full_synthetic/ and tampered/, "
             "or list them in a manifest."
         )
     columns = ("image", "label", "mask", "generator", "split", "category", SUBSET)
     column_map = ColumnMap(columns, replace(read_options, columns={}))
-    return replace(
-        _source(root, column_map, rows, read_options),
-        stamp_version=lambda: _stamp_version(listing.records, read_options),
-        passed_over=[*listing.passed_over, *(printable(table.relative_to(root)) for table in tables)],
-        unpaired_masks=listing.unpaired_masks,
-    )
+    source = _source(root, column_map, listing.records)
+    unused_tables = [printable(table.relative_to(root)) for table in tables]
+    return replace(source, passed_over=listing.passed_over + unused_tables, unpaired_masks=listing.unpaired_masks)
 
 
 def manifest_source(path: Path, read_options: ReadOptions) -> DatasetSource:
@@ -109,19 +104,15 @@ def _listed(path: Path, records: list[TableRow], read_options: ReadOptions) -> D
     refuse_repeats(
         path, ((column_map.text(row, "split"), name) for row in records if (name := column_map.text(row, "id")))
     )
-    return _source(path, column_map, records, read_options)
+    return _source(path, column_map, records)
 
 
-def _source(path: Path, column_map: ColumnMap, records: list[TableRow], read_options: ReadOptions) -> LocalSource:
+def _source(path: Path, column_map: ColumnMap, records: list[TableRow]) -> DatasetSource:
     parts = _parts(path, column_map, records)
-    contents = (version.content for version in _versions(path, column_map, records))
-    return LocalSource(
-        printable(path.resolve().name),
-        parts,
-        functools.reduce(digest, contents, digest(dict(read_options.labels))),
-        inputs=lambda: _versions(path, column_map, records),
-        stamp_version=lambda: _stamp_version(records, read_options),
-    )
+    inputs = functools.partial(_versions, path, column_map, records)
+    contents = (version.content for version in inputs())
+    files_version = functools.reduce(digest, contents, digest(dict(column_map.read_options.labels)))
+    return DatasetSource(printable(path.resolve().name), parts, files_version, inputs=inputs)
 
 
 def _parts(path: Path, column_map: ColumnMap, records: list[TableRow]) -> list[ListedPart]:
@@ -158,8 +149,3 @@ def _stated(value: object) -> object:
     if isinstance(value, Path):
         return True
     return without_secrets(value) if isinstance(value, str) and "://" in value else value
-
-
-def _stamp_version(records: list[TableRow], read_options: ReadOptions) -> str:
-    stamps = [[file_stamp(value) if isinstance(value, Path) else value for value in row.values()] for row in records]
-    return digest(stamps, dict(read_options.labels))

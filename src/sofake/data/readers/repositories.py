@@ -1,21 +1,21 @@
 """Dataset repositories, on the Hub or copied to a folder."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sofake.core.errors import Damaged, SofakeError, first_line, suggest
-from sofake.core.files import MARKER, file_stamp
+from sofake.core.files import MARKER
 from sofake.core.folders import all_files, printable, real_path
-from sofake.core.hashing import digest
 from sofake.data.columns import ColumnMap, ReadOptions, TableRow
 from sofake.data.readers.dataset_card import UpstreamCard
 from sofake.data.readers.hub_files import HubFile, list_repository
 from sofake.data.readers.parquet import ParquetFile
 from sofake.data.source import PART_ROWS, DatasetSource, Part, known_split
-from sofake.data.versions import versioned_by_content
+from sofake.data.versions import combined, file_versions
 from sofake.storage.configs import ConfigRecord, Upstream
 from sofake.storage.steps import check_outputs
 
@@ -31,9 +31,9 @@ def local_repository(root: Path, config: str | None, read_options: ReadOptions) 
     if ours:
         return _our_config(name, files, config, read_options)
     card = UpstreamCard.read(root / "README.md")
-    version = digest([(path, file_stamp(file)) for path, file in files.items()])
-    source = _their_config(Upstream(name=name, license=card.licenses), version, files, card, config, read_options)
-    return versioned_by_content(source, root, files | {"README.md": root / "README.md"})
+    inputs = functools.partial(file_versions, root, [*files.items(), ("README.md", root / "README.md")], quick=True)
+    source = _their_config(Upstream(name=name, license=card.licenses), files, card, config, read_options)
+    return replace(source, files_version=combined(inputs()), inputs=inputs)
 
 
 def hub_repository(repo: str, revision: str | None, config: str | None, read_options: ReadOptions) -> DatasetSource:
@@ -44,7 +44,7 @@ def hub_repository(repo: str, revision: str | None, config: str | None, read_opt
     card = UpstreamCard.parse(listing.card, f"The card of {repo}")
     upstream = Upstream(name=repo, repository=repo, revision=listing.commit, license=card.licenses)
     if any(path.endswith(".parquet") for path in files):
-        return _their_config(upstream, listing.commit, files, card, config, read_options)
+        return _their_config(upstream, files, card, config, read_options)
     # Other formats than Parquet cannot be read by range, so `datasets` fetches all of it.
     splits = load_with_datasets(repo, config, revision=listing.commit)
     loaded_config = next(iter(splits.values())).config_name
@@ -92,12 +92,7 @@ def _our_config(name: str, files: RepositoryFiles, config: str | None, read_opti
 
 
 def _their_config(
-    upstream: Upstream,
-    version: str,
-    files: RepositoryFiles,
-    card: UpstreamCard,
-    config: str | None,
-    read_options: ReadOptions,
+    upstream: Upstream, files: RepositoryFiles, card: UpstreamCard, config: str | None, read_options: ReadOptions
 ) -> DatasetSource:
     """The Parquet files that the card lists for a config. With only one config, the name asked for does not matter."""
     configs = card.config_names
@@ -106,7 +101,7 @@ def _their_config(
     if not splits:
         raise SofakeError(f"{upstream.name} has no Parquet files where its card says. Check that the copy is whole.")
     shards = [ParquetFile(files[path], path, split, read_options) for path, split in splits.items()]
-    return DatasetSource(upstream.name, shards, version, upstream, variant=variant)
+    return DatasetSource(upstream.name, shards, upstream.revision or "", upstream, variant=variant)
 
 
 def _pick_config(name: str, config: str | None, configs: Sequence[str]) -> str:

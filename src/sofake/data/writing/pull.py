@@ -18,7 +18,7 @@ from sofake.data.levelling import Levelling
 from sofake.data.readers.dispatch import open_source
 from sofake.data.sampling import select_rows
 from sofake.data.source import DatasetSource, Selection, sample_name
-from sofake.data.versions import InputVersion, LocalSource
+from sofake.data.versions import InputVersion
 from sofake.data.writing.append import NewRowFilter
 from sofake.data.writing.clusters import Clusters
 from sofake.data.writing.existing_rows import levelling_of
@@ -188,7 +188,7 @@ class Pull:
     def _inputs(self, folder: Path) -> JobInputs:
         source = self.source
         conventions = {name: value for name, value in vars(self.read_options.conventions).items() if value}
-        if isinstance(source, LocalSource):
+        if source.inputs:
             return JobInputs(folder, self._settings() | conventions, source.inputs)
         return JobInputs(folder, self._settings() | conventions, lambda: [InputVersion(source.name, source.version)])
 
