@@ -8,7 +8,6 @@ from collections.abc import Callable
 from PIL import Image
 
 from sofake.core.errors import BadInput
-from sofake.hub.cleaning.avif import strip_avif
 from sofake.hub.cleaning.color_profile import strip_profile
 from sofake.hub.cleaning.containers import strip_gif, strip_jpeg, strip_png, strip_webp
 from sofake.imaging.images import encode, open_image, opened, upright
@@ -19,13 +18,12 @@ _STRIPPERS: dict[str | None, Callable[[bytes], bytes]] = {
     "PNG": strip_png,
     "WEBP": strip_webp,
     "GIF": strip_gif,
-    "AVIF": strip_avif,
 }
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 def without_metadata(data: bytes) -> bytes:
-    """A file with the same pixels and colours, and nothing else. The compressed data is kept where the format allows.
+    """A file with the same pixels and colours, and nothing else. The commonest formats keep their compressed data.
 
     Raises:
         BadInput: if it is not an image that can be read.
