@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sofake.core.resources import PACKAGE
 
-_FILES = ("**/*.py", "detection/provenance/trust/*", "serving/pages/*")
+_FILES = ("**/*.py", "__init__.pyi", "detection/provenance/trust/*", "serving/pages/*")
 _NOT_FOR_DETECTION = {
     "datasets",
     "diffusers",

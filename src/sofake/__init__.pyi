@@ -1,0 +1,25 @@
+# The public names. Type checkers read this file, and so does `__init__.py`.
+from .core.errors import SofakeError as SofakeError
+from .core.version import __version__ as __version__
+from .detection.detector import Detector as Detector
+from .detection.inputs import Input as Input
+from .detection.sources.base import EvidenceSource as EvidenceSource
+from .jobs.calibration import calibrate as calibrate
+from .jobs.chain import run as run
+from .jobs.datasets import audit as audit
+from .jobs.datasets import build as build
+from .jobs.datasets import pull as pull
+from .jobs.detection import detect as detect
+from .jobs.detection import load_detector as load_detector
+from .jobs.publishing import push as push
+from .jobs.scoring import evaluate as evaluate
+from .jobs.scoring import leaderboard as leaderboard
+from .jobs.scoring import score as score
+from .jobs.serving import create_app as create_app
+from .jobs.serving import serve as serve
+from .jobs.training import merge as merge
+from .jobs.training import prepare as prepare
+from .jobs.training import train as train
+from .jobs.workspace import init as init
+from .schema.verdicts import Evidence as Evidence
+from .schema.verdicts import Verdict as Verdict
