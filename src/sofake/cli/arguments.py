@@ -1,11 +1,16 @@
 """The commands and their flags. Each flag's `dest` is an argument of the public function."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 from sofake.core.names import POLICY
 from sofake.core.version import __version__
 
+AddArgument = Callable[..., argparse.Action]
+
+_WORKSPACE = "the workspace (default: here)"
+_VERDICTS_FOLDER = "write verdicts, masks and overlays here"
 _EXIF_FRAMES = ("upright", "stored")
 _MASK_COLORS = ("white", "black", "red", "green", "blue", "nonzero")
 
@@ -19,7 +24,9 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=f"sofake {__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *shared: Any, out: str | None = "the workspace (default: here)") -> Any:
+    def command(
+        name: str, summary: str, *shared: Callable[[AddArgument], None], out: str | None = _WORKSPACE
+    ) -> AddArgument:
         # Flags that are not given are not passed on, so each default lives in the function alone. No abbreviations:
         # a flag added later would break them.
         sub = commands.add_parser(
@@ -47,8 +54,7 @@ def parser() -> argparse.ArgumentParser:
     add("recipe", help="a YAML file, or a shipped recipe's name")
     add("--limit", type=_positive, metavar="N", help="use at most N photographs")
     add("--dry-run", action="store_true", help="print the plan and what is missing; spend nothing")
-    _add(add)
-    add("--no-audit", dest="audit", action="store_false", help="leave the audit for later")
+    _writing(add)
 
     add = command("pull", "bring a published dataset, or your own, into the workspace", _replace, _columns, _label_map)
     add("source", help="set, ood, sid, a Hub id, a folder or a manifest")
@@ -57,13 +63,12 @@ def parser() -> argparse.ArgumentParser:
     add("--per-class", type=_positive, metavar="N", help="a seeded sample of N rows of each class in each split")
     add("--splits", type=_pairs, metavar="NAME=SHARE,...", help="divide by group, as in train=0.8,validation=0.2")
     add("--seed", type=int)
-    _add(add)
+    _writing(add)
     _annotations(add)
     _box_frame(add)
     add("--revision", help="the Hub revision to read")
     add("--source-config", metavar="NAME", help="the source's own config to read")
     add("--license", help="the licence of rows that state none")
-    add("--no-audit", dest="audit", action="store_false", help="leave the audit for later")
     add("--normalize", action="store_true", help="re-encode every image by the builder's policy")
     add("--explain", action="store_true", help="give rows without an explanation a templated one")
 
@@ -79,14 +84,7 @@ def parser() -> argparse.ArgumentParser:
     add("adapter", help="the output_dir of an SFT or GRPO run")
     add("--to", metavar="DIR", help="where the model goes (default: ADAPTER-merged)")
 
-    add = command(
-        "detect",
-        "a verdict for each image",
-        _detector,
-        _provenance,
-        _replace,
-        out="write verdicts, masks and overlays here",
-    )
+    add = command("detect", "a verdict for each image", _detector, _provenance, _replace, out=_VERDICTS_FOLDER)
     add("paths", nargs="+", metavar="PATH", help="images, or folders of them")
     add("--format", choices=("jsonl", "csv"), help="of the verdicts in --out (default: jsonl)")
     add("--report", metavar="FILE.html", help="write one self-contained review page for all the images")
@@ -145,32 +143,33 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
-def _replace(add: Any) -> None:
+def _replace(add: AddArgument) -> None:
     add("--replace", action="store_true", help="give up what an earlier command made")
 
 
-def _add(add: Any) -> None:
+def _writing(add: AddArgument) -> None:
     add("--add", action="store_true", help="add what the config lacks, and leave its rows as they are")
+    add("--no-audit", dest="audit", action="store_false", help="leave the audit for later")
 
 
-def _executor(add: Any) -> None:
+def _executor(add: AddArgument) -> None:
     add("--executor", choices=("local", "ray"), help="ray joins the cluster at RAY_ADDRESS, or starts one here")
     add("--workers", type=_positive, metavar="N", help="each loads its own copy of the models (default: 1)")
 
 
-def _columns(add: Any) -> None:
+def _columns(add: AddArgument) -> None:
     add("--columns", type=_pairs, metavar="OURS=THEIRS,...", help="for example image=photo,label=kind")
 
 
-def _label_map(add: Any) -> None:
+def _label_map(add: AddArgument) -> None:
     add("--label-map", type=_pairs, metavar="THEIRS=OURS,...", help="for example 0=real,1=full_synthetic")
 
 
-def _predictions(add: Any) -> None:
+def _predictions(add: AddArgument) -> None:
     add("predictions", help="CSV, TSV, Excel, JSON, JSON Lines or Parquet")
 
 
-def _dataset(add: Any) -> None:
+def _dataset(add: AddArgument) -> None:
     add("dataset", nargs="?", help="a workspace's dataset (default: sofake), a Hub id, class folders or a manifest")
     add("--config", metavar="NAME")
     add("--split", metavar="NAME")
@@ -178,7 +177,7 @@ def _dataset(add: Any) -> None:
     _annotations(add)
 
 
-def _annotations(add: Any) -> None:
+def _annotations(add: AddArgument) -> None:
     add(
         "--mask-color",
         choices=_MASK_COLORS,
@@ -191,11 +190,11 @@ def _annotations(add: Any) -> None:
     )
 
 
-def _box_frame(add: Any) -> None:
+def _box_frame(add: AddArgument) -> None:
     add("--box-frame", type=_frame, metavar="W[xH]|pixels", help="the frame that the dataset's boxes are written in")
 
 
-def _scoring(add: Any) -> None:
+def _scoring(add: AddArgument) -> None:
     add("--predicted-mask-color", choices=_MASK_COLORS, help="as --mask-color, for the predicted masks")
     add("--heat-maps", action="store_true", help="the predicted masks are probabilities from 0 to 255")
     add("--box-frame", type=_frame, metavar="W[xH]|pixels", help="the frame that the predicted boxes are written in")
@@ -203,7 +202,7 @@ def _scoring(add: Any) -> None:
     add("--dataset-label-map", type=_pairs, metavar="THEIRS=OURS,...", help="as --label-map, for the dataset's labels")
 
 
-def _overrides(add: Any) -> None:
+def _overrides(add: AddArgument) -> None:
     add(
         "--set",
         dest="overrides",
@@ -214,7 +213,7 @@ def _overrides(add: Any) -> None:
     )
 
 
-def _detector(add: Any) -> None:
+def _detector(add: AddArgument) -> None:
     add(
         "--model",
         default=None,
@@ -239,11 +238,11 @@ def _detector(add: Any) -> None:
     _label_map(add)
 
 
-def _device(add: Any) -> None:
+def _device(add: AddArgument) -> None:
     add("--device", help="such as cpu or cuda:1 (default: the best there is)")
 
 
-def _provenance(add: Any) -> None:
+def _provenance(add: AddArgument) -> None:
     add("--pixels-only", action="store_true", help="do not read what files say of their own origin")
     add(
         "--trust-list",

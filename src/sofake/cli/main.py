@@ -13,7 +13,6 @@ import wrapt
 
 import sofake
 from sofake.cli.arguments import parser
-from sofake.cli.printing import describe
 from sofake.cli.verdicts import print_verdicts
 from sofake.core.errors import SofakeError
 from sofake.core.text import terminal_text
@@ -86,6 +85,8 @@ def _forgo_escape_codes() -> None:
 
 
 def _print_result(command: str, result: dict[str, Any], options: dict[str, Any], as_json: bool) -> int:
+    from sofake.cli.printing import describe  # not at the top, where it would cost `--help` the import of NumPy
+
     if as_json:
         print(json.dumps(result, indent=2))
     else:

@@ -1,1 +1,1 @@
-"""Cards, bundles and upload."""
+"""What is published to the Hub, and how it gets there."""

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from huggingface_hub import DatasetCard, DatasetCardData, EvalResult, ModelCard, ModelCardData, SpaceCard, SpaceCardData
+from huggingface_hub import CardData, DatasetCardData, EvalResult, ModelCardData, SpaceCardData
 from markupsafe import Markup
 
 from sofake.core.errors import SofakeError
@@ -44,13 +44,13 @@ def dataset_card(folder: Path, namespace: str | None = None) -> str:
     )
     body = render(
         "dataset_scripts/dataset_card.md",
-        name=_named(DATASET, namespace),
+        name=_hub_id(DATASET, namespace),
         configs=configs,
         sheets={name: f"{name}/{PREVIEW_FILE}" for name in configs if (folder / name / PREVIEW_FILE).exists()},
         as_code=_as_code,
         citation=SO_FAKE,
     )
-    return str(DatasetCard(f"---\n{data.to_yaml()}\n---\n{body}"))
+    return _card(data, body)
 
 
 def model_card(model: ModelRecord, folder: Path, namespace: str | None = None) -> str:
@@ -60,7 +60,7 @@ def model_card(model: ModelRecord, folder: Path, namespace: str | None = None) -
     measured = [
         EvalResult(
             task_type="image-classification",
-            dataset_type=_named(result.dataset.name, namespace),
+            dataset_type=_hub_id(result.dataset.name, namespace),
             dataset_name=result.dataset.name,
             dataset_config=result.dataset.config,
             dataset_split=result.dataset.split,
@@ -76,15 +76,15 @@ def model_card(model: ModelRecord, folder: Path, namespace: str | None = None) -
         library_name="transformers",
         pipeline_tag="image-text-to-text" if isinstance(model, PolicyRecord) else "image-classification",
         base_model=model.base_model if "/" in model.base_model else None,
-        datasets=[_named(trained, namespace)] if "/" in _named(trained, namespace) else None,
+        datasets=[_hub_id(trained, namespace)] if "/" in _hub_id(trained, namespace) else None,
         tags=_TAGS,
         eval_results=measured or None,
     )
     body = render(
         "hub_model/model_card.md",
         title=name,
-        name=_named(name, namespace),
-        dataset=_named(trained, namespace),
+        name=_hub_id(name, namespace),
+        dataset=_hub_id(trained, namespace),
         model=model,
         note=training_note(model),
         results=results,
@@ -92,15 +92,18 @@ def model_card(model: ModelRecord, folder: Path, namespace: str | None = None) -
         as_code=_as_code,
         citation=SO_FAKE,
     )
-    return str(ModelCard(f"---\n{data.to_yaml()}\n---\n{body}"))
+    return _card(data, body)
 
 
 def space_card(title: str, sdk: str, body: str, **settings: Any) -> str:
-    data = SpaceCardData(title=title, sdk=sdk, license="apache-2.0", **settings)
-    return str(SpaceCard(f"---\n{data.to_yaml()}\n---\n{body}"))
+    return _card(SpaceCardData(title=title, sdk=sdk, license="apache-2.0", **settings), body)
 
 
-def _named(name: str, namespace: str | None) -> str:
+def _card(metadata: CardData, body: str) -> str:
+    return f"---\n{metadata.to_yaml()}\n---\n{body}"
+
+
+def _hub_id(name: str, namespace: str | None) -> str:
     return f"{namespace}/{name}" if namespace and name.startswith("sofake") and "/" not in name else name
 
 

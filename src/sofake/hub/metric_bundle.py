@@ -6,6 +6,7 @@ from pathlib import Path
 from sofake.core.files import MARKER, atomic_folder
 from sofake.core.resources import PACKAGE, bundled, render
 from sofake.hub.cards import space_card
+from sofake.hub.files import is_written
 from sofake.metrics.scores import KEYS, METRIC_VERSION
 from sofake.storage.records import Stored
 
@@ -19,7 +20,7 @@ class MetricRecord(Stored):
     metric_version: int
 
 
-def metric_files(name: str, namespace: str | None = None) -> dict[str, str]:
+def metric_files(name: str, namespace: str | None = None) -> dict[str, bytes]:
     """The files of one module's repository, by name."""
     script = bundled(f"evaluation/{name}/{name}.py").read_text(encoding="utf-8")
     siblings: dict[str, str] = {}
@@ -39,13 +40,11 @@ def metric_files(name: str, namespace: str | None = None) -> dict[str, str]:
         "parts": MODULES[name],
         "version": METRIC_VERSION,
     }
-    return files | {
-        "README.md": space_card(
-            name, "static", render(f"evaluation/{name}/card.md", **values), tags=["evaluate", "metric"]
-        ),
-        "index.html": render("evaluation/pages/metric.html", **values),
-        "requirements.txt": "evaluate\nnumpy\npillow\n",
-    }
+    card = render(f"evaluation/{name}/card.md", **values)
+    files["README.md"] = space_card(name, "static", card, tags=["evaluate", "metric"])
+    files["index.html"] = render("evaluation/pages/metric.html", **values)
+    files["requirements.txt"] = "evaluate\nnumpy\npillow\n"
+    return {file: text.encode() for file, text in files.items()}
 
 
 def _sibling_name(module: str) -> str:
@@ -58,9 +57,9 @@ def _importing_siblings(code: str) -> str:
 
 def write_metric_module(name: str, workspace: Path) -> None:
     marker = MetricRecord(metric_version=METRIC_VERSION).model_dump_json()
-    files, target = metric_files(name) | {MARKER: marker}, workspace / name
-    if all((target / file).is_file() and (target / file).read_bytes() == text.encode() for file, text in files.items()):
+    files, target = metric_files(name) | {MARKER: marker.encode()}, workspace / name
+    if all(is_written(target / file, content) for file, content in files.items()):
         return
     with atomic_folder(target) as folder:
-        for file, text in files.items():
-            (folder / file).write_bytes(text.encode())
+        for file, content in files.items():
+            (folder / file).write_bytes(content)

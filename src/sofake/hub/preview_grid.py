@@ -1,4 +1,4 @@
-"""A sheet of example rows for the dataset's card."""
+"""A grid of example rows for the dataset's card."""
 
 import contextlib
 import itertools
@@ -18,15 +18,16 @@ _ROWS_SEEN = 256
 
 def preview_grid(source: DatasetSource) -> bytes:
     """Real and synthetic images in the first row, then tampered ones, each beside its mask."""
-    free = {REAL: [0, 1, 2], FULL_SYNTHETIC: [3, 4, 5], TAMPERED: list(range(_COLUMNS, 4 * _COLUMNS))}
-    sheet = Image.new("RGB", (_COLUMNS * _TILE, 4 * _TILE), "white")
+    free_cells = {REAL: [0, 1, 2], FULL_SYNTHETIC: [3, 4, 5], TAMPERED: list(range(_COLUMNS, 4 * _COLUMNS))}
+    grid = Image.new("RGB", (_COLUMNS * _TILE, 4 * _TILE), "white")
     samples = (row for part in source.parts() for row in read_samples(part) if isinstance(row, Sample))
     for sample in itertools.islice(samples, _ROWS_SEEN):
         with contextlib.suppress(BadInput):  # the audit reports those
-            for tile in _tiles(sample) if free[sample.label] else ():
-                row, column = divmod(free[sample.label].pop(0), _COLUMNS)
-                sheet.paste(tile, (column * _TILE, row * _TILE))
-    return encode(sheet, "JPEG", quality=85)
+            tiles = _tiles(sample) if free_cells[sample.label] else []
+            for tile in tiles:
+                row, column = divmod(free_cells[sample.label].pop(0), _COLUMNS)
+                grid.paste(tile, (column * _TILE, row * _TILE))
+    return encode(grid, "JPEG", quality=85)
 
 
 def _tiles(sample: Sample) -> list[Image.Image]:

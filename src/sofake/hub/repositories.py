@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import json
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ from sofake.core.resources import bundled, render
 from sofake.hub.cards import dataset_card, model_card, space_card
 from sofake.hub.cleaning.dataset import copy_config
 from sofake.hub.cleaning.model import copy_model
+from sofake.hub.files import FileContent, PublishedFiles, bytes_of, files_in, is_written
 from sofake.hub.metric_bundle import MODULES, metric_files
 from sofake.hub.results import leaderboard_tables, workspace_results
 from sofake.hub.vendoring import vendored_files
@@ -24,16 +25,15 @@ from sofake.storage.configs import read_configs
 
 PARTS = ("dataset", "r1", "evidence", "metrics", "leaderboard", "demo")
 
-PublishedFiles = Mapping[str, Path | bytes]
-
 
 @dataclass(frozen=True)
 class Repository:
     name: str
-    kind: str
+    repo_type: str
     files: PublishedFiles
     sdk: str | None = None
     licenses: Mapping[str, int] = field(default_factory=dict)
+    """The number of rows under each."""
 
 
 def repositories(workspace: Path, namespace: str, parts: Collection[str], copies: Path) -> Iterator[Repository]:
@@ -45,19 +45,17 @@ def repositories(workspace: Path, namespace: str, parts: Collection[str], copies
     models = [name for name in (POLICY, HEAD) if (workspace / name / MARKER).exists()]
     for name in (name for name in models if name.removeprefix("sofake-") in parts):
         copy_model(workspace / name, copies / name)
-        yield Repository(name, "model", _files_in(copies / name) | model_extras(copies / name, namespace))
+        yield Repository(name, "model", files_in(copies / name) | model_extras(copies / name, namespace))
     for name in MODULES if "metrics" in parts else ():
         if (workspace / name / MARKER).exists():
-            yield Repository(
-                name, "space", {file: text.encode() for file, text in metric_files(name, namespace).items()}, "static"
-            )
+            yield Repository(name, "space", metric_files(name, namespace), "static")
     if "leaderboard" in parts and (results := workspace_results(workspace)):
         yield _leaderboard(leaderboard_tables(results, workspace))
     if "demo" in parts and models:
         yield _demo(f"{namespace}/{models[0]}")
 
 
-def model_extras(folder: Path, namespace: str | None = None) -> dict[str, Path | bytes]:
+def model_extras(folder: Path, namespace: str | None = None) -> dict[str, FileContent]:
     """What makes a model's folder a whole repository: its card, its recipes and the handler."""
     model = read_model(folder)
     recipes = {f"recipes/{name}.yaml": _yaml(values) for name, values in model.recipes.items()}
@@ -67,26 +65,20 @@ def model_extras(folder: Path, namespace: str | None = None) -> dict[str, Path |
 
 def complete_model(folder: Path) -> None:
     for name, content in model_extras(folder).items():
-        data = content if isinstance(content, bytes) else content.read_bytes()
-        if not (folder / name).exists() or (folder / name).read_bytes() != data:
-            write_file(folder / name, data)
+        if not is_written(folder / name, content):
+            write_file(folder / name, bytes_of(content))
 
 
 def _yaml(values: object) -> bytes:
     return yaml.safe_dump(values, sort_keys=False).encode()
 
 
-def _files_in(folder: Path) -> dict[str, Path | bytes]:
-    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
-
-
 def _dataset(folder: Path, namespace: str) -> Repository:
-    files = _files_in(folder) | {"README.md": dataset_card(folder, namespace).encode()}
-    licenses: dict[str, int] = defaultdict(int)
+    files = files_in(folder) | {"README.md": dataset_card(folder, namespace).encode()}
+    licenses: Counter[str] = Counter()
     for name, config in read_configs(folder).items():
         files[f"{name}/recipe.yaml"] = _yaml(config.recipe)
-        for license, rows in config.licenses.items():
-            licenses[license] += rows
+        licenses.update(config.licenses)
     return Repository(DATASET, "dataset", files, licenses=licenses)
 
 
@@ -105,17 +97,10 @@ def _demo(model: str) -> Repository:
         version = importlib.metadata.version("gradio")
     except importlib.metadata.PackageNotFoundError:
         version = None  # the Hub then picks its latest
-    card = space_card(
-        "sofake",
-        "gradio",
-        render("hub_model/demo_card.md", model=model),
-        sdk_version=version,
-        app_file="app.py",
-        python_version="3.11",
-        models=[model],
-    )
+    body = render("hub_model/demo_card.md", model=model)
+    settings = {"sdk_version": version, "app_file": "app.py", "python_version": "3.11", "models": [model]}
     own: PublishedFiles = {
-        "README.md": card.encode(),
+        "README.md": space_card("sofake", "gradio", body, **settings).encode(),
         "app.py": bundled("hub_model/app.py"),
         "demo.json": json.dumps({"model": model}).encode(),
     }

@@ -2,9 +2,9 @@
 
 import importlib.metadata
 import re
-from pathlib import Path
 
 from sofake.core.resources import PACKAGE
+from sofake.hub.files import PublishedFiles
 
 _FILES = ("**/*.py", "__init__.pyi", "detection/provenance/trust/*", "serving/pages/*")
 _NOT_FOR_DETECTION = {
@@ -19,7 +19,7 @@ _NOT_FOR_DETECTION = {
 }
 
 
-def vendored_files() -> dict[str, Path | bytes]:
+def vendored_files() -> PublishedFiles:
     found = sorted(path for pattern in _FILES for path in PACKAGE.glob(pattern))
     sources = {path.relative_to(PACKAGE): path for path in found}
     files = {f"vendor/sofake/{name.as_posix()}": path for name, path in sources.items() if name.parts[0] != "bundled"}

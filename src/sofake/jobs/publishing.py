@@ -10,9 +10,9 @@ from typing import Any
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.files import PathLike
 from sofake.hub.cleaning.leak_check import check_secrets
+from sofake.hub.files import size_of
 from sofake.hub.licenses import check_licenses
-from sofake.hub.remote.changes import size_of
-from sofake.hub.remote.upload import Pushed, upload
+from sofake.hub.remote.upload import PushOutcome, upload
 from sofake.hub.repositories import PARTS, Repository, repositories
 
 
@@ -69,10 +69,10 @@ def push(
     return {"dry_run": dry_run, "public": public, "repositories": listed}
 
 
-def _described(repository: Repository, namespace: str, pushed: Pushed | None) -> dict[str, Any]:
+def _described(repository: Repository, namespace: str, pushed: PushOutcome | None) -> dict[str, Any]:
     return {
         "id": f"{namespace}/{repository.name}",
-        "type": repository.kind,
+        "type": repository.repo_type,
         **(vars(pushed) if pushed else {"removed": []}),
         "files": {name: size_of(content) for name, content in sorted(repository.files.items())},
     }
@@ -81,6 +81,7 @@ def _described(repository: Repository, namespace: str, pushed: Pushed | None) ->
 def _parts(only: Sequence[str] | None) -> set[str]:
     names = only.split(",") if isinstance(only, str) else only or PARTS
     parts = {name.strip() for name in names}
-    for name in sorted(parts - {*PARTS, "models"}):
-        raise SofakeError(f"There is no part '{name}' to push. {suggest(name, [*PARTS, 'models'])}")
+    choices = [*PARTS, "models"]
+    if unknown := sorted(parts.difference(choices)):
+        raise SofakeError(f"There is no part '{unknown[0]}' to push. {suggest(unknown[0], choices)}")
     return parts | {"r1", "evidence"} if "models" in parts else parts

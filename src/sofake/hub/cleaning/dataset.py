@@ -29,7 +29,7 @@ def copy_config(config: ConfigRecord, folder: Path, copy: Path) -> None:
     shards = [file for step in config.steps for file in step.files]
     changed = [_copy_shard(folder, copy, shard) for shard in shards]
     record = _clean_record(config)
-    # The sheet has the generators' names drawn on it.
+    # The preview has the generators' names drawn on it.
     if is_intact(folder / PREVIEW_FILE) and record.generators == config.generators:
         write_file(copy / PREVIEW_FILE, without_metadata((folder / PREVIEW_FILE).read_bytes()))
     if not any(changed):

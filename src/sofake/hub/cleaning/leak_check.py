@@ -8,9 +8,9 @@ from huggingface_hub import get_token
 from sofake.core.errors import SofakeError
 from sofake.data.parquet_schema import TEXT_COLUMNS
 from sofake.data.shards import read_parquet
+from sofake.hub.files import TEXT_SUFFIXES, bytes_of
 from sofake.hub.repositories import Repository
 
-_TEXT = (".md", ".json", ".yaml", ".txt", ".html", ".csv", ".jinja")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "merges.txt")
 _SHORTEST_TOKEN = 12
 
@@ -32,9 +32,8 @@ def check_secrets(repository: Repository, workspace: Path) -> None:
 def _texts(repository: Repository) -> Iterator[tuple[str, str]]:
     """Each text, after the words that say where it is."""
     for name, content in repository.files.items():
-        if name.endswith(_TEXT) and name not in _VOCABULARIES:
-            data = content if isinstance(content, bytes) else content.read_bytes()
-            yield f"{repository.name}/{name}", data.decode(errors="replace")
+        if name.endswith(TEXT_SUFFIXES) and name not in _VOCABULARIES:
+            yield f"{repository.name}/{name}", bytes_of(content).decode(errors="replace")
         elif name.endswith(".parquet") and isinstance(content, Path):
             for row in read_parquet(content, ["id", "group", "provenance", *TEXT_COLUMNS]):
                 yield f"The row {row['id']} of {repository.name}/{name}", "\n".join(filter(None, row.values()))

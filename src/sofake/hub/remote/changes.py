@@ -4,14 +4,14 @@ import hashlib
 import io
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from huggingface_hub import RepoFile
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER
 from sofake.core.names import PREVIEW_FILE, SCORES_FILE
-from sofake.hub.repositories import PublishedFiles, Repository
+from sofake.hub.files import FileContent, PublishedFiles, size_of
+from sofake.hub.repositories import Repository
 from sofake.models.image_hashes import TRAINING_HASHES_FILE
 
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
@@ -27,7 +27,9 @@ _IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, P
 
 def stale_files(repository: Repository, remote: Collection[str], replace: bool) -> list[str]:
     """Files of ours on the Hub that no longer belong. Only `replace` lets a whole config go."""
-    configs = [name.split("/")[0] for name in remote if repository.kind == "dataset" and name.endswith(f"/{MARKER}")]
+    configs = [
+        name.split("/")[0] for name in remote if repository.repo_type == "dataset" and name.endswith(f"/{MARKER}")
+    ]
     if not replace and (lost := [config for config in configs if f"{config}/{MARKER}" not in repository.files]):
         raise SofakeError(
             f"The dataset on the Hub has the config '{lost[0]}', which this workspace lacks. "
@@ -38,21 +40,17 @@ def stale_files(repository: Repository, remote: Collection[str], replace: bool) 
     return sorted(stale, key=lambda name: name.endswith(MARKER))  # last, so that a stopped push still finds the rest
 
 
-def changed_files(files: PublishedFiles, held: Mapping[str, RepoFile]) -> PublishedFiles:
-    """The files that the Hub lacks or has otherwise, as they are sent: a file's description comes after the file."""
+def changed_files(files: PublishedFiles, remote: Mapping[str, RepoFile]) -> PublishedFiles:
+    """The files to send, in order: the records and the card come after the files that they describe."""
     names = sorted(files, key=lambda name: (name == "README.md", name.endswith(MARKER), name))
-    return {name: files[name] for name in names if name not in held or not is_same(files[name], held[name])}
+    return {name: files[name] for name in names if name not in remote or not is_same(files[name], remote[name])}
 
 
-def size_of(content: Path | bytes) -> int:
-    return len(content) if isinstance(content, bytes) else content.stat().st_size
-
-
-def is_same(content: Path | bytes, held: RepoFile) -> bool:
+def is_same(content: FileContent, remote: RepoFile) -> bool:
     """The Hub knows a large file by its SHA-256, and a small one by git's hash."""
-    if size_of(content) != held.size:
+    if size_of(content) != remote.size:
         return False
-    start = hashlib.sha256() if held.lfs else hashlib.sha1(b"blob %d\0" % held.size)
+    hasher = hashlib.sha256() if remote.lfs else hashlib.sha1(b"blob %d\0" % remote.size)
     with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
-        ours = hashlib.file_digest(file, lambda: start).hexdigest()
-    return ours == (held.lfs.sha256 if held.lfs else held.blob_id)
+        ours = hashlib.file_digest(file, lambda: hasher).hexdigest()
+    return ours == (remote.lfs.sha256 if remote.lfs else remote.blob_id)

@@ -9,11 +9,11 @@ from huggingface_hub import RepoFile
 
 from sofake.core.names import PREVIEW_FILE
 from sofake.core.secrets import without_secrets
+from sofake.hub.files import TEXT_SUFFIXES
 from sofake.hub.remote.changes import is_same
 from sofake.hub.remote.client import PushStamp, RemoteRepository
 from sofake.hub.repositories import Repository
 
-_TEXT = (".md", ".json", ".yaml", ".txt", ".html", ".csv")
 _CODE = (".py", ".js", ".css", ".gitattributes")
 
 
@@ -23,22 +23,22 @@ def uncleared_file(repository: Repository, remote: RemoteRepository) -> str | No
     A cleared push vouches for its own commits. In any other commit, a file must be one that is being published now,
     or code, or a text without secrets.
     """
-    judged = set()
-    for revision in _unvouched_revisions(remote):
+    checked = set()
+    for revision in _uncleared_revisions(remote):
         files = remote.files(revision)
         configs_with_rows = {PurePosixPath(name).parent for name in files if name.endswith(".parquet")}
         for name, file in files.items():
             path = PurePosixPath(name)
-            shows_judged_rows = path.name == PREVIEW_FILE and path.parent in configs_with_rows
-            if (name, file.blob_id) in judged or shows_judged_rows:
+            is_preview_of_rows = path.name == PREVIEW_FILE and path.parent in configs_with_rows
+            if (name, file.blob_id) in checked or is_preview_of_rows:
                 continue
-            judged.add((name, file.blob_id))
-            if not _is_fit(file, revision, repository, remote):
+            checked.add((name, file.blob_id))
+            if not _is_publishable(file, revision, repository, remote):
                 return f"{name} in the commit {revision[:8]}"
     return None
 
 
-def _unvouched_revisions(remote: RemoteRepository) -> Iterator[str]:
+def _uncleared_revisions(remote: RemoteRepository) -> Iterator[str]:
     """Of an uncleared push, the last commit will do: it has every file that the push sent."""
     pushes = set()
     for commit in remote.every_commit():
@@ -48,13 +48,15 @@ def _unvouched_revisions(remote: RemoteRepository) -> Iterator[str]:
         pushes.add(stamp)
 
 
-def _is_fit(file: RepoFile, revision: str, repository: Repository, remote: RemoteRepository) -> bool:
+def _is_publishable(file: RepoFile, revision: str, repository: Repository, remote: RemoteRepository) -> bool:
     name = file.path
     if name.startswith("vendor/sofake/") or name.endswith(_CODE):
         return True
     if name in repository.files and is_same(repository.files[name], file):
         return True
-    return name.endswith(_TEXT) and not _has_secrets(name, remote.download(name, revision).decode(errors="replace"))
+    if not name.endswith(TEXT_SUFFIXES):
+        return False
+    return not _has_secrets(name, remote.download(name, revision).decode(errors="replace"))
 
 
 def _has_secrets(name: str, text: str) -> bool:

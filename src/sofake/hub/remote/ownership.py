@@ -10,7 +10,7 @@ from sofake.core.files import MARKER
 from sofake.data.readers.hub_files import list_repository
 from sofake.data.shards import read_parquet
 from sofake.hub.remote.changes import is_same
-from sofake.hub.remote.client import PushStamp, RemoteRepository, RemoteState
+from sofake.hub.remote.client import RemoteRepository, RemoteState
 from sofake.hub.repositories import Repository
 from sofake.storage.configs import ConfigRecord, read_configs
 from sofake.storage.disk_dict import open_disk_dict
@@ -49,15 +49,14 @@ class Ownership(Enum):
 
 
 def ownership(repository: Repository, remote: RemoteRepository, state: RemoteState, workspace: Path) -> Ownership:
-    stamp = state.last_push and PushStamp.of(state.last_push)
-    if stamp and stamp.push_id in PushLog.of(workspace).push_ids:
+    if state.last_stamp and state.last_stamp.push_id in PushLog.of(workspace).push_ids:
         return Ownership.MADE_HERE
     if _is_empty(state):
         return Ownership.NOTHING_TO_LOSE
     folder = workspace / repository.name
-    if repository.kind == "dataset":
+    if repository.repo_type == "dataset":
         return _dataset_ownership(repository, remote, state, folder)
-    if repository.kind == "model":
+    if repository.repo_type == "model":
         weights = [name for name in state.files if name.endswith(".safetensors")]
         if weights and all(_holds(repository, folder, name, state) for name in weights):
             return Ownership.MADE_HERE

@@ -12,18 +12,19 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.retries import status_of, with_retries
+from sofake.hub.files import PublishedFiles
 from sofake.hub.licenses import may_publish
 from sofake.hub.remote.changes import changed_files, stale_files
 from sofake.hub.remote.client import PushStamp, RemoteRepository, RemoteState
 from sofake.hub.remote.history import uncleared_file
 from sofake.hub.remote.ownership import Ownership, log_push, ownership
-from sofake.hub.repositories import PublishedFiles, Repository
+from sofake.hub.repositories import Repository
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Pushed:
+class PushOutcome:
     """What a push did to one repository."""
 
     sent: list[str] = field(default_factory=list)
@@ -51,10 +52,10 @@ def upload(
     public: bool,
     override_licenses: bool,
     replace: bool,
-) -> dict[str, Pushed]:
+) -> dict[str, PushOutcome]:
     """Push each repository, and say by its name what was done. Every check comes before the first write."""
     api = HfApi()
-    with _explained():
+    with _explaining_errors():
         _check_access(api, namespace)
         plans = [_plan(api, namespace, repository, replace) for repository in repositories]
         if not replace:
@@ -65,22 +66,21 @@ def upload(
 
 
 def _plan(api: HfApi, namespace: str, repository: Repository, replace: bool) -> _PlannedPush:
-    remote = RemoteRepository(api, f"{namespace}/{repository.name}", repository.kind)
+    remote = RemoteRepository(api, f"{namespace}/{repository.name}", repository.repo_type)
     state = remote.read()
-    held = state.files if state else {}
-    changed = changed_files(repository.files, held)
-    return _PlannedPush(repository, remote, state, changed, stale_files(repository, held, replace))
+    on_hub = state.files if state else {}
+    changed = changed_files(repository.files, on_hub)
+    return _PlannedPush(repository, remote, state, changed, stale_files(repository, on_hub, replace))
 
 
 def _check_ownership(plans: Sequence[_PlannedPush], workspace: Path) -> None:
     existing = [(plan, plan.state) for plan in plans if plan.state]
-    judged = [(plan, state, ownership(plan.repository, plan.remote, state, workspace)) for plan, state in existing]
-    made_any = any(owner is Ownership.MADE_HERE for _, _, owner in judged)
+    owners = [ownership(plan.repository, plan.remote, state, workspace) for plan, state in existing]
     foreign = []
-    for plan, state, owner in judged:
+    for (plan, state), owner in zip(existing, owners, strict=True):
         # A Space has no rows or weights to tell by. One from before pushes were stamped goes with its dataset or model.
-        goes_with_ours = made_any and plan.repository.kind == "space" and _is_from_first_release(state)
-        if owner is Ownership.FOREIGN and not goes_with_ours:
+        is_old_space = plan.repository.repo_type == "space" and state.is_from_first_release
+        if owner is Ownership.FOREIGN and not (is_old_space and Ownership.MADE_HERE in owners):
             foreign.append(plan.remote.repo_id)
     if foreign:
         raise SofakeError(
@@ -88,10 +88,6 @@ def _check_ownership(plans: Sequence[_PlannedPush], workspace: Path) -> None:
             "hold. Nothing was sent. Pass --replace to overwrite it, leave it out with --only, or push to another "
             "namespace."
         )
-
-
-def _is_from_first_release(state: RemoteState) -> bool:
-    return state.last_push is not None and PushStamp.of(state.last_push) is None
 
 
 def _check_visibility(plan: _PlannedPush, public: bool) -> None:
@@ -109,7 +105,7 @@ def _check_visibility(plan: _PlannedPush, public: bool) -> None:
             "publishing: it may hold unlicensed rows, image metadata or credentials. Nothing was sent. Rename or "
             "delete the repository in its settings on the Hub, and push again with --public to make a new one."
         )
-    if state.public and _is_from_first_release(state) and (file := uncleared_file(plan.repository, plan.remote)):
+    if state.public and state.is_from_first_release and (file := uncleared_file(plan.repository, plan.remote)):
         logger.warning(
             "%s is already public, and its history keeps %s, which an earlier release sent and which may hold image "
             "metadata or credentials. Revoke any key that was in a recipe. To remove the history, delete the "
@@ -119,20 +115,20 @@ def _check_visibility(plan: _PlannedPush, public: bool) -> None:
         )
 
 
-def _send(plan: _PlannedPush, workspace: Path, public: bool, override_licenses: bool) -> Pushed:
+def _send(plan: _PlannedPush, workspace: Path, public: bool, override_licenses: bool) -> PushOutcome:
     repository, remote, state = plan.repository, plan.remote, plan.state
     if state is None and (refusal := remote.create(repository.sdk, public)):
         logger.warning("%s is left out. %s", remote.repo_id, refusal)
-        return Pushed(skipped=refusal)
+        return PushOutcome(skipped=refusal)
     if public and state and not state.public:
         remote.make_public()  # before the upload, as private storage is small
     if plan.changed or plan.stale:
         cleared = override_licenses or all(map(may_publish, repository.licenses))
         # The log is written first, so that a push which is stopped still knows its own commits.
         remote.change(plan.changed, plan.stale, PushStamp(log_push(workspace), cleared))
-    elif state and state.last_push and (stamp := PushStamp.of(state.last_push)):
-        log_push(workspace, stamp.push_id)  # it equals this workspace, which may therefore go on from it
-    return Pushed(list(plan.changed), plan.stale, public=remote.is_public())
+    elif state and state.last_stamp:
+        log_push(workspace, state.last_stamp.push_id)  # it equals this workspace, which may therefore go on from it
+    return PushOutcome(list(plan.changed), plan.stale, public=remote.is_public())
 
 
 def _check_access(api: HfApi, namespace: str) -> None:
@@ -151,19 +147,19 @@ def _check_access(api: HfApi, namespace: str) -> None:
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _explaining_errors() -> Iterator[None]:
     try:
         yield
     except (HfHubHTTPError, httpx2.HTTPError, ConnectionError, RuntimeError) as error:
         cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
-        said = getattr(cause, "server_message", None) or first_line(cause)
+        detail = getattr(cause, "server_message", None) or first_line(cause)
         if status_of(cause) == 401:
             message = "The Hub refused your token. Log in again with `hf auth login`, using a write token."
         elif status_of(cause) in (402, 403):
             message = (
-                f"The Hub refused the push: {said}. If your private storage is full (100 GB are free), pass --public "
+                f"The Hub refused the push: {detail}. If your private storage is full (100 GB are free), pass --public "
                 "or free some. Otherwise check that your token may write there."
             )
         else:
-            message = f"The push was cut short: {said}. Run it again; nothing is sent twice."
+            message = f"The push was cut short: {detail}. Run it again; nothing is sent twice."
         raise SofakeError(message) from error
