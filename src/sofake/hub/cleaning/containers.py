@@ -1,4 +1,4 @@
-"""JPEG, PNG, WebP and GIF files, rebuilt from only the parts that a decoder needs."""
+"""JPEG, PNG and WebP files, rebuilt from only the parts that a decoder needs."""
 
 import re
 import struct
@@ -21,9 +21,6 @@ _LARGEST_PROFILE = 64 << 20
 
 _WEBP_CHUNKS = (b"VP8 ", b"VP8L", b"ALPH", b"ANIM")
 _WEBP_EXIF_AND_XMP_FLAGS = 0b1100
-
-_GIF_IMAGE, _GIF_EXTENSION = 0x2C, 0x21
-_GIF_TIMING, _GIF_LOOP = b"\x21\xf9\x04", b"\x21\xff\x0bNETSCAPE2.0\x03"
 
 
 def strip_jpeg(data: bytes) -> bytes:
@@ -106,22 +103,3 @@ def _webp_chunks(data: bytes) -> Iterator[bytes]:
 
 def _riff_chunk(name: bytes, content: bytes) -> bytes:
     return struct.pack("<4sI", name, len(content)) + content + bytes(len(content) % 2)
-
-
-def strip_gif(data: bytes) -> bytes:
-    position = 13 + _gif_palette_size(data[10])
-    kept = [data[:position]]
-    while data[position] in (_GIF_IMAGE, _GIF_EXTENSION):
-        start = position
-        is_image = data[start] == _GIF_IMAGE
-        position += 11 + _gif_palette_size(data[start + 9]) if is_image else 2
-        while data[position]:
-            position += data[position] + 1
-        position += 1
-        if is_image or data.startswith((_GIF_TIMING, _GIF_LOOP), start):
-            kept.append(data[start:position])
-    return b"".join([*kept, b";"])
-
-
-def _gif_palette_size(flags: int) -> int:
-    return 6 << (flags & 7) if flags & 0x80 else 0

@@ -9,7 +9,7 @@ from PIL import Image
 
 from sofake.core.errors import BadInput
 from sofake.hub.cleaning.color_profile import strip_profile
-from sofake.hub.cleaning.containers import strip_gif, strip_jpeg, strip_png, strip_webp
+from sofake.hub.cleaning.containers import strip_jpeg, strip_png, strip_webp
 from sofake.imaging.images import encode, open_image, opened, upright
 
 _STRIPPERS: dict[str | None, Callable[[bytes], bytes]] = {
@@ -17,13 +17,14 @@ _STRIPPERS: dict[str | None, Callable[[bytes], bytes]] = {
     "MPO": strip_jpeg,
     "PNG": strip_png,
     "WEBP": strip_webp,
-    "GIF": strip_gif,
 }
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 def without_metadata(data: bytes) -> bytes:
     """A file with the same pixels and colours, and nothing else. The commonest formats keep their compressed data.
+
+    Of any other format, the first frame is saved again without loss. That is all that sofake reads of it.
 
     Raises:
         BadInput: if it is not an image that can be read.
