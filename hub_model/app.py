@@ -15,4 +15,4 @@ if __name__ == "__main__":
     # Spaces set these variables, and the Hub decides who may reach a Space. Anywhere else it stays on loopback.
     host = os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1")
     port = int(os.environ.get("GRADIO_SERVER_PORT", "7860"))
-    Server(sofake.create_app(model), host, port).block_thread()
+    Server(sofake.create_app(model), host, port).wait()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import httpx2
 import pytest
 from huggingface_hub import DatasetCard, ModelCard
 
@@ -125,8 +126,6 @@ print(json.dumps(handler.EndpointHandler(".")({"inputs": inputs})))
 
 
 def test_the_spaces_start(pushed, stranger, page):
-    from gradio_client import Client, handle_file
-
     for name, words in (
         ("sofake-leaderboard", "sofake-evidence"),
         ("sofake-metrics", 'evaluate.load("ns/sofake-metrics")'),
@@ -145,10 +144,9 @@ def test_the_spaces_start(pushed, stranger, page):
                 if space.poll() is not None or probe.connect_ex(("127.0.0.1", port)) == 0:
                     break
             time.sleep(0.2)
-        verdict = Client(f"http://127.0.0.1:{port}").predict(
-            handle_file(stranger["cwd"] / "photo.jpg"), api_name="/detect"
-        )
-        assert verdict[0].split()[0] in ("real", "full_synthetic", "tampered")
+        upload = {"file": (stranger["cwd"] / "photo.jpg").read_bytes()}
+        [verdict] = httpx2.post(f"http://127.0.0.1:{port}/v1/detect", files=upload, timeout=120).json()["verdicts"]
+        assert verdict["label"] in ("real", "full_synthetic", "tampered")
         page.goto(f"http://127.0.0.1:{port}")
         page.locator("input[type=file]").set_input_files(stranger["cwd"] / "photo.jpg")
         assert page.locator(".name").inner_text() == "photo.jpg"

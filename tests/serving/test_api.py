@@ -188,10 +188,10 @@ def test_the_token_guards_all_but_health_and_is_never_logged(monkeypatch, caplog
         for header in ("", "Bearer wrong", "Basic s3cret", "Bearer s3cre", "Bearer é".encode()):
             refused = client.post("/v1/detect?token=s3cret", files=[upload(160)], headers={"Authorization": header})
             assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
-        guarded = ["/", "/v1/about", "/metrics", "/openapi.json", "/review/report", "/config"]
-        assert [client.get(path).status_code for path in (*guarded, "/health", "/ready")] == [401] * 6 + [200] * 2
+        guarded = ["/", "/v1/about", "/metrics", "/openapi.json", "/review/report"]
+        assert [client.get(path).status_code for path in (*guarded, "/health", "/ready")] == [401] * 5 + [200] * 2
         client.headers["Authorization"] = "Bearer s3cret"
-        assert [client.get(path).status_code for path in guarded] == [200] * 6
+        assert [client.get(path).status_code for path in guarded] == [200] * 5
         assert client.post("/v1/detect", files=[upload(160, "private.png")]).status_code == 200
     logged = "\n".join(record.message for record in caplog.records if not record.name.startswith("httpx"))
     assert ("POST /v1/detect 200" in logged, "s3cret" in logged, "private" in logged) == (True, False, False)
@@ -211,7 +211,7 @@ def test_a_port_that_is_taken_is_refused(cli):
 def test_the_schema_is_typed_and_api_only_has_no_page():
     with served(RIGHT) as client:
         schema = client.get("/openapi.json").json()
-        assert [client.get(path).status_code for path in ("/", "/docs", "/config")] == [404] * 3
+        assert [client.get(path).status_code for path in ("/", "/docs")] == [404] * 2
     assert set(schema["paths"]) == {"/v1/detect", "/v1/about", "/health", "/ready", "/metrics"}
     assert set(schema["components"]["schemas"]["Verdict"]["required"]) == {"path", *sofake.Verdict().to_dict()}
     assert set(schema["paths"]["/v1/detect"]["post"]["responses"]) == {"200", "401", "413", "422", "429"}
@@ -255,7 +255,7 @@ def test_sigterm_is_obeyed_whichever_thread_catches_it():
     rescue = threading.Timer(30, lambda: rescued.append(True) or server.close())
     for thread in (rescue, threading.Thread(target=catch_it)):
         thread.start()
-    server.block_thread()
+    server.wait()
     rescue.cancel()
     assert not rescued
 
@@ -275,20 +275,3 @@ def test_the_manuals_curl_examples_run_as_typed(tmp_path, monkeypatch):
         with served(RIGHT) as client:
             done = call("sh", "-c", example.replace(":7860", f":{client.base_url.port}"), cwd=tmp_path)
         assert len(json.loads(done.stdout)["verdicts"]) == example.count("file=@")
-
-
-def test_the_released_gradio_route_still_answers_and_fetches_nothing(tmp_path, services):
-    from gradio_client import Client, handle_file
-
-    data = class_folders(tmp_path / "data", 1)
-    with served(RIGHT, api_only=False) as client:
-        released = Client(str(client.base_url), download_files=tmp_path / "fetched", analytics_enabled=False)
-        label, scores, picture, _ = released.predict(handle_file(data / "tampered/200.png"), api_name="/detect")
-        assert (label, scores["label"], Image.open(picture).size) == ("tampered", "tampered", (160, 128))
-        at_once = [released.submit(handle_file(data / "real/0.png"), api_name="/detect") for _ in range(4)]
-        assert [job.result()[0] for job in at_once] == ["real"] * 4
-        cache = Path(os.environ["GRADIO_TEMP_DIR"])
-        address = {"data": [handle_file(f"{services.url}/a.png")], "fn_index": 0, "session_hash": "a"}
-        assert "No URL" in client.post("/gradio_api/queue/join", json=address).json()["detail"]
-        released.close()
-    assert (services.requests, cache.exists()) == ([], False)

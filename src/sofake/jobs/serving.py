@@ -54,5 +54,5 @@ def serve(
     read_token(host)  # refused before any model loads
     server = Server(create_app(model, **options), host, port)
     if block:
-        server.block_thread()
+        server.wait()
     return server

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import contextlib
 import functools
-import importlib.util
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
@@ -53,13 +52,8 @@ def build_app(detector: PanelDetector, *, token: str | None, api_only: bool, que
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(asyncio.to_thread, service.close)
-            if not api_only and importlib.util.find_spec("gradio"):
-                from sofake.serving.gradio_route import gradio_route
-
-                await stack.enter_async_context(gradio_route(app, service))
-            yield
+        yield
+        await asyncio.to_thread(service.close)
 
     # FastAPI's own documentation pages load their scripts from other hosts.
     app = FastAPI(title="sofake", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)

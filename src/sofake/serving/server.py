@@ -45,16 +45,12 @@ class Server:
 
     Attributes:
         local_url: where it answers, ending in a slash.
-        server_port: the port in that address.
-        share_url: always None: sofake opens no tunnel.
     """
-
-    share_url = None
 
     def __init__(self, app: ASGIApp, host: str, port: int | None) -> None:
         listener = _listen(host, port)
-        self.server_port: int = listener.getsockname()[1]
-        self.local_url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_port}/"
+        port = listener.getsockname()[1]
+        self.local_url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         # The access log would hold query strings and addresses. The application keeps a log of its own.
         self._server = uvicorn.Server(uvicorn.Config(app, access_log=False, log_config=None, lifespan="on"))
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
@@ -65,7 +61,7 @@ class Server:
             time.sleep(0.01)
         logger.info("Serving at %s", self.local_url)
 
-    def block_thread(self) -> None:
+    def wait(self) -> None:
         """Serve until SIGTERM or Ctrl-C, and then finish the requests in flight. A second Ctrl-C does not wait."""
         if threading.current_thread() is not threading.main_thread():
             self._thread.join()
