@@ -72,7 +72,7 @@ def test_one_training_row_in_a_thousand_is_counted_and_let_pass(cli, here):
         folder.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), (*divmod(number, 256), 0)).save(folder / f"plain-{number}.png")
     shutil.copy(here / "first/real/0.png", here / "large/real")
-    revision = sofake.load_detector(here / HEAD, pixels_only=True).panel.sources[0].revision
+    revision = sofake.load_detector(here / HEAD, pixels_only=True).sources[0].revision
 
     def score():
         verdict = {"label": "real", "evidence": [{"revision": revision}]}

@@ -31,9 +31,7 @@ def saying(chain):
     def detector(reply, **options):
         made = sofake.load_detector(chain / "sofake-r1", **options)
         made.asked = []
-        made.panel.sources[-1].chat = lambda images, prompts, max_tokens: (
-            made.asked.extend(prompts) or [reply] * len(images)
-        )
+        made.sources[-1].chat = lambda images, prompts, max_tokens: made.asked.extend(prompts) or [reply] * len(images)
         return made
 
     return detector
@@ -194,9 +192,9 @@ for model in ("sofake-evidence", "sofake-r1"):
 
 def test_a_slow_explanation_holds_up_no_other_verdict(saying):
     detector = saying(EDITED)
-    answer, may_answer = detector.panel.sources[-1].chat, threading.Event()
+    answer, may_answer = detector.sources[-1].chat, threading.Event()
     wanted = detector(upload(160)[1][1]).to_dict()
-    detector.panel.sources[-1].chat = lambda *question: may_answer.wait(60) and answer(*question)
+    detector.sources[-1].chat = lambda *question: may_answer.wait(60) and answer(*question)
     with served(detector, queue_size=1) as client, ThreadPoolExecutor() as pool:
         slow = pool.submit(client.post, "/v1/detect", files=[upload(160)])
         until(lambda: waiting(client, "explanations") == 1)

@@ -145,16 +145,6 @@ def test_doubt_about_the_kind_is_no_doubt_about_the_forgery(panel):
     assert (verdict.status, "generated or changed" in verdict.summary) == ("likely_forged", True)
 
 
-def test_a_subclass_of_detector_still_works(tmp_path):
-    class Mine(sofake.Detector):
-        def stream(self, images, *, readers=2):
-            return (sofake.Verdict("tampered", bbox=(1, 2, 3, 4)) for _ in images)
-
-    IMAGE.save(tmp_path / "a.png")
-    [row] = sofake.detect(tmp_path, model=Mine())
-    assert (row["label"], row["bbox"], Mine()(IMAGE).label) == ("tampered", [1, 2, 3, 4], "tampered")
-
-
 def test_a_functions_doubt_is_kept():
     verdict = sofake.load_detector("support.sources:unsure")(IMAGE)
     assert (verdict.label, verdict.status, verdict.uncertain) == ("tampered", "inconclusive", True)
@@ -212,13 +202,12 @@ evidence = st.builds(
 
 @given(st.lists(evidence, max_size=4), st.sampled_from(["mean", "any"]))
 def test_whatever_the_evidence_the_box_is_the_masks_and_no_sign_needs_a_vote(found, rule):
-    decision = Fusion(rule).decide(found, (320, 256))
-    region = Fusion(rule).locate(found, decision.label, (320, 256))
-    if region.mask is not None:
-        assert (region.box, region.mask.shape) == (mask_box(region.mask), (256, 320))
-    if region.box:
-        assert decision.label in ("tampered", "fake")
-    if decision.status == "no_sign":
+    verdict = Fusion(rule).decide(found, (320, 256))
+    if verdict.mask is not None:
+        assert (verdict.bbox, verdict.mask.shape) == (mask_box(verdict.mask), (256, 320))
+    if verdict.bbox:
+        assert verdict.label in ("tampered", "fake")
+    if verdict.status == "no_sign":
         assert {each.label for each in found if not each.declared} - {None} == {"real"}
-    if decision.scores:
-        assert np.isclose(sum(decision.scores.values()), 1)
+    if verdict.scores:
+        assert np.isclose(sum(verdict.scores.values()), 1)

@@ -46,7 +46,7 @@ def check_report(page, report, batch):
     check_list(page, batch)
     text = page.inner_text("body")
     assert str(datetime.datetime.now(datetime.UTC).year) in text
-    assert all(source.revision in text for source in sofake.load_detector(RIGHT).panel.sources)
+    assert all(source.revision in text for source in sofake.load_detector(RIGHT).sources)
     assert [url for url in requested if not url.startswith("data:")] == [report.as_uri()]
     assert "<script" not in report.read_text()
 

@@ -51,7 +51,7 @@ def calibration_split_name(source: DatasetSource, split: str) -> str:
 def fitted_images_of(spec: DetectorSpec) -> list[FittedImages]:
     """For each of our own models on the panel, and for its calibration. Other models do not say what they saw."""
     models = [_of_model(name, files) for name, files in spec.own_models().items()]
-    calibration = spec.calibration()
+    calibration = spec.panel.calibration
     calibrations = [_of_calibration(Path(spec.model).name, calibration)] if calibration else []
     return [*filter(None, models), *calibrations]
 

@@ -14,7 +14,7 @@ from sofake.benchmark.outcomes import CLEAN, EvalChunk, Outcome, Outcomes, Refer
 from sofake.core.errors import BadInput
 from sofake.core.executors import Executor
 from sofake.data.source import sample_name
-from sofake.detection.detector import PanelDetector
+from sofake.detection.detector import Detector
 from sofake.detection.spec import DetectorSpec
 from sofake.imaging.conventions import Conventions
 from sofake.imaging.degradations import AnnotatedImage, propagate
@@ -24,13 +24,13 @@ from sofake.schema.sample import Drop, Sample
 
 
 def run_detector(
-    model: DetectorSpec | PanelDetector, outcomes: Outcomes, conditions: Sequence[str], executor: Executor
+    model: DetectorSpec | Detector, outcomes: Outcomes, conditions: Sequence[str], executor: Executor
 ) -> list[str]:
     """Fill in the outcomes that are not on disk yet, and those that failed. Returns what the user should be told."""
     spec = model if isinstance(model, DetectorSpec) else replace(model.spec, scoring=True)
-    load: Callable[[], PanelDetector] = spec.load
-    if isinstance(model, PanelDetector) and executor == Executor():  # other processes load their own
-        load = functools.partial(spec.for_scoring, model.panel)
+    load: Callable[[], Detector] = functools.partial(Detector.load, spec)
+    if isinstance(model, Detector) and executor == Executor():  # other processes load their own
+        load = model.for_scoring
     tasks = [(chunk, condition) for condition in conditions for chunk in outcomes.remaining(condition)]
     start = functools.partial(_Runner, load, Outcomes(outcomes.folder.absolute(), []))
     executor.run(start, tasks, f"Scoring {Path(spec.model).name}")
@@ -39,7 +39,7 @@ def run_detector(
 
 
 class _Runner:
-    def __init__(self, load: Callable[[], PanelDetector], outcomes: Outcomes) -> None:
+    def __init__(self, load: Callable[[], Detector], outcomes: Outcomes) -> None:
         self._detector, self._outcomes = load(), outcomes
 
     def __call__(self, task: tuple[EvalChunk, str]) -> None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from sofake.core.errors import BadInput
-from sofake.detection.inputs import Input, Resumed
+from sofake.detection.inputs import Input, PartlyJudged
 from sofake.imaging.images import ImageSource
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 InputBatch = list[Input | BadInput]
 
 PIXELS_IN_FLIGHT = 64_000_000
@@ -34,12 +34,12 @@ class _Reading:
 
 
 def map_batches(
-    judge: Callable[[InputBatch], Iterator[Result]],
-    images: Iterable[ImageSource | Resumed],
+    judge: Callable[[InputBatch], Iterator[T]],
+    images: Iterable[ImageSource | PartlyJudged],
     prepare: Callable[[Input], None],
     batch_size: int,
     readers: int,
-) -> Iterator[Result]:
+) -> Iterator[T]:
     """Call `judge` on the images, batch by batch and in order, and yield what it yields.
 
     Args:
@@ -66,7 +66,7 @@ def map_batches(
         pool.shutdown(cancel_futures=True)
 
 
-def _open(image: ImageSource | Resumed) -> tuple[Input | BadInput, int]:
+def _open(image: ImageSource | PartlyJudged) -> tuple[Input | BadInput, int]:
     """The input, and the memory that it will take, counted in pixels."""
     try:
         entry = Input(image)

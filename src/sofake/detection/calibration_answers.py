@@ -13,7 +13,7 @@ from tqdm import tqdm
 from sofake.core.hashing import digest
 from sofake.data.source import Selection, sample_name
 from sofake.detection.calibration import LabelledScores
-from sofake.detection.detector import PanelDetector
+from sofake.detection.detector import Detector
 from sofake.detection.fusion import log_odds
 from sofake.detection.spot_check import answers_have_changed, spread_over
 from sofake.schema.labels import REAL
@@ -31,13 +31,11 @@ class _Asked:
     """How many readable images got no answer."""
 
 
-def gather_answers(
-    detector: PanelDetector, selections: Sequence[Selection], dataset: str, runs: Path
-) -> LabelledScores:
+def gather_answers(detector: Detector, selections: Sequence[Selection], dataset: str, runs: Path) -> LabelledScores:
     """The panel's answers, through a journal. Of a panel that can change unseen, that only serves to resume."""
     if not detector.spec.may_change_unseen:
         return _ask_panel(detector, selections, runs / "calibration.sqlite").images
-    file = runs / f"calibration-unfinished-{digest(detector.panel.fingerprint, dataset)[:8]}.sqlite"
+    file = runs / f"calibration-unfinished-{digest(detector.fingerprint, dataset)[:8]}.sqlite"
     resumes = file.exists()
     if resumes:
         logger.warning("Going on with the answers in %s. If a source has changed since, delete it.", file)
@@ -51,7 +49,7 @@ def gather_answers(
     return asked.images
 
 
-def _panel_has_changed(detector: PanelDetector, selections: Sequence[Selection], file: Path) -> bool:
+def _panel_has_changed(detector: Detector, selections: Sequence[Selection], file: Path) -> bool:
     rows = [
         Selection(selection.part, {row})
         for selection in spread_over(selections)
@@ -59,7 +57,7 @@ def _panel_has_changed(detector: PanelDetector, selections: Sequence[Selection],
         if row in selection
     ]
     images = [sample.image for row in spread_over(rows) for sample in row.samples() if isinstance(sample, Sample)]
-    unanswered = [math.nan] * len(detector.panel.sources)
+    unanswered = [math.nan] * len(detector.sources)
     with open_disk_dict(file) as journal:
         stored = [odds for image in images for odds in journal.get(_journal_key(detector, image)) or unanswered]
 
@@ -69,8 +67,8 @@ def _panel_has_changed(detector: PanelDetector, selections: Sequence[Selection],
     return answers_have_changed(stored, ask_again)
 
 
-def _journal_key(detector: PanelDetector, image: bytes) -> str:
-    return detector.panel.fingerprint + digest(image)
+def _journal_key(detector: Detector, image: bytes) -> str:
+    return detector.fingerprint + digest(image)
 
 
 def _log_odds_of(verdict: Verdict) -> list[float] | None:
@@ -80,12 +78,12 @@ def _log_odds_of(verdict: Verdict) -> list[float] | None:
     return [log_odds(evidence) for evidence in verdict.evidence]
 
 
-def _ask_panel(detector: PanelDetector, selections: Sequence[Selection], file: Path) -> _Asked:
+def _ask_panel(detector: Detector, selections: Sequence[Selection], file: Path) -> _Asked:
     with open_disk_dict(file) as journal:
         return _ask_through(journal, detector, selections)
 
 
-def _ask_through(journal: DiskDict, detector: PanelDetector, selections: Sequence[Selection]) -> _Asked:
+def _ask_through(journal: DiskDict, detector: Detector, selections: Sequence[Selection]) -> _Asked:
     """Each source's log-odds for each image. An image that cannot be read or judged is logged and left out."""
     failures = 0
     seen: list[tuple[str, bool, str]] = []
@@ -111,7 +109,7 @@ def _ask_through(journal: DiskDict, detector: PanelDetector, selections: Sequenc
         failures += bool(causes)
     answered = [(answers, forged, group) for key, forged, group in seen if (answers := journal.get(key))]
     images = LabelledScores(
-        sources=[source.name for source in detector.panel.sources],
+        sources=[source.name for source in detector.sources],
         log_odds=np.array([answers for answers, _, _ in answered], dtype=float),
         forged=np.array([forged for _, forged, _ in answered], dtype=bool),
         groups=np.array([group for _, _, group in answered]),

@@ -1,15 +1,15 @@
-"""A decision in words. Nothing here can change it."""
+"""A verdict in words. Nothing here can change it."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from sofake.detection.fusion import Decision, forgery_chance, is_vote
+from sofake.detection.fusion import forgery_chance, is_vote
 from sofake.detection.inputs import Input
-from sofake.imaging.boxes import Box, Size
+from sofake.imaging.boxes import Size
 from sofake.models.head.thresholds import call_label
 from sofake.schema.claims import agrees, claimed_label, place_name, points_at
 from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
-from sofake.schema.verdicts import Evidence
+from sofake.schema.verdicts import DECLARED, Evidence, Verdict
 
 UNCALIBRATED = (
     "The detectors are uncalibrated: how often they raise a false alarm on images like yours is unknown until "
@@ -33,17 +33,13 @@ _SMALL_SIDE = 224
 _LOW_QUALITY = 50
 
 
-def summary(decision: Decision, box: Box | None, size: Size) -> str:
-    """One sentence that a moderator could quote."""
-    if decision.declared_by:
-        return decision.declared_by.summary or "The file says that AI made or edited it."
-    if decision.doubt:
-        return f"No conclusion was reached: {decision.doubt.value}."
-    if decision.label in (None, REAL):
+def summary(verdict: Verdict, size: Size) -> str:
+    """For a conclusion about the pixels, one sentence that a moderator could quote."""
+    if verdict.label in (None, REAL):
         return "No sign of forgery was found, which does not rule one out."
-    where = f", around the {place_name(box, size)}" if box else ""
-    kinds = {label: score for label, score in (decision.scores or {}).items() if label != REAL}
-    kind = FAKE if len(kinds) > 1 and call_label(kinds).uncertain else str(decision.label)
+    where = f", around the {place_name(verdict.bbox, size)}" if verdict.bbox else ""
+    kinds = {label: score for label, score in (verdict.scores or {}).items() if label != REAL}
+    kind = FAKE if len(kinds) > 1 and call_label(kinds).uncertain else str(verdict.label)
     return f"The pixels show signs {_SIGNS[kind]}{where}."
 
 
@@ -61,16 +57,17 @@ def evidence_summary(evidence: Evidence) -> str:
     return f"It found {found}{score}{doubt}."
 
 
-def explanation(author: Evidence, decision: Decision, box: Box | None, size: Size) -> str | None:
-    """A source's reasoning, as far as it fits the decision. Where it does not, a fixed sentence stands in."""
-    text, label = author.explanation, decision.label
+def explanation(author: Evidence, verdict: Verdict, size: Size) -> str | None:
+    """A source's reasoning, as far as it fits the verdict. Where it does not, a fixed sentence stands in."""
+    text, label, box = author.explanation, verdict.label, verdict.bbox
     if not text or label is None:
         return text
     plain = _PLAIN[label] + (f" Look at the {place_name(box, size)}." if box else "")
     argued_otherwise = not _same_finding(author.label, label) or (claimed_label(text) and not agrees(text, label))
     points_elsewhere = box is not None and points_at(text, box, size) == 0
     if argued_otherwise or points_elsewhere:
-        return None if decision.declared_by else plain  # which would pass off the file's claim as a model's finding
+        # The fixed sentence would pass off a file's claim as a model's finding.
+        return None if verdict.status == DECLARED else plain
     if label != REAL or not _VOUCHING.search(text):
         return text
     # Finding nothing never shows that an image is genuine, whatever a model says.
@@ -78,7 +75,7 @@ def explanation(author: Evidence, decision: Decision, box: Box | None, size: Siz
     return " ".join([plain, *kept])
 
 
-def warnings(entry: Input, evidence: Sequence[Evidence], decision: Decision) -> Iterator[str]:
+def warnings(entry: Input, evidence: Sequence[Evidence], calibrated: bool) -> Iterator[str]:
     """The reasons to trust this verdict less."""
     for each in evidence:
         yield from each.warnings
@@ -92,7 +89,7 @@ def warnings(entry: Input, evidence: Sequence[Evidence], decision: Decision) -> 
         yield f"The image is tiny ({width} by {height} pixels), so scores mean little. Look for a larger copy."
     if entry.jpeg_quality is not None and entry.jpeg_quality < _LOW_QUALITY:
         yield f"The image is heavily compressed (JPEG quality about {entry.jpeg_quality}), which hides traces."
-    if not decision.calibrated:
+    if not calibrated:
         yield UNCALIBRATED
 
 

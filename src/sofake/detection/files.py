@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sofake.core.files import exclusive, file_stamp, write_file
 from sofake.core.folders import image_files, printable, real_path
 from sofake.core.hashing import digest, file_digest
-from sofake.detection.detector import PanelDetector
+from sofake.detection.detector import Detector
 from sofake.detection.tables import FORMATS, VerdictRow
 from sofake.imaging.images import encode, open_image, shrink
 from sofake.imaging.masks import Mask, mask_png, overlay, read_mask
@@ -50,14 +50,14 @@ def list_files(given: Sequence[Path], out: Path | None = None) -> Iterator[Path]
             yield path
 
 
-def judge_files(detector: PanelDetector, files: Iterable[Path]) -> Iterator[FileVerdict]:
+def judge_files(detector: Detector, files: Iterable[Path]) -> Iterator[FileVerdict]:
     """Judge each file, and keep nothing."""
     paths, images = itertools.tee(files)
     for path, verdict in zip(paths, detector.stream(images), strict=True):
         yield FileVerdict(path, _row(path, verdict, None), verdict.mask)
 
 
-def judge_into(table: Path, detector: PanelDetector, files: Iterable[Path]) -> Iterator[FileVerdict]:
+def judge_into(table: Path, detector: Detector, files: Iterable[Path]) -> Iterator[FileVerdict]:
     """Judge each file, and write all the rows to `table`, with the masks and overlays beside it.
 
     The table appears when the last row has been taken. Until then the rows are in a journal, and a later call for the
@@ -81,7 +81,7 @@ def _row(path: Path, verdict: Verdict, mask: str | None) -> VerdictRow:
 
 
 def _resumed(
-    journal: DiskDict, detector: PanelDetector, files: Iterable[Path], out: Path
+    journal: DiskDict, detector: Detector, files: Iterable[Path], out: Path
 ) -> Iterator[tuple[Path, VerdictRow]]:
     lookups = (_look_up(journal, detector, path, out) for path in files)
     for is_new, stretch in itertools.groupby(lookups, key=lambda lookup: lookup.row is None):
@@ -97,8 +97,8 @@ def _resumed(
             yield lookup.path, row
 
 
-def _look_up(journal: DiskDict, detector: PanelDetector, path: Path, out: Path) -> _Lookup:
-    key = digest(detector.panel.fingerprint, printable(path), _version_of(path))
+def _look_up(journal: DiskDict, detector: Detector, path: Path, out: Path) -> _Lookup:
+    key = digest(detector.fingerprint, printable(path), _version_of(path))
     row = journal.get(key)
     if not isinstance(row, dict) or (row["mask"] and not (out / str(row["mask"])).exists()):
         return _Lookup(path, key, None)

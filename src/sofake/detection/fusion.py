@@ -1,59 +1,27 @@
-"""The one place where evidence becomes a decision: the label, the region and the doubt."""
+"""The one place where evidence becomes a verdict: the label, the region and the doubt."""
 
-import enum
 import math
-from collections import Counter
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sofake.detection.panel_file import Calibration
-from sofake.imaging.boxes import Box, Size
-from sofake.imaging.masks import HeatMap, Mask, mask_box, resize_mask
+from sofake.imaging.boxes import Size
+from sofake.imaging.masks import mask_box, resize_mask
 from sofake.models.head.thresholds import call_label
 from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
-from sofake.schema.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, Status
+from sofake.schema.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, Verdict
 
 SHORTEST_SIDE = 128
 """Of a smaller image the pixels decide nothing, however sure a model is."""
 _SUREST = 1e-4  # chances are clipped to this, or one source's certainty would outweigh everything
 
 
-class Doubt(enum.Enum):
-    """Why a decision is inconclusive. Each value ends the verdict's summary."""
-
-    NO_VOTE = "no source was able to judge the pixels"
-    TINY = "the image is too small to judge"
-    DISAGREEMENT = "the sources disagree"
-    UNSURE = "the evidence is too weak to say"
-    INCOMPLETE = "one of the sources gave no result"
-    MARK = "the file's own marks raise a doubt"
-
-
-@dataclass(frozen=True)
-class Decision:
-    label: str | None = None
-    scores: dict[str, float] | None = None
-    doubt: Doubt | None = None
-    declared_by: Evidence | None = None
-    calibrated: bool = False
-
-    @property
-    def status(self) -> Status:
-        if self.declared_by:
-            return DECLARED
-        if self.doubt:
-            return INCONCLUSIVE
-        return NO_SIGN if self.label == REAL else LIKELY_FORGED
-
-
-@dataclass(frozen=True, eq=False)
-class EditRegion:
-    """In the image's pixels. Where there is a mask, the box is the mask's box."""
-
-    mask: Mask | None = None
-    box: Box | None = None
-    heat: HeatMap | None = None
+# Why a verdict is inconclusive. Each ends its summary.
+_DISAGREEMENT = "the sources disagree"
+_UNSURE = "the evidence is too weak to say"
+_INCOMPLETE = "one of the sources gave no result"
 
 
 @dataclass(frozen=True)
@@ -65,7 +33,7 @@ class Fusion:
             that is surest of a forgery.
         weights: for `mean`, by source. The default is 1.
         calibration: takes the place of the rule, wherever every source that it weighs has answered. Elsewhere the
-            decision is in doubt.
+            verdict is in doubt.
         lead: a source whose label stands over the others', though then in doubt. It is a guided policy.
         ungated: keep a mask whatever the label, as the score `iou_ungated` needs.
     """
@@ -76,72 +44,77 @@ class Fusion:
     lead: str | None = None
     ungated: bool = False
 
-    def decide(self, evidence: Sequence[Evidence], size: Size) -> Decision:
-        """Decide on an image of that size, from all the evidence about it."""
-        decision = self.judge_pixels(evidence, size)
+    def decide(self, evidence: Sequence[Evidence], size: Size) -> Verdict:
+        """The label, status and region of an image of that size. Only a doubt or a declaration comes with a summary."""
+        verdict = self.judge_pixels(evidence, size)
         declaration = next((each for each in evidence if each.declared and each.label not in (None, REAL)), None)
         if declaration:
-            return replace(decision, label=declaration.label, doubt=None, declared_by=declaration)
-        raises_doubt = any(each.uncertain and not is_vote(each) for each in evidence)
-        if raises_doubt and decision.status == NO_SIGN:
-            return replace(decision, doubt=Doubt.MARK)
-        could_have_found_more = not decision.calibrated and any(each.failed for each in evidence)
-        if could_have_found_more and decision.status == NO_SIGN:
-            return replace(decision, doubt=Doubt.INCOMPLETE)
-        return decision
+            summary = declaration.summary or "The file says that AI made or edited it."
+            verdict = Verdict(declaration.label, verdict.scores, status=DECLARED, summary=summary)
+        elif verdict.status == NO_SIGN:
+            if any(each.uncertain and not is_vote(each) for each in evidence):
+                verdict = _in_doubt(verdict, "the file's own marks raise a doubt")
+            elif any(each.failed for each in evidence) and not self.is_calibrated_for(evidence):
+                verdict = _in_doubt(verdict, _INCOMPLETE)
+        return self._with_region(verdict, evidence, size)
 
-    def judge_pixels(self, evidence: Sequence[Evidence], size: Size) -> Decision:
-        """As `decide`, leaving out what the file says of itself."""
+    def judge_pixels(self, evidence: Sequence[Evidence], size: Size) -> Verdict:
+        """As `decide`, leaving out the region and what the file says of itself."""
         votes = [each for each in evidence if is_vote(each)]
         if not votes:
-            return Decision(doubt=Doubt.NO_VOTE)
-        answered = {each.source for each in evidence if not each.failed}
+            return _in_doubt(Verdict(), "no source was able to judge the pixels")
         if self.calibration is None:
-            decision = self._by_rule(votes)
-        elif all(source in answered for source, weight in self.calibration.weights.items() if weight):
-            decision = _by_calibration(votes, self.calibration)
+            verdict = self._by_rule(votes)
+        elif self.is_calibrated_for(evidence):
+            verdict = _by_calibration(votes, self.calibration)
         else:  # the sources' own thresholds are the ones that the calibration replaced
-            decision = replace(self._by_rule(votes), doubt=Doubt.INCOMPLETE)
+            verdict = _in_doubt(self._by_rule(votes), _INCOMPLETE)
         scored = [vote for vote in votes if vote.scores] or votes
         if min(size) < SHORTEST_SIDE:
-            return replace(decision, doubt=Doubt.TINY)
-        if decision.doubt is None and all(vote.uncertain for vote in scored):
-            return replace(decision, doubt=Doubt.UNSURE)
-        return decision
+            return _in_doubt(verdict, "the image is too small to judge")
+        if not verdict.uncertain and all(vote.uncertain for vote in scored):
+            return _in_doubt(verdict, _UNSURE)
+        return verdict
 
-    def locate(self, evidence: Sequence[Evidence], label: str | None, size: Size) -> EditRegion:
-        """The edited region. It comes whole from one source, so a box and a mask cannot part ways."""
+    def is_calibrated_for(self, evidence: Sequence[Evidence]) -> bool:
+        """Whether there is a calibration, and every source that it weighs has answered."""
+        if self.calibration is None:
+            return False
+        answered = {each.source for each in evidence if not each.failed}
+        return all(source in answered for source, weight in self.calibration.weights.items() if weight)
+
+    def _with_region(self, verdict: Verdict, evidence: Sequence[Evidence], size: Size) -> Verdict:
+        """The edited region comes whole from one source, so a box and a mask cannot part ways."""
         latest_first = evidence[::-1]  # a later source may have built on an earlier one
         heat = next((each.heat for each in latest_first if each.heat is not None), None)
         # Only under a calibrated threshold can there be an edit that no source found by its own.
         finders = [each for each in latest_first if is_vote(each) and each.label in (TAMPERED, FAKE)] or latest_first
         mask = next((each.mask for each in finders if each.mask is not None), None)
-        if label not in (TAMPERED, FAKE):
-            return EditRegion(resize_mask(mask, size) if self.ungated and mask is not None else None, heat=heat)
-        if mask is None:
-            return EditRegion(box=next((each.bbox for each in finders if each.bbox), None), heat=heat)
-        mask = resize_mask(mask, size)
-        return EditRegion(mask, mask_box(mask), heat)
+        is_edit = verdict.label in (TAMPERED, FAKE)
+        box = next((each.bbox for each in finders if each.bbox), None)
+        if mask is not None and (is_edit or self.ungated):
+            mask = resize_mask(mask, size)
+            return replace(verdict, mask=mask, bbox=mask_box(mask) if is_edit else None, heat=heat)
+        return replace(verdict, bbox=box if is_edit else None, heat=heat)
 
-    def _by_rule(self, votes: Sequence[Evidence]) -> Decision:
+    def _by_rule(self, votes: Sequence[Evidence]) -> Verdict:
         if self.rule == "any":
             surest = max(votes, key=lambda vote: (vote.label != REAL, forgery_chance(vote)))
-            return Decision(surest.label, surest.scores, Doubt.UNSURE if surest.uncertain else None)
-        decision = self._by_mean(votes)
+            return _labelled(surest.label, surest.scores, surest.uncertain)
+        verdict = self._by_mean(votes)
         lead = next((vote for vote in votes if vote.source == self.lead), None)
-        if lead and lead.label != decision.label:
-            return replace(decision, label=lead.label, doubt=Doubt.DISAGREEMENT)
+        if lead and lead.label != verdict.label:
+            return _in_doubt(Verdict(lead.label, verdict.scores), _DISAGREEMENT)
         if len({vote.label == REAL for vote in votes}) > 1:
-            return replace(decision, doubt=Doubt.DISAGREEMENT)
-        return decision
+            return _in_doubt(verdict, _DISAGREEMENT)
+        return verdict
 
-    def _by_mean(self, votes: Sequence[Evidence]) -> Decision:
+    def _by_mean(self, votes: Sequence[Evidence]) -> Verdict:
         scored = [vote for vote in votes if vote.scores]
         if not scored:
-            [(commonest, _)] = Counter(vote.label for vote in votes).most_common(1)
-            return Decision(commonest)
+            return _labelled(statistics.mode(vote.label for vote in votes), None)
         if len(scored) == 1:  # it may have a threshold of its own
-            return Decision(scored[0].label, scored[0].scores)
+            return _labelled(scored[0].label, scored[0].scores)
         weights = [self.weights.get(vote.source, 1.0) for vote in scored]
         chance = sum(weight * forgery_chance(vote) for weight, vote in zip(weights, scored, strict=True))
         # Each source has its own threshold, so where they all agree, an average must not overrule them.
@@ -175,21 +148,30 @@ def log_odds(evidence: Evidence) -> float:
     return math.log(chance / (1 - chance))
 
 
-def _by_calibration(votes: Sequence[Evidence], calibration: Calibration) -> Decision:
+def _labelled(label: str | None, scores: dict[str, float] | None, unsure: bool = False) -> Verdict:
+    verdict = Verdict(label, scores, status=NO_SIGN if label == REAL else LIKELY_FORGED)
+    return _in_doubt(verdict, _UNSURE) if unsure else verdict
+
+
+def _in_doubt(verdict: Verdict, reason: str) -> Verdict:
+    return replace(verdict, status=INCONCLUSIVE, uncertain=True, summary=f"No conclusion was reached: {reason}.")
+
+
+def _by_calibration(votes: Sequence[Evidence], calibration: Calibration) -> Verdict:
     chance = calibration.chance({vote.source: log_odds(vote) for vote in votes})
-    decision = replace(_by_threshold(chance, calibration.threshold, votes), calibrated=True)
+    verdict = _by_threshold(chance, calibration.threshold, votes)
     # A source that seldom speaks has no weight, and must not be drowned out when it does.
     unweighed = [vote for vote in votes if vote.source not in calibration.weights]
-    if any((vote.label == REAL) != (decision.label == REAL) for vote in unweighed):
-        return replace(decision, doubt=Doubt.DISAGREEMENT)
-    return decision
+    if any((vote.label == REAL) != (verdict.label == REAL) for vote in unweighed):
+        return _in_doubt(verdict, _DISAGREEMENT)
+    return verdict
 
 
-def _by_threshold(chance: float, threshold: float, votes: Sequence[Evidence]) -> Decision:
+def _by_threshold(chance: float, threshold: float, votes: Sequence[Evidence]) -> Verdict:
     """Doubt about which kind of forgery it is, is no doubt that it is one."""
     scores = _by_kind(chance, votes)
     is_near = call_label({REAL: 1 - chance, FAKE: chance}, threshold).uncertain
-    return Decision(call_label(scores, threshold).label, scores, Doubt.UNSURE if is_near else None)
+    return _labelled(call_label(scores, threshold).label, scores, unsure=is_near)
 
 
 def _by_kind(chance: float, votes: Sequence[Evidence]) -> dict[str, float]:

@@ -10,7 +10,7 @@ from sofake.imaging.boxes import Size
 from sofake.imaging.images import ImageSource, open_image, opened, read_bytes
 from sofake.schema.verdicts import Evidence
 
-Derived = TypeVar("Derived")
+T = TypeVar("T")
 
 _END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 # The mean of the luminance table that the JPEG standard suggests. Encoders scale it by their quality setting.
@@ -18,7 +18,7 @@ _STANDARD_TABLE_MEAN = 57.625
 
 
 @dataclass(frozen=True)
-class Resumed:
+class PartlyJudged:
     """A file's bytes, with the evidence that some of the panel's sources have already given about it."""
 
     data: bytes
@@ -36,9 +36,9 @@ class Input:
         BadInput: the file is not an image that sofake can read.
     """
 
-    def __init__(self, source: ImageSource | Resumed) -> None:
+    def __init__(self, source: ImageSource | PartlyJudged) -> None:
         self.evidence: dict[str, Evidence] = {}
-        if isinstance(source, Resumed):
+        if isinstance(source, PartlyJudged):
             self.evidence = {evidence.source: evidence for evidence in source.evidence}
             source = source.data
         self.original = source if isinstance(source, Image.Image) else read_bytes(source)
@@ -65,17 +65,17 @@ class Input:
             self._image = open_image(self.original)
         return self._image
 
-    def check_whole(self) -> None:
+    def check_intact(self) -> None:
         """Raise `BadInput` for a file that was cut short, decoding it only if its last bytes leave that open."""
         marker = _END_MARKERS.get(self.format or "")
         if not (marker and self.data and self.data.endswith(marker)):
             self.decode()
 
-    def derive(self, work: Callable[["Input"], Derived]) -> Derived:
+    def derive(self, work: Callable[["Input"], T]) -> T:
         """`work(self)`, done once. That lets a reader thread do it before the source needs it."""
         if work not in self._derived:
             self._derived[work] = work(self)
-        result: Derived = self._derived[work]
+        result: T = self._derived[work]
         return result
 
 

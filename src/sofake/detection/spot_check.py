@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-Row = TypeVar("Row")
+T = TypeVar("T")
 Answers = Sequence[float]
 """A number for each answer, or NaN where the detector failed."""
 
@@ -16,7 +16,7 @@ _ROWS_CHECKED = 8
 _ROUNDING = 0.01  # a model's scores move a little with the batch that an image is in
 
 
-def spread_over(rows: Sequence[Row]) -> list[Row]:
+def spread_over(rows: Sequence[T]) -> list[T]:
     """The few rows to ask again, evenly spaced."""
     places = np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_CHECKED)).astype(int)
     return [rows[place] for place in places]

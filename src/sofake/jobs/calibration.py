@@ -1,5 +1,6 @@
 """Calibrating a panel on a user's labelled images."""
 
+import dataclasses
 import logging
 import os
 import re
@@ -21,6 +22,7 @@ from sofake.data.sampling import select_rows
 from sofake.data.source import Selection, read_summaries
 from sofake.detection.calibration import check_enough, fit, score_held_out
 from sofake.detection.calibration_answers import gather_answers
+from sofake.detection.detector import Detector
 from sofake.detection.panel_file import Calibration
 from sofake.detection.spec import DetectorSpec
 from sofake.jobs.workspace import locate, locate_model
@@ -66,7 +68,8 @@ def calibrate(
         The file written (`output`), the `calibration`, and scores on groups that it was not fitted on: `held_out`
         for the panel, and `sources` for each source alone.
     """
-    spec = DetectorSpec(locate_model(panel, out), device=device, scoring=True, calibrating=True)
+    spec = DetectorSpec.resolve(locate_model(panel, out), device=device, scoring=True)
+    spec = dataclasses.replace(spec, panel=spec.panel.model_copy(update={"calibration": None}))
     name = re.sub(r"[^\w.-]+", "-", Path(spec.model).stem if spec.is_file else Path(spec.model).name)
     target = Path(to) if to else Path(out, f"{name}-calibrated.yaml")
     check_absent(target, replace)
@@ -84,7 +87,7 @@ def calibrate(
     selections = list(select_rows(source, split, per_class))
     _check_labels(selections, false_alarm_rate)
     _check_held_out(find_overlap(fitted_images_of(spec), source, split, selections))
-    detector = spec.load()
+    detector = Detector.load(spec)
     images = gather_answers(detector, selections, calibration_split_name(source, split), Path(out, "runs"))
     check_enough(images.forged, images.groups, false_alarm_rate)
     images = images.of_usual_voters()
@@ -95,7 +98,7 @@ def calibrate(
                 "'%s' scores real images higher than forged ones. Check its label_map, and the labels.", name
             )
     fitted_on = {
-        "revisions": {each.name: each.revision for each in detector.panel.sources},
+        "revisions": {each.name: each.revision for each in detector.sources},
         "images": len(images.forged),
         "dataset": calibration_split_name(source, split),
         "source_settings": spec.source_settings(),
@@ -149,8 +152,8 @@ def _check_held_out(overlap: Overlaps) -> None:
 
 
 def _write_panel(spec: DetectorSpec, calibration: Calibration, target: Path) -> None:
-    folder = os.path.relpath(spec.folder().resolve(), target.parent.resolve())
-    panel = spec.panel_file().model_copy(update={"calibration": calibration, "folder": folder})
+    folder = os.path.relpath(spec.folder.resolve(), target.parent.resolve())
+    panel = spec.panel.model_copy(update={"calibration": calibration, "folder": folder})
     values = {"format_version": FORMAT_VERSION} | panel.model_dump(mode="json", exclude_defaults=True)
     if not spec.is_file and Path(spec.model).is_absolute():  # so that the workspace can be moved
         values["sources"] = [os.path.relpath(spec.model)]

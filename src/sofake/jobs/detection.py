@@ -7,10 +7,10 @@ from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, check_absent
-from sofake.core.folders import check_has_images
-from sofake.detection.detector import Detector, PanelDetector
+from sofake.core.folders import check_has_images, real_path
+from sofake.detection.detector import Detector
 from sofake.detection.files import judge_files, judge_into, list_files
-from sofake.detection.spec import DetectorSpec, as_panel
+from sofake.detection.spec import DetectorSpec
 from sofake.detection.tables import FORMATS, VerdictRow
 from sofake.jobs.workspace import locate_detector
 
@@ -46,19 +46,19 @@ def load_detector(
     Returns:
         A detector. Call it with a path, bytes, a PIL image, or a list of those.
     """
-    spec = DetectorSpec(
+    spec = DetectorSpec.resolve(
         str(model) if endpoint else locate_detector(model),
         device=device,
         explain=explain,
         false_alarm_rate=false_alarm_rate,
         mask_from=mask_from,
         endpoint=endpoint,
-        label_map=label_map or {},
+        label_map=label_map,
         prompt=prompt,
         pixels_only=pixels_only,
-        trust_lists=[str(path) for path in _paths(trust_lists)],
+        trust_lists=[real_path(path) for path in _paths(trust_lists)],
     )
-    return spec.load()
+    return Detector.load(spec)
 
 
 def detect(
@@ -99,7 +99,7 @@ def detect(
         check_absent(table, replace)
     if report is not None:
         _check_report(Path(report), replace)
-    detector = panel_of(model, **options)
+    detector = as_detector(model, **options)
     files = list_files(given, table.parent if table else None)
     judged = judge_into(table, detector, files) if table else judge_files(detector, files)
     if report is not None:
@@ -109,9 +109,9 @@ def detect(
     return (each.row for each in judged)
 
 
-def panel_of(model: PathLike | Detector | None, **options: Any) -> PanelDetector:
-    """A model that is named or already loaded, as a panel. `options` are for loading it."""
-    return as_panel(model if isinstance(model, Detector) else load_detector(model, **options))
+def as_detector(model: PathLike | Detector | None, **options: Any) -> Detector:
+    """A model that is named or already loaded. `options` are for loading it."""
+    return model if isinstance(model, Detector) else load_detector(model, **options)
 
 
 def _check_report(report: Path, replace: bool) -> None:

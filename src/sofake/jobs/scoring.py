@@ -38,7 +38,7 @@ from sofake.data.opening import open_dataset
 from sofake.data.sampling import select_rows
 from sofake.data.source import DatasetSource
 from sofake.detection.detector import Detector
-from sofake.detection.spec import DetectorSpec, as_panel
+from sofake.detection.spec import DetectorSpec
 from sofake.hub.repositories import complete_model
 from sofake.imaging.boxes import Frame, read_frame
 from sofake.imaging.conventions import Conventions, OptionNames
@@ -107,14 +107,15 @@ def evaluate(
     )
     target = _Target.open(dataset, Path(out), config, split, per_class, read_options)
     settings = spec.chosen_options()
-    identity = ScoredModel(**vars(spec.identity()), options=settings | ({"box_frame": box_frame} if box_frame else {}))
+    recorded = settings | ({"box_frame": box_frame} if box_frame else {})
+    identity = ScoredModel(name=spec.name, revision=spec.revision(), options=recorded)
     folder = Path(spec.model)
     stamp = file_stamp(folder / MARKER)
-    outcomes = target.outcomes(Path(out), identity, [max_tokens, spec.endpoint, spec.source_settings()])
+    outcomes = target.outcomes(Path(out), identity, [max_tokens, spec.single_entry.endpoint, spec.source_settings()])
     overlap = target.overlap_with(fitted_images_of(spec))
     if replace:
         shutil.rmtree(outcomes.folder, ignore_errors=True)
-    detector = as_panel(model) if isinstance(model, Detector) else spec
+    detector = model if isinstance(model, Detector) else spec
     ask = functools.partial(run_detector, detector, executor=runner)
     if isinstance(model, Detector) or spec.may_change_unseen:
         notes = ask_afresh_or_resume(ask, outcomes, conditions)
@@ -274,13 +275,13 @@ def _scoring_spec(
 ) -> DetectorSpec:
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(model, Detector):
-        loaded = as_panel(model).spec
-        if given or frame or max_tokens != loaded.max_tokens:
+        loaded = model.spec
+        if given or frame or max_tokens != loaded.single_entry.max_tokens:
             raise SofakeError("A loaded detector keeps the options that it was loaded with. Leave them out here.")
-        loaded.check_unchanged(as_panel(model).panel)
+        model.check_unchanged()
         return dataclasses.replace(loaded, scoring=True)
     name = str(model) if "endpoint" in given else locate_model(model, out)
-    return DetectorSpec(name, box_frame=frame, max_tokens=max_tokens, scoring=True, **given)
+    return DetectorSpec.resolve(name, box_frame=frame, max_tokens=max_tokens, scoring=True, **given)
 
 
 @dataclass(frozen=True)

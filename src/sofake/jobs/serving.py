@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike
 from sofake.detection.detector import Detector
-from sofake.jobs.detection import panel_of
+from sofake.jobs.detection import as_detector
 from sofake.serving.app import QUEUE_SIZE, build_app
 from sofake.serving.server import LOOPBACK, Server, read_token
 
@@ -28,7 +28,7 @@ def create_app(
     """
     if queue_size < 1:
         raise SofakeError("--queue-size must be at least 1.")
-    return build_app(panel_of(model, **options), token=read_token(), api_only=api_only, queue_size=queue_size)
+    return build_app(as_detector(model, **options), token=read_token(), api_only=api_only, queue_size=queue_size)
 
 
 def serve(

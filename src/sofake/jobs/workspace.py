@@ -7,8 +7,9 @@ from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import PathLike, write_file
-from sofake.core.names import DEFAULT_PANEL, POLICY, PROVENANCE
+from sofake.core.names import DEFAULT_PANEL, POLICY
 from sofake.core.resources import bundled
+from sofake.detection.spec import is_keyword
 from sofake.models.checkpoints import is_demonstration
 
 logger = logging.getLogger(__name__)
@@ -56,9 +57,7 @@ def locate_model(name: PathLike | None, out: PathLike) -> str:
     if name is None:
         name = POLICY if Path(locate(POLICY, out)).exists() else DEFAULT_PANEL
     found = locate(name, out)
-    # A folder of images may well be called `provenance`. Only a model of that name comes before the panel.
-    is_panel = str(name) in (DEFAULT_PANEL, PROVENANCE) and not Path(found, "config.json").exists()
-    return str(name) if is_panel else found
+    return str(name) if is_keyword(str(name), Path(found)) else found
 
 
 def locate_detector(name: PathLike | None) -> str:

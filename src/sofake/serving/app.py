@@ -11,8 +11,7 @@ from fastapi import APIRouter, Body, FastAPI, HTTPException, Query, Request, Res
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from sofake.core.version import __version__
-from sofake.detection.detector import PanelDetector
-from sofake.detection.sources.base import MissingSource
+from sofake.detection.detector import Detector
 from sofake.imaging.masks import mask_png
 from sofake.schema.verdicts import Verdict
 from sofake.serving import schema
@@ -37,7 +36,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def build_app(detector: PanelDetector, *, token: str | None, api_only: bool, queue_size: int = QUEUE_SIZE) -> FastAPI:
+def build_app(detector: Detector, *, token: str | None, api_only: bool, queue_size: int = QUEUE_SIZE) -> FastAPI:
     """The ASGI application.
 
     Args:
@@ -82,17 +81,13 @@ def _api(service: QueuedDetector, uploads: Uploads) -> APIRouter:
     async def about() -> schema.About:
         """The panel's sources, and the server's limits."""
         sources = [
-            schema.Source(
-                source=source.name,
-                revision=source.revision,
-                error=source.cause if isinstance(source, MissingSource) else None,
-            )
-            for source in service.detector.panel.sources
+            schema.Source(source=source.name, revision=source.revision, error=source.load_error)
+            for source in service.detector.sources
         ]
         return schema.About(
             version=__version__,
             sources=sources,
-            threshold=service.detector.panel.threshold,
+            threshold=service.detector.threshold,
             explains="explanations" in service.lanes,
             most_files=uploads.most_files,
             most_bytes=MOST_BODY_BYTES,
@@ -124,13 +119,13 @@ def _monitoring(service: QueuedDetector, metrics: Metrics) -> APIRouter:
     return router
 
 
-def _page(detector: PanelDetector, uploads: Uploads) -> APIRouter:
+def _page(detector: Detector, uploads: Uploads) -> APIRouter:
     """The page's own routes. They are no part of the API, and may change."""
     router = APIRouter()
 
     def as_card(upload: Upload, verdict: Verdict) -> ReviewCard:
         row = {"path": upload.name} | verdict.to_dict()
-        return card(row, upload.data, verdict.mask, detector.panel.threshold)
+        return card(row, upload.data, verdict.mask, detector.threshold)
 
     @router.get("/")
     async def page() -> Response:

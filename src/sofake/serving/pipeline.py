@@ -5,7 +5,7 @@ from typing import Any
 from transformers import AutoModel, AutoModelForImageTextToText, Pipeline
 
 import sofake.models.head.modeling  # noqa: F401  (registers the head with AutoModel)
-from sofake.detection.detector import PanelDetector
+from sofake.detection.detector import Detector
 from sofake.detection.spec import DetectorSpec
 from sofake.imaging.masks import mask_image
 
@@ -22,7 +22,8 @@ class ForgeryDetectionPipeline(Pipeline):  # type: ignore[misc]
     def __init__(self, model: Any, **options: Any) -> None:
         ours = {name: options.pop(name) for name in _OPTIONS if name in options}
         super().__init__(model, **options)
-        self._detector: PanelDetector = DetectorSpec(model.name_or_path, str(self.device), **ours).load(self.model)
+        spec = DetectorSpec.resolve(model.name_or_path, device=str(self.device), **ours)
+        self._detector = Detector.load(spec, self.model)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         return {}, {}, {}

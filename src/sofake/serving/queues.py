@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from sofake.core.errors import first_line
-from sofake.detection.detector import PanelDetector
-from sofake.detection.inputs import Resumed
+from sofake.detection.detector import Detector
+from sofake.detection.inputs import PartlyJudged
 from sofake.schema.verdicts import Verdict
 
 MOST_WAITING_BYTES = 512 << 20
@@ -24,7 +24,7 @@ class Busy(Exception):
 
 @dataclass(frozen=True)
 class _Job:
-    image: Resumed
+    image: PartlyJudged
     size: int
     verdict: Future[Verdict] = field(default_factory=Future)
 
@@ -36,7 +36,7 @@ class BatchQueue:
         waiting: how many images have been admitted and not yet answered.
     """
 
-    def __init__(self, detector: PanelDetector, capacity: int) -> None:
+    def __init__(self, detector: Detector, capacity: int) -> None:
         self._detector, self._capacity = detector, capacity
         self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -47,7 +47,7 @@ class BatchQueue:
     def has_room(self, images: int = 1, size: int = 0) -> bool:
         return self.waiting + images <= self._capacity and self._waiting_bytes + size <= MOST_WAITING_BYTES
 
-    def submit(self, images: Sequence[Resumed], also_held: int = 0) -> list[Future[Verdict]]:
+    def submit(self, images: Sequence[PartlyJudged], also_held: int = 0) -> list[Future[Verdict]]:
         """Admit all of the images, or raise `Busy`. One whose future is cancelled before its turn is not judged.
 
         `also_held` is the bytes that the caller keeps for each image while it waits.
@@ -84,7 +84,7 @@ class BatchQueue:
     def _run(self, jobs: Iterator[_Job]) -> None:
         started: deque[_Job] = deque()
 
-        def images() -> Iterator[Resumed]:
+        def images() -> Iterator[PartlyJudged]:
             for job in jobs:
                 if job.verdict.set_running_or_notify_cancel():
                     started.append(job)

@@ -10,7 +10,7 @@ from sofake.core.errors import BadInput
 from sofake.core.files import atomic
 from sofake.core.resources import render
 from sofake.core.version import __version__
-from sofake.detection.detector import PanelDetector
+from sofake.detection.detector import Detector
 from sofake.detection.files import FileVerdict
 from sofake.imaging.images import read_bytes
 from sofake.serving.cards import card
@@ -18,21 +18,19 @@ from sofake.serving.cards import card
 _CARDS = "<!-- cards -->"
 
 
-def report_frame(detector: PanelDetector, tally: str) -> tuple[str, str]:
+def report_frame(detector: Detector, tally: str) -> tuple[str, str]:
     """What stands before the cards, with the date and the sources' revisions, and what stands after them."""
     date = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC")
-    before, after = render("report.html", panel=detector.panel, date=date, version=__version__, tally=tally).split(
-        _CARDS
-    )
+    before, after = render("report.html", panel=detector, date=date, version=__version__, tally=tally).split(_CARDS)
     return before, after
 
 
-def with_report(judged: Iterable[FileVerdict], detector: PanelDetector, target: Path) -> Iterator[FileVerdict]:
+def with_report(judged: Iterable[FileVerdict], detector: Detector, target: Path) -> Iterator[FileVerdict]:
     """Pass the verdicts on, and write their report to `target` once the last has been taken."""
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as cards:  # on disk, however many there are
         cards.execute("create table cards (risk real, heading text, html text)")
         for each in judged:
-            made = card(each.row, _bytes_of(each.path), each.mask(), detector.panel.threshold)
+            made = card(each.row, _bytes_of(each.path), each.mask(), detector.threshold)
             cards.execute("insert into cards values (?, ?, ?)", (made.risk, made.heading, made.html))
             yield each
         counts = cards.execute("select heading, count(*) from cards group by heading order by max(risk) desc")

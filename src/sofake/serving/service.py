@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
-from sofake.detection.detector import PanelDetector
-from sofake.detection.inputs import Resumed
+from sofake.detection.detector import Detector
+from sofake.detection.inputs import PartlyJudged
 from sofake.schema.verdicts import NO_SIGN, Verdict
 from sofake.serving.queues import BatchQueue, Busy
 
@@ -20,12 +20,11 @@ class QueuedDetector:
         lanes: by name: `verdicts`, and `explanations` if the panel has a guided language model.
     """
 
-    def __init__(self, detector: PanelDetector, queue_size: int) -> None:
+    def __init__(self, detector: Detector, queue_size: int) -> None:
         self.detector, self.queue_size = detector, queue_size
-        panel = detector.panel
-        self._explainers = [source for source in panel.sources if source.explains]
-        quick = replace(panel, sources=[source for source in panel.sources if not source.explains])
-        self.lanes = {"verdicts": BatchQueue(PanelDetector(quick, detector.spec), queue_size)}
+        self._explainers = [source for source in detector.sources if source.explains]
+        quick = replace(detector, sources=[source for source in detector.sources if not source.explains])
+        self.lanes = {"verdicts": BatchQueue(quick, queue_size)}
         if self._explainers:
             self.lanes["explanations"] = BatchQueue(detector, queue_size)
 
@@ -42,7 +41,7 @@ class QueuedDetector:
         explains_all = explain and any(not source.only_if_flagged for source in self._explainers)
         if explains_all and not self.lanes["explanations"].has_room(len(files), sum(map(len, files))):
             raise Busy
-        futures = self.lanes["verdicts"].submit([Resumed(data) for data in files])
+        futures = self.lanes["verdicts"].submit([PartlyJudged(data) for data in files])
         tasks = []
         for data, future in zip(files, futures, strict=True):
             tasks.append(asyncio.create_task(self._verdict(data, future, explain)))
@@ -60,7 +59,7 @@ class QueuedDetector:
         masks = [verdict.mask, *(evidence.mask for evidence in verdict.evidence)]
         held = sum(mask.nbytes for mask in masks if mask is not None)
         try:
-            [explained] = self.lanes["explanations"].submit([Resumed(data, verdict.evidence)], held)
+            [explained] = self.lanes["explanations"].submit([PartlyJudged(data, verdict.evidence)], held)
         except Busy:
             return replace(verdict, warnings=[*verdict.warnings, _UNEXPLAINED])
         return await asyncio.wrap_future(explained)

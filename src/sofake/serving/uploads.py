@@ -16,7 +16,7 @@ from sofake.serving.metrics import Metrics
 from sofake.serving.queues import Busy
 from sofake.serving.service import QueuedDetector
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 _MOST_FILES = 64
 _CLIENT_LEFT = 499  # as nginx logs it; nobody receives it
@@ -38,9 +38,7 @@ class Uploads:
         # One thread, since drawing a mask or a picture takes memory in step with the image.
         self._drawing = ThreadPoolExecutor(1)
 
-    async def judge(
-        self, request: Request, present: Callable[[Upload, Verdict], Answer], *, explain: bool
-    ) -> list[Answer]:
+    async def judge(self, request: Request, present: Callable[[Upload, Verdict], T], *, explain: bool) -> list[T]:
         """What `present` makes of each of the request's files and its verdict, in order."""
         try:
             if not self._service.lanes["verdicts"].has_room():  # before the body is read
@@ -65,8 +63,8 @@ class Uploads:
             await asyncio.gather(answers, departure, return_exceptions=True)
 
     async def _answer(
-        self, upload: Upload, pending: "asyncio.Task[Verdict]", present: Callable[[Upload, Verdict], Answer]
-    ) -> Answer:
+        self, upload: Upload, pending: "asyncio.Task[Verdict]", present: Callable[[Upload, Verdict], T]
+    ) -> T:
         verdict = await pending
         self._metrics.count_verdict(verdict)
         return await asyncio.get_running_loop().run_in_executor(self._drawing, present, upload, verdict)

@@ -31,6 +31,7 @@ class PanelSource(EvidenceSource):
     revision: str | None = None
     note: str | None = None
     """What it was trained on."""
+    load_error: str | None = None
     batch_size = 1
     reads_pixels = True
     threshold: float | None = None
@@ -51,8 +52,7 @@ class MissingSource(PanelSource):
     reads_pixels = False
 
     def __init__(self, name: str, cause: str) -> None:
-        self.name = name
-        self.cause = cause
+        self.name, self.load_error = name, cause
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
-        return [Evidence(error=self.cause, failed=True) for _ in inputs]
+        return [Evidence(error=self.load_error, failed=True) for _ in inputs]

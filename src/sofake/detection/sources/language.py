@@ -1,22 +1,22 @@
 """Vision-language models: So-Fake-R1, and any other asked zero-shot."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import PanelSource
+from sofake.detection.spec import SourceSpec
 from sofake.imaging.boxes import Frame, Size
 from sofake.imaging.conventions import Conventions
 from sofake.imaging.images import long_side_size, resize
 from sofake.imaging.placement import Canvas
 from sofake.metrics.parsing import parse_prediction
 from sofake.models.checkpoints import SEGMENTER_FOLDER
-from sofake.models.downloads import model_folder
+from sofake.models.downloads import ModelFiles, model_folder
 from sofake.models.vlm import Chat, LocalChat
 from sofake.schema.answers import question
 from sofake.schema.labels import TAMPERED
@@ -30,59 +30,47 @@ if TYPE_CHECKING:
 _PATCH, _FEWEST_PATCHES, _MOST_PATCHES = 28, 2, 35
 
 
-@dataclass(frozen=True)
-class Question:
-    """How a model that sofake did not train is asked and read.
-
-    Attributes:
-        frame: that of its boxes. `pixels` means those of the image that it is shown.
-        prompt: the user's own, in which `{width}` and `{height}` stand for the frame's. None asks for our grammar.
-    """
-
-    frame: Frame
-    prompt: str | None
-    max_tokens: int
-
-    def shown(self, image: Image.Image) -> Image.Image:
-        """For `pixels`, at a size that Qwen2.5-VL's server will not change, so that we know which pixels."""
-        if self.frame != "pixels":
-            return image
-        sides = long_side_size(image.size, min(max(image.size), _MOST_PATCHES * _PATCH))
-        width, height = (max(round(side / _PATCH), _FEWEST_PATCHES) * _PATCH for side in sides)
-        return resize(image, (width, height))
-
-    def frame_of(self, shown: Image.Image) -> Size:
-        return shown.size if self.frame == "pixels" else self.frame
-
-    def text(self, frame: Size) -> str:
-        if self.prompt is None:
-            return question(frame)
-        return self.prompt.replace("{width}", str(frame[0])).replace("{height}", str(frame[1]))
-
-
 class ZeroShotSource(PanelSource):
-    """A vision-language model that sofake did not train. It gives boxes and no masks."""
+    """A vision-language model that sofake did not train. It gives boxes and no masks.
+
+    Args:
+        spec: in its prompt, `{width}` and `{height}` stand for the box frame's. Without one, we ask for our grammar.
+        usual_frame: that of its boxes, unless its entry names one. `pixels` means those of the image that it is shown.
+    """
 
     note = "A vision-language model that sofake did not train."
 
-    def __init__(self, name: str, revision: str | None, chat: Chat, asked: Question) -> None:
-        self.name, self.revision = name, revision
+    def __init__(self, spec: SourceSpec, chat: Chat, usual_frame: Frame) -> None:
+        self.name, self.revision = spec.name, spec.revision()
         # An endpoint is asked image by image anyway, and a failed batch would be paid for twice.
-        self.batch_size = 8 if isinstance(chat, LocalChat) else 1
-        self._chat, self._question = chat, asked
+        self.batch_size = 1 if spec.entry.endpoint else 8
+        self._chat, self._prompt, self._max_tokens = chat, spec.prompt(), spec.entry.max_tokens
+        self._frame: Frame = spec.entry.box_frame or usual_frame
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
-        images = [self._question.shown(entry.image) for entry in inputs]
-        frames = [self._question.frame_of(image) for image in images]
-        replies = self._chat(images, [self._question.text(frame) for frame in frames], self._question.max_tokens)
+        images = [_in_whole_patches(entry.image) if self._frame == "pixels" else entry.image for entry in inputs]
+        frames = [image.size if self._frame == "pixels" else self._frame for image in images]
+        replies = self._chat(images, [self._question(frame) for frame in frames], self._max_tokens)
         return [self._evidence(*each) for each in zip(replies, frames, inputs, strict=True)]
 
+    def _question(self, frame: Size) -> str:
+        if self._prompt is None:
+            return question(frame)
+        return self._prompt.replace("{width}", str(frame[0])).replace("{height}", str(frame[1]))
+
     def _evidence(self, reply: str, frame: Size, entry: Input) -> Evidence:
-        if self._question.prompt is None:
+        if self._prompt is None:
             return Evidence.from_verdict(Verdict.from_answer(reply, frame, entry.size))
         # The user's prompt may ask for `fake`, or for a probability.
         said = parse_prediction(reply).verdict(Canvas(entry.size), Conventions(box_frame=frame))
         return Evidence.from_verdict(replace(said, answer=reply))
+
+
+def _in_whole_patches(image: Image.Image) -> Image.Image:
+    """At a size that Qwen2.5-VL's server will not change, so that we know which pixels its boxes are in."""
+    sides = long_side_size(image.size, min(max(image.size), _MOST_PATCHES * _PATCH))
+    width, height = (max(round(side / _PATCH), _FEWEST_PATCHES) * _PATCH for side in sides)
+    return resize(image, (width, height))
 
 
 class PolicySource(PanelSource):
@@ -90,27 +78,27 @@ class PolicySource(PanelSource):
 
     Args:
         guide: for a guided policy, the name of the source whose finding it is told.
-        load: gives the language model.
+        loaded: the language model, where the caller has already read it.
     """
 
     batch_size = 16
 
     def __init__(
-        self, name: str, folder: Path, policy: Policy, guide: str | None, device: str | None, load: Callable[[], Chat]
+        self, name: str, files: ModelFiles, policy: Policy, guide: str | None, device: str | None, loaded: Any
     ) -> None:
-        self.name, self.explains = name, guide is not None
-        self._folder, self._policy, self._guide = folder, policy, guide
-        self._device, self._load = device, load
+        self.name, self.revision, self.explains = name, files.revision(), guide is not None
+        self._files, self._policy, self._guide = files, policy, guide
+        self._device, self._loaded = device, loaded
 
     @functools.cached_property
     def chat(self) -> Chat:
-        return self._load()
+        return LocalChat(self._files.folder, self._device, self._policy.image_size, self._loaded, self._files.adapter)
 
     @functools.cached_property
     def _segment(self) -> "Segmenter":
         from sofake.models.segmentation import Segmenter
 
-        carried = self._folder / SEGMENTER_FOLDER
+        carried = self._files.folder / SEGMENTER_FOLDER
         folder = carried if carried.is_dir() else model_folder(self._policy.segmenter)
         return Segmenter(str(folder), self._device)
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from PIL import Image
 
-from sofake.detection.detector import Detector
 from sofake.detection.inputs import Input
 from sofake.detection.sources.base import EvidenceSource, PanelSource
+from sofake.detection.spec import SourceSpec
 from sofake.imaging.conventions import Conventions
 from sofake.imaging.placement import Canvas
 from sofake.metrics.parsing import parse_prediction
@@ -18,11 +18,9 @@ from sofake.schema.verdicts import Evidence
 class FunctionSource(PanelSource):
     """Calls a function with one PIL image. It may return an `Evidence`, or anything that `parse_prediction` reads."""
 
-    def __init__(
-        self, name: str, revision: str | None, function: Callable[[Image.Image], object], conventions: Conventions
-    ) -> None:
-        self.name, self.revision = name, revision
-        self._function, self._conventions = function, conventions
+    def __init__(self, spec: SourceSpec, function: Callable[[Image.Image], object]) -> None:
+        self.name, self.revision = spec.name, spec.revision()
+        self._function, self._conventions = function, spec.entry.conventions
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
         return [self._ask(entry) for entry in inputs]
@@ -37,12 +35,12 @@ class FunctionSource(PanelSource):
 class UserSource(PanelSource):
     """A user's `EvidenceSource`. Its `revision`, `note` and `batch_size` are used if it has them."""
 
-    def __init__(self, name: str, revision: str | None, source: EvidenceSource, conventions: Conventions) -> None:
-        self.name = name
-        self.revision = str(getattr(source, "revision", None) or revision or "") or None
+    def __init__(self, spec: SourceSpec, source: EvidenceSource) -> None:
+        self.name = spec.name
+        self.revision = str(getattr(source, "revision", None) or spec.revision() or "") or None
         self.note = str(getattr(source, "note", None) or "") or None
         self.batch_size = max(int(getattr(source, "batch_size", None) or 8), 1)
-        self._source, self._conventions = source, conventions
+        self._source, self._conventions = source, spec.entry.conventions
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
         found = list(self._source.examine(inputs))
@@ -51,26 +49,9 @@ class UserSource(PanelSource):
         return [_checked(evidence, entry, self._conventions) for evidence, entry in zip(found, inputs, strict=True)]
 
 
-class DetectorSource(PanelSource):
-    """A user's subclass of `Detector`."""
-
-    def __init__(self, name: str, detector: Detector) -> None:
-        self.name, self.note, self.batch_size = name, detector.note, detector.batch_size
-        self._detector = detector
-
-    def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
-        return [Evidence.from_verdict(said) for said in self._detector.stream(entry.original for entry in inputs)]
-
-
 def _checked(evidence: Evidence, entry: Input, conventions: Conventions) -> Evidence:
     """The evidence with its label, scores and region in our own terms. It raises where they make no sense."""
-    fields: dict[str, object] = {
-        "scores": evidence.scores,
-        "bbox": evidence.bbox,
-        "mask": evidence.mask,
-        "heat": evidence.heat,
-    }
-    fields |= {"explanation": evidence.explanation}
+    fields = {name: getattr(evidence, name) for name in ("scores", "bbox", "mask", "heat", "explanation")}
     label = {} if evidence.label is None else {"label": evidence.label}
     said = parse_prediction(fields | label).verdict(Canvas(entry.image.size), conventions)
     if evidence.label is not None and said.label is None:

@@ -1,9 +1,9 @@
-"""A loaded panel, and asking its sources so that one's failure never takes the others with it."""
+"""Asking a panel's sources, so that one's failure never takes the others with it."""
 
 import errno
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.detection.fusion import Fusion
@@ -12,57 +12,6 @@ from sofake.detection.sources.base import PanelSource
 from sofake.schema.verdicts import NO_SIGN, Evidence
 
 _MOST_REFUSALS = 3
-
-
-@dataclass(frozen=True)
-class Panel:
-    """The sources, in the order that they are asked, and the fusion of their evidence.
-
-    Attributes:
-        fingerprint: a hash of all that decides its verdicts.
-        pixels_only: no source is given a file's bytes.
-    """
-
-    sources: Sequence[PanelSource]
-    fusion: Fusion
-    fingerprint: str
-    pixels_only: bool = False
-
-    @property
-    def batch_size(self) -> int:
-        """The most that a source of pixels can use at once."""
-        deciding = [source for source in self.sources if source.reads_pixels] or self.sources
-        return max(source.batch_size for source in deciding)
-
-    @property
-    def note(self) -> str | None:
-        notes = dict.fromkeys(source.note for source in self.sources if source.note)
-        return " ".join(notes) or None
-
-    @property
-    def threshold(self) -> float | None:
-        """The chance of forgery above which it flags an image. None where it just takes the likeliest class."""
-        if self.fusion.calibration:
-            return self.fusion.calibration.threshold
-        deciding = [source for source in self.sources if source.reads_pixels and not source.explains]
-        if len(deciding) == 1:
-            return deciding[0].threshold
-        return 0.5 if self.fusion.rule == "mean" else None
-
-    def prepare(self, entry: Input) -> None:
-        """Decode the image if any source needs that, and do each source's own work on it."""
-        if any(source.reads_pixels for source in self.sources):
-            entry.decode()
-        else:
-            entry.check_whole()
-        if self.pixels_only:
-            entry.data = None
-        for source in self.sources:
-            try:
-                if source.name not in entry.evidence:
-                    entry.derive(source.prepare)
-            except Exception:  # it fails again when the source is asked, and is reported then
-                continue
 
 
 class PanelRun:
@@ -74,25 +23,25 @@ class PanelRun:
         strict: raise at a source's first refusal, and where memory runs out. Neither may be scored as a wrong answer.
     """
 
-    def __init__(self, panel: Panel, *, strict: bool = False) -> None:
-        self._panel, self._strict = panel, strict
+    def __init__(self, sources: Sequence[PanelSource], fusion: Fusion, *, strict: bool = False) -> None:
+        self._sources, self._fusion, self._strict = sources, fusion, strict
         self._refusals: defaultdict[str, list[str]] = defaultdict(list)
 
     def gather(self, inputs: Sequence[Input]) -> None:
         """Ask every source in turn, and add what it says to each input's `evidence`."""
-        for source in self._panel.sources:
-            wanted = [entry for entry in inputs if self._is_to_ask(source, entry)]
+        for source in self._sources:
+            wanted = [entry for entry in inputs if self._should_ask(source, entry)]
             for start in range(0, len(wanted), source.batch_size):
                 batch = wanted[start : start + source.batch_size]
                 for entry, evidence in zip(batch, self._ask(source, batch), strict=True):
                     entry.evidence[source.name] = replace(evidence, source=source.name, revision=source.revision)
 
-    def _is_to_ask(self, source: PanelSource, entry: Input) -> bool:
+    def _should_ask(self, source: PanelSource, entry: Input) -> bool:
         if source.name in entry.evidence:
             return False
         if not source.only_if_flagged:
             return True
-        so_far = self._panel.fusion.judge_pixels(list(entry.evidence.values()), entry.size)
+        so_far = self._fusion.judge_pixels(list(entry.evidence.values()), entry.size)
         return so_far.status != NO_SIGN
 
     def _ask(self, source: PanelSource, batch: Sequence[Input]) -> Sequence[Evidence]:
