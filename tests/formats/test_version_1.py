@@ -14,7 +14,7 @@ from sofake.models.head.predictor import HeadPredictor
 from sofake.schema.verdicts import Verdict
 from sofake.storage.models import Policy
 from sofake.training.head import HeadRecipe
-from sofake.training.vlm.prepare import PrepareRecipe
+from sofake.training.vlm.recipe import PrepareRecipe
 
 V1 = Path(__file__).with_name("v1")
 TOLERANCE = 0.02  # the backbone runs in bfloat16 where the processor has it

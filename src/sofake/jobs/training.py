@@ -11,7 +11,8 @@ from sofake.hub.repositories import complete_model
 from sofake.jobs.workspace import locate, locate_recipe
 from sofake.training.vlm.merge import merge_adapter
 from sofake.training.vlm.outcome import LEARNT_NOTHING
-from sofake.training.vlm.prepare import PREPARE_FILE, PrepareRecipe, prepare_policy
+from sofake.training.vlm.prepare import prepare_policy
+from sofake.training.vlm.recipe import PrepareRecipe
 from sofake.training.vlm.train import train_policy
 
 
@@ -60,7 +61,7 @@ def prepare(
     """
     path = locate_recipe(recipe, out, "trl_recipes")
     if path.is_dir() or (path.is_file() and "model" not in read_yaml(path)):
-        path = (path if path.is_dir() else path.parent) / PREPARE_FILE
+        path = (path if path.is_dir() else path.parent) / "prepare.yaml"
     settings = PrepareRecipe.parse(read_yaml(path) | dict(overrides or {}), path)
     return prepare_policy(settings, Path(out), replace=replace).to_dict() | {"output": settings.output}
 

@@ -11,7 +11,7 @@ from sofake.schema.answers import write_corners
 from sofake.schema.claims import place_name
 from sofake.schema.facts import HeadFinding, colour_shares, main_colour, measure_finding, size_name
 from sofake.schema.verdicts import Verdict
-from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record, Stored
+from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record
 from sofake.storage.steps import StepRecord
 
 History = dict[str, list[dict[str, int | float | None]]]
@@ -145,13 +145,3 @@ class AdapterRecord(StepRecord):
     @property
     def outputs(self) -> Iterable[str]:
         return ("adapter_config.json", "adapter_model.safetensors") if self.weights else ()
-
-
-class CurriculumRecord(Stored):
-    """What GRPO has learnt of its rows, kept in a checkpoint."""
-
-    unequal: dict[int, bool]
-    """For each row that has been tried, whether its last group had unequal rewards."""
-    skipped: int
-
-    file_name = "curriculum.json"

@@ -5,8 +5,9 @@ import pytest
 import yaml
 
 import sofake
+from sofake.core.hashing import seeded
 from sofake.schema.facts import HeadFinding, ImageFacts
-from sofake.training.vlm.curriculum import Curriculum, priority
+from sofake.training.vlm.curriculum import draw_rows, priority
 from sofake.training.vlm.train import build_trainer
 from support.workspaces import ANSWER_TOKENS
 
@@ -34,9 +35,9 @@ def test_groups_with_equal_rewards_are_skipped_and_counted(prepared, accumulated
     assert max(log["frac_sampled_zero_std"] for log in logs) > 0
     assert logs[-1]["skipped_groups"] > 0
     resumed = build_trainer(values)
-    resumed.curriculum.restore(Path(values["output_dir"], "checkpoint-6"))
-    assert resumed.curriculum.skipped == logs[-1]["skipped_groups"]
-    assert resumed.curriculum.draw(50, 7) == trainer.curriculum.draw(50, 7)
+    resumed.train(resume_from_checkpoint=str(Path(values["output_dir"], "checkpoint-6")))
+    assert resumed.sampling_state["skipped"] == logs[-1]["skipped_groups"]
+    assert resumed.sampling_state == trainer.sampling_state
 
 
 def test_a_run_in_which_every_group_is_equal_ends_and_says_that_it_learnt_nothing(prepared, tmp_path):
@@ -54,7 +55,6 @@ def test_rows_are_drawn_more_where_there_is_more_to_learn():
     findings = HeadFinding("real", 0.99), HeadFinding("real", 0.7), HeadFinding("tampered", 0.99)
     sure, doubtful, wrong = priorities = [priority(ImageFacts("real", told=told)) for told in findings]
     assert 0 < sure < doubtful < wrong
-    curriculum = Curriculum(priorities, seed=0)
-    assert [row for row, _ in collections.Counter(curriculum.draw(900, 0)).most_common()] == [2, 1, 0]
-    curriculum.note([0, 2], [True, False])
-    assert [row for row, _ in collections.Counter(curriculum.draw(900, 0)).most_common()] == [0, 1, 2]
+    for tried, order in (({}, [2, 1, 0]), ({"0": True, "2": False}, [0, 1, 2])):
+        drawn = collections.Counter(draw_rows(priorities, tried, 900, seeded(0, 0)))
+        assert [row for row, _ in drawn.most_common()] == order

@@ -1,7 +1,11 @@
+import dataclasses
+import json
+
 import datasets
 import pytest
 
 from sofake.schema.answers import write_answer
+from sofake.schema.facts import ImageFacts
 from sofake.training import rewards
 
 WHY = "A region in the upper left was edited, and it is smoother."
@@ -13,9 +17,11 @@ HONEST = {
 SHIPPED = ("format", "class", "box_format", "box_iou", "box_l1", "agreement", "faithfulness")
 
 
-def earned(name, text, label="tampered", **more):
+def earned(name, text, label="tampered"):
     box = BOX if label == "tampered" else None
     completions = [[{"role": "assistant", "content": text}]]
+    facts = ImageFacts("tampered", (0.1, 0.1, 0.3, 0.3)) if box else ImageFacts("real")
+    more = {"facts": [json.dumps(dataclasses.asdict(facts))], "claims": [1]}
     return getattr(rewards, f"{name}_reward")(
         completions=completions, label=[label], box=[box], frame=[(100, 100)], **more
     )[0]
@@ -68,5 +74,5 @@ def test_box_rewards_do_not_apply_without_a_true_box():
 def test_every_sft_target_earns_full_reward(chain):
     view = datasets.load_dataset(str(chain / "runs/smolvlm-256m/view"), split="train").remove_columns("image")[:]
     assert set(view["label"]) == {"real", "full_synthetic", "tampered"}
-    for name in rewards.__all__:
-        assert set(getattr(rewards, name)(completions=view["completion"], **view)) - {None} == {1}, name
+    for name in (*SHIPPED, "box_iou_threshold", "box_l1_threshold"):
+        assert set(getattr(rewards, f"{name}_reward")(completions=view["completion"], **view)) - {None} == {1}, name

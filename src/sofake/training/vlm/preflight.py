@@ -1,13 +1,17 @@
 """Refusing a run of SFT or GRPO that cannot give what it would claim, before it starts or replaces anything."""
 
 import math
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER
 from sofake.storage.models import AdapterRecord, Policy, PolicyRecord
-from sofake.training.vlm.lengths import check_completions_fit, check_sequences_fit
+from sofake.training.vlm.views import count_tokens
+
+# A policy that is cut off now and then learns to be brief. One that is often cut off on a class learns to avoid it.
+_MOST_CUT_SHARE = 0.2
 
 
 def check_settings(training: Any, model: Any) -> None:
@@ -29,15 +33,43 @@ def check_settings(training: Any, model: Any) -> None:
         raise SofakeError("With `reward_weights` of 0, every completion earns the same. Give a reward some weight.")
 
 
-def check_lengths(training: Any, view: Any, base: Path) -> None:
-    """Refuse a limit on tokens that would cut the view's answers."""
-    from transformers import AutoProcessor
+def check_sequences_fit(view: Any, processor: Any, max_length: int) -> None:
+    """Refuse an SFT `max_length` that cuts any row. The label comes last, so it is the first thing to be lost."""
+    from trl import prepare_multimodal_messages
 
-    from sofake.models.loading import pretrained
+    def text_length(row: dict[str, Any]) -> int:
+        return sum(count_tokens(processor.tokenizer, turn["content"]) for turn in row["prompt"] + row["completion"])
 
-    for key, check in (("max_length", check_sequences_fit), ("max_completion_length", check_completions_fit)):
-        if (limit := getattr(training, key, None)) is not None:
-            check(view, pretrained(AutoProcessor, base), limit)
+    # The image and the chat template take as many tokens in every row, so only one image need be read.
+    first = next(iter(view))
+    chat = processor.apply_chat_template(
+        prepare_multimodal_messages(first["prompt"] + first["completion"], images=[first["image"]])
+    )
+    [tokens] = processor(text=[chat], images=[[first["image"]]], add_special_tokens=False)["input_ids"]
+    overhead = len(tokens) - text_length(first)
+    lengths = Counter(overhead + text_length(row) for row in view.select_columns(["prompt", "completion"]))
+    if cut := sum(rows for length, rows in lengths.items() if length > max_length):
+        raise SofakeError(
+            f"`max_length: {max_length}` would cut {cut:,} of the {lengths.total():,} answers: the longest row has "
+            f"{max(lengths)} tokens with its image and prompt. Set `max_length: null`."
+        )
+
+
+def check_completions_fit(view: Any, processor: Any, max_completion_length: int) -> None:
+    """Refuse a GRPO `max_completion_length` that is too short for answers like those that SFT taught."""
+    rows, cut, longest = Counter[str](), Counter[str](), 0
+    for row in view.select_columns(["label", "completion"]):
+        length = count_tokens(processor.tokenizer, row["completion"][0]["content"])
+        rows[row["label"]] += 1
+        cut[row["label"]] += length > max_completion_length
+        longest = max(longest, length)
+    for label in rows:
+        if cut[label] > _MOST_CUT_SHARE * rows[label]:
+            raise SofakeError(
+                f"`max_completion_length: {max_completion_length}` cannot hold {cut[label]:,} of the view's "
+                f"{rows[label]:,} {label} answers, and a completion that is cut off earns no reward. "
+                f"Raise it to {longest}."
+            )
 
 
 def check_same_prompt(model: Policy, view: Policy) -> None:

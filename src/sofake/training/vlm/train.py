@@ -19,8 +19,9 @@ from sofake.models.image_hashes import TRAINING_HASHES_FILE, carry_training_hash
 from sofake.storage.models import AdapterRecord, PolicyRecord, ViewRecord
 from sofake.storage.records import Stored
 from sofake.storage.steps import check_outputs, finish, finished, is_intact
+from sofake.training.vlm import preflight
+from sofake.training.vlm.curriculum import PRIORITY
 from sofake.training.vlm.outcome import adapter_changes_its_base
-from sofake.training.vlm.preflight import check_lengths, check_named_checkpoint, check_same_prompt, check_settings
 
 _PATHS = ("model_name_or_path", "dataset_name", "output_dir")
 _TRAINER_FILES = ("checkpoint-[0-9]*", "adapter_config.json", "adapter_model.safetensors", "completions")
@@ -37,6 +38,7 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
     """The trainer that `trl` would build from these values, but of our class unless another is given."""
     import trl
 
+    from sofake.training.vlm.speedups.dynamic_sampling import DynamicSamplingTrainer
     from sofake.training.vlm.speedups.trainers import FastGRPOTrainer, FastSFTTrainer
 
     grpo = stage_of(values) == "grpo"
@@ -49,14 +51,17 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
         **_NO_KERNELS,
         **(training.model_init_kwargs or {}),
     }
-    return (trainer_class or (FastGRPOTrainer if grpo else FastSFTTrainer))(
+    dataset = _load_view(script, script.dataset_train_split)
+    has_priorities = not script.dataset_streaming and PRIORITY in dataset.column_names
+    grpo_class = DynamicSamplingTrainer if has_priorities else FastGRPOTrainer
+    return (trainer_class or (grpo_class if grpo else FastSFTTrainer))(
         model=model.model_name_or_path,
         args=training,
-        train_dataset=_load_view(script, script.dataset_train_split),
+        train_dataset=dataset,
         eval_dataset=None if training.eval_strategy == "no" else _load_view(script, script.dataset_test_split),
         quantization_config=trl.get_quantization_config(model),
         peft_config=trl.get_peft_config(model),
-        **({"reward_funcs": [import_callable(name) for name in script.reward_funcs]} if grpo else {}),
+        **({"reward_funcs": [import_callable(name) for name in values["reward_funcs"]]} if grpo else {}),
     )
 
 
@@ -69,19 +74,21 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
             raise SofakeError(f"{folder} is not there yet. Run `sofake {step} first.")
     settings = {key: value for key, value in values.items() if key not in _PRIVATE}
     settings |= {key: Path(values[key]).name for key in _PATHS if Path(values[key]).is_absolute()}
-    parent, rows = PolicyRecord.read(base), ViewRecord.read(view)
+    parent, view_record = PolicyRecord.read(base), ViewRecord.read(view)
     # A recipe that spells out this default is the same run as one that leaves it out.
     decisive = {key: value for key, value in settings.items() if (key, value) != ("model_init_kwargs", _NO_KERNELS)}
-    record = AdapterRecord(fingerprint=digest(decisive, parent.fingerprint, rows.fingerprint), base=parent.fingerprint)
-    earlier = _earlier_run(output, record.fingerprint, replace=replace)
+    fingerprint = digest(decisive, parent.fingerprint, view_record.fingerprint)
+    record = AdapterRecord(fingerprint=fingerprint, base=parent.fingerprint)
+    earlier = _earlier_run(output, fingerprint, replace=replace)
     ended = earlier is not None and earlier.history is not None
-    if ended and (done := finished(AdapterRecord, output, record.fingerprint, replace=replace)):
+    if ended and (done := finished(AdapterRecord, output, fingerprint, replace=replace)):
         return done
 
     from accelerate import PartialState
     from accelerate.utils import release_memory
-    from transformers import ProgressCallback
+    from transformers import AutoProcessor, ProgressCallback
 
+    from sofake.models.loading import pretrained
     from sofake.training.vlm.callbacks import DivergenceGuard, HealthMonitor, RewardBar
 
     located = {**values, **dict(zip(_PATHS, map(str, (base, view, output)), strict=True))}
@@ -89,14 +96,18 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
         located.setdefault("max_length", None)  # TRL's default cuts rows at 1,024 tokens
     script, training, model = _arguments(located)
     check_outputs(parent, base)
-    check_outputs(rows, view)
-    check_same_prompt(parent.policy, rows.policy)
-    check_settings(training, model)
-    check_lengths(training, _load_view(script, script.dataset_train_split), base)
+    check_outputs(view_record, view)
+    preflight.check_same_prompt(parent.policy, view_record.policy)
+    preflight.check_settings(training, model)
+    dataset, processor = _load_view(script, script.dataset_train_split), pretrained(AutoProcessor, base)
+    if stage == "sft" and training.max_length is not None:
+        preflight.check_sequences_fit(dataset, processor, training.max_length)
+    if stage == "grpo" and training.max_completion_length is not None:
+        preflight.check_completions_fit(dataset, processor, training.max_completion_length)
     # A run that was stopped resumes even with `replace`, which may be left over from the command that began it.
     starts_anew = earlier is None or ended
     if isinstance(checkpoint := values.get("resume_from_checkpoint"), str):
-        check_named_checkpoint(Path(checkpoint), parent, output if starts_anew else None)
+        preflight.check_named_checkpoint(Path(checkpoint), parent, output if starts_anew else None)
     with PartialState().main_process_first():
         if PartialState().is_main_process and starts_anew:
             _clear(output, replace=replace)
@@ -123,7 +134,7 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
         (output / TRAINING_HASHES_FILE).unlink(missing_ok=True)
         carry_training_hashes(view, output)
         outcome = {
-            "view": rows.model_copy(update={"checksums": None}),
+            "view": view_record.model_copy(update={"checksums": None}),
             "recipes": {stage: settings},
             "history": {stage: [entry for entry in trainer.state.log_history if "loss" in entry]},
             "warnings": monitor.warnings,
@@ -197,17 +208,16 @@ def _last_checkpoint(output: Path) -> str | None:
 
 
 def _arguments(values: Mapping[str, Any]) -> Any:
+    """The script's, the trainer's and the model's configs, read by the parser of the `trl` command."""
     import trl
-    from trl.scripts.grpo import GRPOScriptArguments
 
-    own = (GRPOScriptArguments, trl.GRPOConfig) if stage_of(values) == "grpo" else (trl.ScriptArguments, trl.SFTConfig)
-    kinds = (*own, trl.ModelConfig)
-    known = ["env", *(field.name for kind in kinds for field in dataclasses.fields(kind))]
+    kinds = trl.ScriptArguments, trl.GRPOConfig if stage_of(values) == "grpo" else trl.SFTConfig, trl.ModelConfig
+    known = ["env", "reward_funcs", *(field.name for kind in kinds for field in dataclasses.fields(kind))]
     if unknown := [key for key in values if key not in known]:
         raise SofakeError(f"The recipe has the unknown key '{unknown[0]}'. {suggest(unknown[0], known)[:200]}")
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "recipe.yaml")
-        config.write_text(yaml.safe_dump(dict(values)))
+        config.write_text(yaml.safe_dump({key: value for key, value in values.items() if key != "reward_funcs"}))
         try:
             return trl.TrlParser(kinds).parse_args_and_config(["--config", str(config)])
         except (ValueError, TypeError) as error:

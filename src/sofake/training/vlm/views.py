@@ -1,135 +1,135 @@
 """The training view: a dataset's rows as prompts and targets, stored, since the stock `trl` command cannot map them."""
 
 import dataclasses
-import itertools
 import json
 import logging
+import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import yaml
 from PIL import Image
 from tqdm import tqdm
 
 from sofake.core.errors import SofakeError
-from sofake.core.files import write_file
+from sofake.core.files import MARKER, check_ours, file_stamp, write_file
 from sofake.core.hashing import digest, seeded
 from sofake.data.parquet_schema import ParquetRow, stored_image
-from sofake.data.shards import write_parquet
-from sofake.data.source import sample_name
+from sofake.data.shards import read_parquet, write_parquet
+from sofake.data.source import Part, read_samples, sample_name
 from sofake.forge.stages.explain import TEMPLATE, holds, rationale, report
 from sofake.imaging.boxes import Box, convert_box, whole_box
 from sofake.imaging.degradations import AnnotatedImage, random_chain
 from sofake.imaging.images import encode, resize
 from sofake.metrics.explanation.faithfulness import check_claims
+from sofake.models.downloads import model_folder
+from sofake.models.image_hashes import TRAINING_HASHES_FILE, write_training_hashes
 from sofake.schema.answers import write_answer
 from sofake.schema.facts import ImageFacts, measure_truth
 from sofake.schema.labels import TAMPERED
 from sofake.schema.sample import Sample
 from sofake.schema.verdicts import Verdict
-from sofake.storage.models import Policy, told_of
-from sofake.storage.steps import is_intact
+from sofake.storage.models import Policy, ViewRecord, told_of
+from sofake.storage.steps import StepRecord, finish, is_intact, reusable
 from sofake.training.corpus import Corpus, collection_of, picture_of, samples
 from sofake.training.rewards import has_substance
 from sofake.training.vlm.curriculum import PRIORITY, priority
-from sofake.training.vlm.lengths import answer_tokens
+from sofake.training.vlm.recipe import PrepareRecipe
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class View:
+@dataclasses.dataclass(frozen=True)
+class ViewWriter:
+    recipe: PrepareRecipe
     policy: Policy
+    corpus: Corpus
     tokenizer: Any
-    keep: dict[str, float]
-    """For each class, the share of its rows to use."""
-    augment: float
-    seed: int
-    find: Callable[[Image.Image, str, str], Verdict] | None = None
+    find: Callable[[Image.Image, str, str], Verdict] | None
     """Gives a guided policy the out-of-fold finding for an image, its group and its collection."""
-    subjects: bool = False
-    """Targets name what the dataset says is in the picture."""
-    focus: bool = False
-    """Rows carry a priority, by which GRPO draws them."""
 
-    def write(self, corpus: Corpus, folder: Path) -> int:
-        """Write one shard for each part that has none yet, then the card. Returns the number of rows."""
-        import pyarrow.parquet as pq
+    def write(self, record: ViewRecord, folder: Path) -> ViewRecord:
+        """Write the shards that a stopped run has not, then the hashes of their images, then the card."""
+        check_ours(folder)
+        if not reusable(StepRecord, folder, record.fingerprint, content=True):
+            shutil.rmtree(folder, ignore_errors=True)
+        for name in ("README.md", TRAINING_HASHES_FILE):  # the view is not finished without them
+            (folder / name).unlink(missing_ok=True)
+        record.write(folder / MARKER)
+        shards = self._write_shards(folder, _kept_shares(record.data.labels, self.recipe))
+        groups = {row["group"] for shard in shards for row in read_parquet(shard, ["group"])}
+        rows = (row for part in self.corpus.parts() for row in read_samples(part))
+        in_view = (row for row in rows if isinstance(row, Sample) and row.group in groups)
+        write_training_hashes(folder, in_view, base=model_folder(self.recipe.model))
+        write_file(folder / "README.md", _card(list(shards)))
+        return finish(record.model_copy(update={"rows": sum(shards.values())}), folder)
 
-        files, labels, schema = [], Counter[str](), _schema(self.focus)
-        for number, part in enumerate(tqdm(list(corpus.parts()), desc="Writing the training view", unit="shard")):
+    def _write_shards(self, folder: Path, shares: dict[str, float]) -> dict[Path, int]:
+        """Returns each shard that has rows, with their number."""
+        shards, labels, schema = {}, Counter[str](), _schema(self.recipe.focus)
+        for number, part in enumerate(tqdm(list(self.corpus.parts()), desc="Writing the training view", unit="shard")):
             path = folder / f"train-{number:06}.parquet"
-            if not _is_written(path, schema):
-                write_parquet(path, (row for sample in samples(part) for row in self._rows(sample, corpus)), schema)
-            if written := pq.read_table(path, columns=["label"])["label"].to_pylist():
-                files.append(path)
+            if not is_intact(path):
+                write_parquet(path, self._rows([part], shares), schema)
+            if written := [row["label"] for row in read_parquet(path, ["label"])]:
+                shards[path] = len(written)
                 labels.update(written)
-        for label in self.keep:
+        for label in shares:
             if not labels[label]:  # a small draw can miss a class
-                files.append(folder / f"train-{label}.parquet")
-                write_parquet(files[-1], [self._first_row(label, corpus)], schema)
-                labels[label] = 1
-        # `datasets` keys its cache on the card and not on the files, so the card must change when they do.
-        stamp = digest([(path.stat().st_size, path.stat().st_mtime_ns) for path in files])
-        paths = "".join(f"    - {path.name}\n" for path in files)
-        config = (
-            f"- config_name: default\n  description: content hash {stamp}\n  data_files:\n  - split: train\n    path:\n"
-        )
-        write_file(folder / "README.md", f"---\nconfigs:\n{config}{paths}---\n")
-        return labels.total()
+                path = folder / f"train-{label}.parquet"
+                write_parquet(path, [self._first_row(label)], schema)
+                shards[path] = 1
+        return shards
 
-    def _first_row(self, label: str, corpus: Corpus) -> ParquetRow:
-        whole_class = dataclasses.replace(self, keep=dict.fromkeys(self.keep, 0.0) | {label: 1.0})
-        for sample in itertools.chain.from_iterable(map(samples, corpus.parts())):
-            for row in whole_class._rows(sample, corpus):
-                return row
+    def _first_row(self, label: str) -> ParquetRow:
+        for row in self._rows(self.corpus.parts(), {label: 1.0}):
+            return row
         raise SofakeError(
-            f"Every {label} row of {corpus.source.name} was skipped, so the model would never give that class. "
+            f"Every {label} row of {self.corpus.source.name} was skipped, so the model would never give that class. "
             "Mend them, or use other data."
         )
 
-    def _rows(self, sample: Sample, corpus: Corpus) -> Iterator[ParquetRow]:
-        rng = seeded(self.seed, sample.id)
-        if rng.random() >= self.keep[sample.label] or (picture := picture_of(sample)) is None:
-            return
-        if sample.label == TAMPERED and picture.box is None:
-            logger.warning("Skipped %s: it is tampered, and has no mask or box to learn from", sample_name(sample))
-            return
-        if rng.random() < self.augment:
-            picture = random_chain(picture, rng)
-        frame, size = self.policy.box_frame, picture.image.size
-        box = picture.box and whole_box(convert_box(picture.box, size, frame), frame)
-        collection = collection_of(sample, corpus.source.name)
-        finding = self.find(picture.image, sample.group, collection) if self.find else None
-        truth = self._truth(sample, picture, finding)
-        reasoning = self._reasoning(sample, truth, box)
+    def _rows(self, parts: Iterable[Part], shares: dict[str, float]) -> Iterator[ParquetRow]:
+        for sample in (sample for part in parts for sample in samples(part)):
+            rng = seeded(self.recipe.seed, sample.id)
+            if rng.random() >= shares.get(sample.label, 0) or (picture := picture_of(sample)) is None:
+                continue
+            if sample.label == TAMPERED and picture.box is None:
+                logger.warning("Skipped %s: it is tampered, and has no mask or box to learn from", sample_name(sample))
+                continue
+            if rng.random() < self.recipe.augment:
+                picture = random_chain(picture, rng)
+            yield self._row(sample, picture)
+
+    def _row(self, sample: Sample, picture: AnnotatedImage) -> ParquetRow:
+        image, frame = picture.image, self.policy.box_frame
+        box = picture.box and whole_box(convert_box(picture.box, image.size, frame), frame)
+        collection = collection_of(sample, self.corpus.source.name)
+        finding = self.find(image, sample.group, collection) if self.find else None
+        known: dict[str, object] = {"generator": sample.generator, "told": told_of(finding, image)}
+        if self.recipe.subjects:
+            known |= {"caption": sample.caption, "subject": sample.provenance.get("object")}
+        facts = measure_truth(sample.label, image, picture.box, image.size, **known)
+        reasoning = self._reasoning(sample, facts, box)
         row = {
-            "image": stored_image(encode(resize(picture.image, (self.policy.image_size,) * 2))),
-            "prompt": [{"role": "user", "content": self.policy.prompt(finding, size, picture.image)}],
+            "image": stored_image(encode(resize(image, (self.policy.image_size,) * 2))),
+            "prompt": [{"role": "user", "content": self.policy.prompt(finding, image.size, image)}],
             "completion": [{"role": "assistant", "content": write_answer(sample.label, reasoning, box)}],
             "label": sample.label,
             "box": box,
             "frame": frame,
             "group": sample.group,
-            "facts": json.dumps(dataclasses.asdict(truth)),
-            "claims": len(check_claims(reasoning, truth)),
+            "facts": json.dumps(dataclasses.asdict(facts)),
+            "claims": len(check_claims(reasoning, facts)),
         }
-        yield row | {PRIORITY: priority(truth)} if self.focus else row
+        return row | {PRIORITY: priority(facts)} if self.recipe.focus else row
 
-    def _truth(self, sample: Sample, picture: AnnotatedImage, finding: Verdict | None) -> ImageFacts:
-        image = picture.image
-        named = {"caption": sample.caption, "subject": sample.provenance.get("object")} if self.subjects else {}
-        told = told_of(finding, image)
-        return measure_truth(
-            sample.label, image, picture.box, image.size, generator=sample.generator, told=told, **named
-        )
-
-    def _reasoning(self, sample: Sample, truth: ImageFacts, box: Box | None) -> str:
+    def _reasoning(self, sample: Sample, facts: ImageFacts, box: Box | None) -> str:
         """The first whose answer fits `max_tokens`, at which the model is cut off in use."""
-        for text in _reasonings(sample, truth):
-            tokens = answer_tokens(self.tokenizer, write_answer(sample.label, text, box))
+        for text in _reasonings(sample, facts):
+            tokens = count_tokens(self.tokenizer, write_answer(sample.label, text, box))
             if tokens <= self.policy.max_tokens:
                 return text
         raise SofakeError(
@@ -138,29 +138,37 @@ class View:
         )
 
 
-def _reasonings(sample: Sample, truth: ImageFacts) -> Iterator[str]:
+def count_tokens(tokenizer: Any, turn: str) -> int:
+    """With the token that ends the turn."""
+    return len(tokenizer.encode(turn, add_special_tokens=False)) + 1
+
+
+def _reasonings(sample: Sample, facts: ImageFacts) -> Iterator[str]:
     """The row's own explanation, where a model or a person wrote it and it passes every check; then the templates."""
     if sample.explanation and sample.provenance.get("explained_by") != TEMPLATE:
-        text = f"{report(truth.told)} {sample.explanation}".strip()
-        if holds(text, truth) and has_substance(text):
+        text = f"{report(facts.told)} {sample.explanation}".strip()
+        if holds(text, facts) and has_substance(text):
             yield text
-    if has_substance(text := rationale(truth)):
+    if has_substance(text := rationale(facts)):
         yield text
-    yield rationale(dataclasses.replace(truth, caption=None))
+    yield rationale(dataclasses.replace(facts, caption=None))
 
 
-def keep_shares(counts: dict[str, int], limit: int | None, balance: bool) -> dict[str, float]:
-    if not balance:
-        return dict.fromkeys(counts, limit / sum(counts.values()) if limit else 1.0)
-    each = min(*counts.values(), limit / len(counts)) if limit else min(counts.values())
-    return {label: each / count for label, count in counts.items()}
+def _kept_shares(counts: dict[str, int], recipe: PrepareRecipe) -> dict[str, float]:
+    """For each class, the share of its rows to use."""
+    limit = recipe.limit or sum(counts.values())
+    if not recipe.balance:
+        return dict.fromkeys(counts, limit / sum(counts.values()))
+    per_class = min(*counts.values(), limit / len(counts))
+    return {label: per_class / count for label, count in counts.items()}
 
 
-def _is_written(path: Path, schema: Any) -> bool:
-    """A shard that an earlier release began has other columns, and is written again."""
-    import pyarrow.parquet as pq
-
-    return is_intact(path) and pq.read_schema(path).names == schema.names
+def _card(shards: list[Path]) -> str:
+    # `datasets` keys its cache on the card and not on the files, so the card must change when they do.
+    description = f"content hash {digest([file_stamp(shard) for shard in shards])}"
+    files = [{"split": "train", "path": [shard.name for shard in shards]}]
+    config = {"config_name": "default", "description": description, "data_files": files}
+    return f"---\n{yaml.safe_dump({'configs': [config]})}---\n"
 
 
 def _schema(focus: bool) -> Any:

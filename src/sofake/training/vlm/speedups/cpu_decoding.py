@@ -109,27 +109,22 @@ class CpuDecoder:
         signed_sin = torch.cat([-sin[..., :half], sin[..., half:]], -1)
         visible = None if mask is None or mask.all() else mask.bool()[:, None, None]
         state = embeds[:, 0]
-        for number, layer in enumerate(self._layers):
+        for layer, cached in zip(self._layers, cache.layers, strict=True):
             normed = functional.rms_norm(state, state.shape[1:], layer.attention_norm, config.rms_norm_eps)
             projected = _project(normed, layer.query_key_value).view(rows, heads + 2 * key_heads, -1)
-            turning, value = projected.split([heads + key_heads, key_heads], 1)
-            query, key = torch.addcmul(turning * cos, turning.roll(half, -1), signed_sin).split([heads, key_heads], 1)
-            keys, values = _extend(cache.layers[number], key, value)
+            rotated, value = projected.split([heads + key_heads, key_heads], 1)
+            query, key = torch.addcmul(rotated * cos, rotated.roll(half, -1), signed_sin).split([heads, key_heads], 1)
+            # The cache's own `update` would copy all the earlier positions each time.
+            cached.keys, cached.values = _appended(cached.keys, key), _appended(cached.values, value)
             # The query heads that share a key head stand as its positions, so keys need not be repeated.
             grouped = query.reshape(rows, key_heads, heads // key_heads, -1)
-            attended = functional.scaled_dot_product_attention(grouped, keys, values, visible)
+            attended = functional.scaled_dot_product_attention(grouped, cached.keys, cached.values, visible)
             state = state + _project(attended.reshape(rows, -1), layer.attention_out)
             normed = functional.rms_norm(state, state.shape[1:], layer.mlp_norm, config.rms_norm_eps)
             gate, up = _project(normed, layer.gate_up).chunk(2, -1)
             state = state + _project(functional.silu(gate) * up, layer.down)
         final: Tensor = self._tower.norm(state[:, None])
         return final
-
-
-def _extend(cached: Any, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-    """Add a position to one layer of a dynamic cache, whose own `update` copies all the earlier ones each time."""
-    cached.keys, cached.values = _appended(cached.keys, key), _appended(cached.values, value)
-    return cached.keys, cached.values
 
 
 def _appended(past: Tensor, new: Tensor) -> Tensor:

@@ -4,13 +4,12 @@ import contextlib
 import logging
 from typing import Any
 
-from trl import SFTTrainer
+from trl import GRPOTrainer, SFTTrainer
 
 from sofake.models.vlm_families import FAMILIES
 from sofake.training.vlm.speedups.completion_head import skip_prompts_in_head
 from sofake.training.vlm.speedups.cpu_decoding import CpuDecoder, can_decode
 from sofake.training.vlm.speedups.cpu_scoring import adapters_in_place, plain_head
-from sofake.training.vlm.speedups.dynamic_sampling import ResamplingGRPOTrainer
 from sofake.training.vlm.speedups.prompt_sharing import shared_prompts
 from sofake.training.vlm.speedups.vision_cache import VisionCache
 
@@ -20,13 +19,13 @@ logger = logging.getLogger(__name__)
 class FastSFTTrainer(SFTTrainer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.vision_cache = _take_shortcuts(self)
+        self.vision_cache = _common_speedups(self)
 
 
-class FastGRPOTrainer(ResamplingGRPOTrainer):
+class FastGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.vision_cache = _take_shortcuts(self)
+        self.vision_cache = _common_speedups(self)
         if self.ref_model is not None and self.vision_cache:
             VisionCache(_core(self.accelerator.unwrap_model(self.ref_model)))
         obstacle = _sharing_obstacle(self)
@@ -41,27 +40,27 @@ class FastGRPOTrainer(ResamplingGRPOTrainer):
                 self.generation_config.disable_compile = False  # transformers then compiles where the device suits it
             elif can_decode(*parts):
                 self.cpu_decoder = CpuDecoder(*parts)
-        # Mixed precision would round the logits, and checkpointing would run the layers again outside the shortcut.
+        # Mixed precision would round the logits, and checkpointing would run the layers again outside the speed-up.
         in_float32 = self.accelerator.mixed_precision == "no"
         self._scores_plainly = self.cpu_decoder is not None and self.shares_prompts and in_float32
 
-    def sample(self, *args: Any, **kwargs: Any) -> Any:
-        with contextlib.ExitStack() as shortcuts:
+    def _generate_single_turn(self, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.ExitStack() as speedups:
             if not self._static_cache:  # its rows are fixed, so one prompt's keys cannot be handed round
-                shortcuts.enter_context(self._sharing(self.model, own_tokens=1))
+                speedups.enter_context(self._sharing(self.model, own_tokens=1))
             if self.cpu_decoder:
-                shortcuts.enter_context(self.cpu_decoder.decoding())
-            return super().sample(*args, **kwargs)
+                speedups.enter_context(self.cpu_decoder.decoding())
+            return super()._generate_single_turn(*args, **kwargs)
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, *args: Any, **kwargs: Any
     ) -> Any:
-        with contextlib.ExitStack() as shortcuts:
-            shortcuts.enter_context(self._sharing(model, own_tokens=logits_to_keep + 1))
+        with contextlib.ExitStack() as speedups:
+            speedups.enter_context(self._sharing(model, own_tokens=logits_to_keep + 1))
             if self._scores_plainly and kwargs.get("sampling_mask") is None and model is not self.ref_model:
                 inner, with_entropy = self.accelerator.unwrap_model(model), bool(kwargs.get("compute_entropy"))
-                shortcuts.enter_context(plain_head(inner, logits_to_keep, self.temperature, with_entropy))
-                shortcuts.enter_context(adapters_in_place(self._tower(model)))
+                speedups.enter_context(plain_head(inner, logits_to_keep, self.temperature, with_entropy))
+                speedups.enter_context(adapters_in_place(self._tower(model)))
             return super()._get_per_token_logps_and_entropies(
                 model, input_ids, attention_mask, logits_to_keep, *args, **kwargs
             )
@@ -89,7 +88,7 @@ def _obstacle(trainer: Any) -> str | None:
     return None
 
 
-def _take_shortcuts(trainer: Any) -> VisionCache | None:
+def _common_speedups(trainer: Any) -> VisionCache | None:
     """Those that SFT and GRPO share, where they apply."""
     model, obstacle = trainer.model, _obstacle(trainer)
     if obstacle is None:

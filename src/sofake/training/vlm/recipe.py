@@ -1,0 +1,28 @@
+"""The keys of a recipe's `prepare.yaml`: what TRL has no key for."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from sofake.core.config import Recipe
+from sofake.training.corpus import TrainingSplit
+
+
+class PrepareRecipe(Recipe):
+    model: str
+    output: str
+    data: TrainingSplit = TrainingSplit()
+    image_size: PositiveInt = 224
+    evidence: str | None = None
+    mask_from: Literal["sam2", "heat_map"] = "sam2"
+    segmenter: str = "facebook/sam2.1-hiera-tiny"
+    max_tokens: PositiveInt = 256
+    limit: PositiveInt | None = None
+    balance: bool = True
+    augment: float = Field(0, ge=0, le=1)
+    seed: int = 0
+    notes: bool = False
+    subjects: bool = False
+    """Targets name what the dataset says is in the picture."""
+    focus: bool = False
+    """Rows carry a priority, by which GRPO draws them."""
