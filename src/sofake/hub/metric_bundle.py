@@ -11,6 +11,8 @@ from sofake.metrics.scores import KEYS, METRIC_VERSION
 from sofake.storage.records import Stored
 
 MODULES = {"sofake-metrics": tuple(KEYS), **{f"sofake-{part}": (part,) for part in KEYS}}
+SIBLING_PATTERNS = ("core_*.py", "imaging_*.py", "schema_*.py", "metrics_*.py")
+"""The names of the files that any release has copied in."""
 
 _IMPORT = re.compile(r"^from sofake\.([\w.]+) import", re.MULTILINE)
 

@@ -19,7 +19,7 @@ from sofake.hub.cleaning.model import copy_model
 from sofake.hub.files import FileContent, PublishedFiles, bytes_of, files_in, is_written
 from sofake.hub.metric_bundle import MODULES, metric_files
 from sofake.hub.results import leaderboard_tables, workspace_results
-from sofake.hub.vendoring import vendored_files
+from sofake.hub.vendoring import requirements, vendored_files, write_vendor_folder
 from sofake.models.checkpoints import read_model
 from sofake.storage.configs import read_configs
 
@@ -45,7 +45,8 @@ def repositories(workspace: Path, namespace: str, parts: Collection[str], copies
     models = [name for name in (POLICY, HEAD) if (workspace / name / MARKER).exists()]
     for name in (name for name in models if name.removeprefix("sofake-") in parts):
         copy_model(workspace / name, copies / name)
-        yield Repository(name, "model", files_in(copies / name) | model_extras(copies / name, namespace))
+        files = {**files_in(copies / name), **_model_extras(copies / name, namespace), **vendored_files()}
+        yield Repository(name, "model", files)
     for name in MODULES if "metrics" in parts else ():
         if (workspace / name / MARKER).exists():
             yield Repository(name, "space", metric_files(name, namespace), "static")
@@ -55,18 +56,25 @@ def repositories(workspace: Path, namespace: str, parts: Collection[str], copies
         yield _demo(f"{namespace}/{models[0]}")
 
 
-def model_extras(folder: Path, namespace: str | None = None) -> dict[str, FileContent]:
-    """What makes a model's folder a whole repository: its card, its recipes and the handler."""
+def _model_extras(folder: Path, namespace: str | None = None) -> dict[str, FileContent]:
+    """The model's card, its recipes, and the handler with its requirements."""
     model = read_model(folder)
     recipes = {f"recipes/{name}.yaml": _yaml(values) for name, values in model.recipes.items()}
     card = model_card(model, folder, namespace).encode()
-    return {"README.md": card, "handler.py": bundled("hub_model/handler.py"), **recipes, **vendored_files()}
+    return {
+        "README.md": card,
+        "handler.py": bundled("hub_model/handler.py"),
+        "requirements.txt": requirements(),
+        **recipes,
+    }
 
 
 def complete_model(folder: Path) -> None:
-    for name, content in model_extras(folder).items():
+    """Make a model's folder a whole repository."""
+    for name, content in _model_extras(folder).items():
         if not is_written(folder / name, content):
             write_file(folder / name, bytes_of(content))
+    write_vendor_folder(folder)
 
 
 def _yaml(values: object) -> bytes:
@@ -102,6 +110,7 @@ def _demo(model: str) -> Repository:
     own: PublishedFiles = {
         "README.md": space_card("sofake", "gradio", body, **settings).encode(),
         "app.py": bundled("hub_model/app.py"),
+        "requirements.txt": requirements(),
         "demo.json": json.dumps({"model": model}).encode(),
     }
     return Repository("sofake-demo", "space", {**own, **vendored_files()}, "gradio")

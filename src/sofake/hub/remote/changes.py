@@ -11,15 +11,16 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER
 from sofake.core.names import PREVIEW_FILE, SCORES_FILE
 from sofake.hub.files import FileContent, PublishedFiles, size_of
+from sofake.hub.metric_bundle import MODULES, SIBLING_PATTERNS
 from sofake.hub.repositories import Repository
+from sofake.hub.vendoring import VENDOR_FOLDER
 from sofake.models.image_hashes import TRAINING_HASHES_FILE
 
 # Only files of our own kinds are ever removed. What someone added on the Hub by hand stays.
 _NUMBER = "[0-9]" * 5
 _OURS = (
     *("model.safetensors*", f"model-{_NUMBER}-of-*.safetensors", "evidence/*", "segmenter/*", SCORES_FILE),
-    *("recipes/sft.yaml", "recipes/grpo.yaml", "vendor/sofake/*", "tables/*.csv"),
-    *("core_*.py", "imaging_*.py", "schema_*.py", "metrics_*.py"),
+    *("recipes/sft.yaml", "recipes/grpo.yaml", f"{VENDOR_FOLDER}/*", "tables/*.csv"),
     TRAINING_HASHES_FILE,
 )
 _IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, PREVIEW_FILE, "recipe.yaml")
@@ -36,6 +37,8 @@ def stale_files(repository: Repository, remote: Collection[str], replace: bool) 
             "Pull it into the workspace first, or pass --replace to remove it from the Hub."
         )
     ours = [*_OURS, *(f"{config}/{pattern}" for config in configs for pattern in _IN_A_CONFIG)]
+    if repository.name in MODULES:
+        ours += SIBLING_PATTERNS
     stale = [name for name in remote if name not in repository.files and any(fnmatchcase(name, own) for own in ours)]
     return sorted(stale, key=lambda name: name.endswith(MARKER))  # last, so that a stopped push still finds the rest
 

@@ -13,6 +13,7 @@ from sofake.hub.files import TEXT_SUFFIXES
 from sofake.hub.remote.changes import is_same
 from sofake.hub.remote.client import PushStamp, RemoteRepository
 from sofake.hub.repositories import Repository
+from sofake.hub.vendoring import VENDOR_FOLDER
 
 _CODE = (".py", ".js", ".css", ".gitattributes")
 
@@ -50,7 +51,7 @@ def _uncleared_revisions(remote: RemoteRepository) -> Iterator[str]:
 
 def _is_publishable(file: RepoFile, revision: str, repository: Repository, remote: RemoteRepository) -> bool:
     name = file.path
-    if name.startswith("vendor/sofake/") or name.endswith(_CODE):
+    if name.startswith(f"{VENDOR_FOLDER}/") or name.endswith(_CODE):
         return True
     if name in repository.files and is_same(repository.files[name], file):
         return True
