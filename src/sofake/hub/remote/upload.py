@@ -1,21 +1,19 @@
 """Sending repositories to the Hub, in commits small enough to succeed. A push that stops goes on from the last."""
 
-import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import httpx2
 from huggingface_hub import HfApi, get_token
-from huggingface_hub.errors import HfHubHTTPError
 
-from sofake.core.errors import SofakeError, first_line
-from sofake.core.retries import status_of, with_retries
+from sofake.core.errors import SofakeError
+from sofake.core.retries import with_retries
 from sofake.hub.files import PublishedFiles
 from sofake.hub.licenses import may_publish
 from sofake.hub.remote.changes import changed_files, stale_files
 from sofake.hub.remote.client import PushStamp, RemoteRepository, RemoteState
+from sofake.hub.remote.connection import hub_connection
 from sofake.hub.remote.history import uncleared_file
 from sofake.hub.remote.ownership import Ownership, log_push, ownership
 from sofake.hub.repositories import Repository
@@ -55,7 +53,7 @@ def upload(
 ) -> dict[str, PushOutcome]:
     """Push each repository, and say by its name what was done. Every check comes before the first write."""
     api = HfApi()
-    with _explaining_errors():
+    with hub_connection():
         _check_access(api, namespace)
         plans = [_plan(api, namespace, repository, replace) for repository in repositories]
         if not replace:
@@ -144,22 +142,3 @@ def _check_access(api: HfApi, namespace: str) -> None:
     names = [user["name"], *(org["name"] for org in user.get("orgs", ()) if org.get("roleInOrg") != "read")]
     if namespace.lower() not in map(str.lower, names):
         raise SofakeError(f"Your token cannot write to '{namespace}'. It can write to: {', '.join(names)}.")
-
-
-@contextlib.contextmanager
-def _explaining_errors() -> Iterator[None]:
-    try:
-        yield
-    except (HfHubHTTPError, httpx2.HTTPError, ConnectionError, RuntimeError) as error:
-        cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
-        detail = getattr(cause, "server_message", None) or first_line(cause)
-        if status_of(cause) == 401:
-            message = "The Hub refused your token. Log in again with `hf auth login`, using a write token."
-        elif status_of(cause) in (402, 403):
-            message = (
-                f"The Hub refused the push: {detail}. If your private storage is full (100 GB are free), pass --public "
-                "or free some. Otherwise check that your token may write there."
-            )
-        else:
-            message = f"The push was cut short: {detail}. Run it again; nothing is sent twice."
-        raise SofakeError(message) from error
