@@ -9,8 +9,8 @@ from typing import Any
 
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.files import PathLike
-from sofake.hub.cleaning.leak_check import check_secrets
 from sofake.hub.files import size_of
+from sofake.hub.leak_check import check_secrets
 from sofake.hub.licenses import check_licenses
 from sofake.hub.remote.upload import PushOutcome, upload
 from sofake.hub.repositories import PARTS, Repository, repositories
