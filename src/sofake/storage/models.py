@@ -82,7 +82,7 @@ class Policy:
         return text + _notes(finding, image) if self.notes and image else text
 
 
-def told_of(finding: Verdict | None, image: Image.Image) -> HeadFinding | None:
+def finding_facts(finding: Verdict | None, image: Image.Image) -> HeadFinding | None:
     """The facts of a finding, against which a rationale's account of it is checked."""
     if finding is None or finding.label is None or finding.scores is None:
         return None
@@ -90,10 +90,10 @@ def told_of(finding: Verdict | None, image: Image.Image) -> HeadFinding | None:
 
 
 def _notes(finding: Verdict, image: Image.Image) -> str:
-    text, told = "", told_of(finding, image)
-    if told and told.box:
-        colour = main_colour(told.colours)
-        text += f" It is {size_name(told.box)}" + (f", much of it {colour}." if colour else ".")
+    text, facts = "", finding_facts(finding, image)
+    if facts and facts.box:
+        colour = main_colour(facts.colours)
+        text += f" It is {size_name(facts.box)}" + (f", much of it {colour}." if colour else ".")
     if colour := main_colour(colour_shares(image)):
         text += f" Much of the picture is {colour}."
     return text

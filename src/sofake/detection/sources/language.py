@@ -21,7 +21,7 @@ from sofake.models.vlm import Chat, LocalChat
 from sofake.schema.answers import question
 from sofake.schema.labels import TAMPERED
 from sofake.schema.verdicts import Evidence, Verdict
-from sofake.storage.models import Policy, told_of
+from sofake.storage.models import Policy, finding_facts
 
 if TYPE_CHECKING:
     from sofake.models.segmentation import Segmenter
@@ -118,7 +118,9 @@ class PolicySource(PanelSource):
 
     def _evidence(self, reply: str, entry: Input) -> Evidence:
         evidence = Evidence.from_verdict(Verdict.from_answer(reply, self._policy.box_frame, entry.size))
-        if told := told_of(self._finding(entry), entry.image):  # scoring checks the rationale's account against it
+        if told := finding_facts(
+            self._finding(entry), entry.image
+        ):  # scoring checks the rationale's account against it
             evidence = replace(evidence, details={"told": asdict(told)})
         if evidence.label == TAMPERED and self._guide and self._policy.mask_from == "heat_map":
             return replace(evidence, mask=entry.evidence[self._guide].mask)

@@ -31,7 +31,7 @@ from sofake.schema.facts import ImageFacts, measure_truth
 from sofake.schema.labels import TAMPERED
 from sofake.schema.sample import Sample
 from sofake.schema.verdicts import Verdict
-from sofake.storage.models import Policy, ViewRecord, told_of
+from sofake.storage.models import Policy, ViewRecord, finding_facts
 from sofake.storage.steps import StepRecord, finish, is_intact, reusable
 from sofake.training.corpus import Corpus, collection_of, picture_of, samples
 from sofake.training.rewards import has_substance
@@ -108,7 +108,7 @@ class ViewWriter:
         box = picture.box and whole_box(convert_box(picture.box, image.size, frame), frame)
         collection = collection_of(sample, self.corpus.source.name)
         finding = self.find(image, sample.group, collection) if self.find else None
-        known: dict[str, object] = {"generator": sample.generator, "told": told_of(finding, image)}
+        known: dict[str, object] = {"generator": sample.generator, "told": finding_facts(finding, image)}
         if self.recipe.subjects:
             known |= {"caption": sample.caption, "subject": sample.provenance.get("object")}
         facts = measure_truth(sample.label, image, picture.box, image.size, **known)
