@@ -16,6 +16,8 @@ from sofake.storage.steps import StepRecord
 
 History = dict[str, list[dict[str, int | float | None]]]
 """For each stage of training, the figures that it logged at each step."""
+DynamicSampling = Literal["on", "off", "partly"]
+"""Whether GRPO drew its rows by priority and replaced the groups with equal rewards, in all, none or some steps."""
 
 
 class TrainingData(Record):
@@ -107,6 +109,8 @@ class PolicyRecord(ModelRecord):
     data: TrainingData
     view_rows: int
     """How many rows its training view held. With several views, their total."""
+    dynamic_sampling: OrAbsent[DynamicSampling] = None
+    """For the GRPO stage in its `history`."""
 
     @property
     def outputs(self) -> Iterable[str]:
@@ -138,6 +142,7 @@ class AdapterRecord(StepRecord):
     """The rows that it was trained on, as they were then."""
     recipes: OrAbsent[dict[str, RecipeValues]] = None
     history: OrAbsent[History] = None
+    dynamic_sampling: OrAbsent[DynamicSampling] = None
     warnings: OrAbsent[list[str]] = None
     weights: str | None = None
     """The digest of the adapter's weights."""

@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 import sofake
 from sofake.core.config import read_yaml
@@ -32,3 +33,12 @@ def prepared(tmp_path, tiny):
         return read_yaml(bundled(f"trl_recipes/{recipe}/{stage}.yaml")) | ON_CPU | located | short | changes
 
     return values
+
+
+@pytest.fixture
+def train(tmp_path):
+    def run(values, replace=False, **changes):
+        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(values | changes))
+        return sofake.train(tmp_path / "recipe.yaml", out=tmp_path, replace=replace)
+
+    return run

@@ -6,7 +6,6 @@ import shutil
 import datasets
 import pytest
 import torch
-import yaml
 from safetensors.torch import load_file, save_file
 
 import sofake
@@ -16,15 +15,6 @@ from sofake.training.vlm import train as policy
 from sofake.training.vlm.train import build_trainer
 from support.pictures import class_folders
 from support.workspaces import ANSWER_TOKENS
-
-
-@pytest.fixture
-def train(tmp_path):
-    def run(values, replace=False, **changes):
-        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(values | changes))
-        return sofake.train(tmp_path / "recipe.yaml", out=tmp_path, replace=replace)
-
-    return run
 
 
 def answers(values):

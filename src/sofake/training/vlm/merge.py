@@ -9,7 +9,7 @@ from sofake.core.files import MARKER, atomic_folder, read_json
 from sofake.core.hashing import digest, file_digest
 from sofake.models.checkpoints import HEAD_FOLDER, SEGMENTER_FOLDER, carry
 from sofake.models.image_hashes import TRAINING_HASHES_FILE, carry_training_hashes, read_training_hashes
-from sofake.storage.models import AdapterRecord, PolicyRecord
+from sofake.storage.models import AdapterRecord, PolicyRecord, ViewRecord
 from sofake.storage.steps import StepRecord, check_file, check_outputs, finish, finished
 from sofake.training.corpus import combine
 from sofake.training.vlm.outcome import adapter_changes_its_base
@@ -69,24 +69,33 @@ def merge_adapter(adapter: Path, target: Path, workspace: Path, *, replace: bool
 
 
 def trained_record(parent: PolicyRecord, run: AdapterRecord | None) -> PolicyRecord:
-    """What a model is with an adapter on it. The stock `trl` command records no `run`, and is taken to use its view."""
-    data, view_rows, recipes, history = parent.data, parent.view_rows, parent.recipes, parent.history
+    """A model's record with an adapter on it. Stock `trl` records no `run`, and is taken to use the model's view."""
+    record = parent
     if run and run.recipes and run.history:
         [stage] = run.recipes
-        if run.view and parent.trained_on is None:
-            data, view_rows, recipes = run.view.data, run.view.rows, {"prepare": run.view.recipe}
-        elif run.view:
-            datasets = data.datasets or [data]
-            is_new_dataset = not any(each.has_rows_of(run.view.data) for each in datasets)
-            if is_new_dataset:
-                data = combine([*datasets, run.view.data])
-            if is_new_dataset or run.view.recipe not in recipes.values():
-                view_rows += run.view.rows
-                recipes = recipes | {f"prepare-{stage}": run.view.recipe}
-        recipes, history = recipes | run.recipes, history | run.history
-    return parent.model_copy(
-        update={"data": data, "trained_on": data, "view_rows": view_rows, "recipes": recipes, "history": history}
-    )
+        if run.view:
+            record = _with_view(parent, run.view, stage)
+        changes = {
+            "recipes": record.recipes | run.recipes,
+            "history": record.history | run.history,
+            "dynamic_sampling": run.dynamic_sampling or record.dynamic_sampling,
+        }
+        record = record.model_copy(update=changes)
+    return record.model_copy(update={"trained_on": record.data})
+
+
+def _with_view(model: PolicyRecord, view: ViewRecord, stage: str) -> PolicyRecord:
+    """The record with the view's rows among its data. A dataset or a view that is used again counts once."""
+    if model.trained_on is None:
+        return model.model_copy(update={"data": view.data, "view_rows": view.rows, "recipes": {"prepare": view.recipe}})
+    datasets = model.data.datasets or [model.data]
+    if not any(data.has_rows_of(view.data) for data in datasets):
+        datasets = [*datasets, view.data]
+    elif view.recipe in model.recipes.values():
+        return model
+    recipes = model.recipes | {f"prepare-{stage}": view.recipe}
+    view_rows = model.view_rows + view.rows
+    return model.model_copy(update={"data": combine(datasets), "view_rows": view_rows, "recipes": recipes})
 
 
 def _write_training_hashes(base: Path, adapter: Path | None, target: Path) -> None:

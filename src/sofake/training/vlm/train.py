@@ -16,11 +16,10 @@ from sofake.core.files import MARKER, check_ours
 from sofake.core.hashing import digest, file_digest
 from sofake.core.imports import import_callable
 from sofake.models.image_hashes import TRAINING_HASHES_FILE, carry_training_hashes
-from sofake.storage.models import AdapterRecord, PolicyRecord, ViewRecord
+from sofake.storage.models import AdapterRecord, DynamicSampling, PolicyRecord, ViewRecord
 from sofake.storage.records import Stored
 from sofake.storage.steps import check_outputs, finish, finished, is_intact
 from sofake.training.vlm import preflight
-from sofake.training.vlm.curriculum import PRIORITY
 from sofake.training.vlm.outcome import adapter_changes_its_base
 
 _PATHS = ("model_name_or_path", "dataset_name", "output_dir")
@@ -35,11 +34,10 @@ def stage_of(values: Mapping[str, Any]) -> str:
 
 
 def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
-    """The trainer that `trl` would build from these values, but of our class unless another is given."""
+    """The trainer that `trl` would build from these values, but with our speed-ups unless another class is given."""
     import trl
 
-    from sofake.training.vlm.speedups.dynamic_sampling import DynamicSamplingTrainer
-    from sofake.training.vlm.speedups.trainers import FastGRPOTrainer, FastSFTTrainer
+    from sofake.training.vlm.speedups.choice import choose_trainer
 
     grpo = stage_of(values) == "grpo"
     script, training, model = _arguments(values)
@@ -52,9 +50,8 @@ def build_trainer(values: Mapping[str, Any], trainer_class: Any = None) -> Any:
         **(training.model_init_kwargs or {}),
     }
     dataset = _load_view(script, script.dataset_train_split)
-    has_priorities = not script.dataset_streaming and PRIORITY in dataset.column_names
-    grpo_class = DynamicSamplingTrainer if has_priorities else FastGRPOTrainer
-    return (trainer_class or (grpo_class if grpo else FastSFTTrainer))(
+    trainer_class = trainer_class or choose_trainer(stage_of(values), dataset)
+    return trainer_class(
         model=model.model_name_or_path,
         args=training,
         train_dataset=dataset,
@@ -137,6 +134,7 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
             "view": view_record.model_copy(update={"checksums": None}),
             "recipes": {stage: settings},
             "history": {stage: [entry for entry in trainer.state.log_history if "loss" in entry]},
+            "dynamic_sampling": _dynamic_sampling_in(trainer.state.log_history) if stage == "grpo" else None,
             "warnings": monitor.warnings,
             "weights": file_digest(weights) if weights.exists() else None,
         }
@@ -144,6 +142,14 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
     del trainer  # it refers to itself, and would hold its model's memory while the next stage loads another
     release_memory()
     return record
+
+
+def _dynamic_sampling_in(logs: list[dict[str, Any]]) -> DynamicSampling:
+    """The logs tell, and the trainer does not: a run may have been resumed on other versions than it began with."""
+    sampled = ["frac_sampled_zero_std" in log for log in logs if "reward" in log]
+    if not any(sampled):
+        return "off"
+    return "on" if all(sampled) else "partly"
 
 
 def _load_view(script: Any, split: str) -> Any:
