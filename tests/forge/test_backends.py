@@ -31,7 +31,7 @@ from support.workspaces import rows_of
 )
 def test_diffusers_pipelines_generate_and_inpaint(coco, tiny, tmp_path, model, edit_model):
     options = {"num_inference_steps": 2, "width": 64, "height": 64}
-    maker = {
+    generator = {
         "name": model,
         "backend": "diffusers",
         "model": tiny(model),
@@ -39,7 +39,7 @@ def test_diffusers_pipelines_generate_and_inpaint(coco, tiny, tmp_path, model, e
         "options": options,
         "batch_size": 2,
     }
-    rows = build(coco, tmp_path, generators=[maker], editors=[maker])
+    rows = build(coco, tmp_path, generators=[generator], editors=[generator])
     made = sorted((row.label, row.provenance["model"], row.provenance["prompt"]) for row in rows)
     assert made == [("full_synthetic", model, "A dog.")] * 3 + [("tampered", edit_model, "dog")] * 3
     assert {(row.category, row.license) for row in rows} == {("animal", "Attribution License")}
@@ -48,29 +48,29 @@ def test_diffusers_pipelines_generate_and_inpaint(coco, tiny, tmp_path, model, e
 @pytest.mark.parametrize("model", ["sd", "sd3"])
 def test_an_inpainter_runs_at_its_own_size_and_replaces_the_region(coco, tiny, tmp_path, model):
     """Both were made for 64 px. SD 3's own strength is 0.6."""
-    maker = {"name": model, "backend": "diffusers", "model": tiny(model), "options": {"num_inference_steps": 2}}
-    row, *_ = build(coco, tmp_path, editors=[maker], encoding={"sizes": [[256, 144]]})
+    generator = {"name": model, "backend": "diffusers", "model": tiny(model), "options": {"num_inference_steps": 2}}
+    row, *_ = build(coco, tmp_path, editors=[generator], encoding={"sizes": [[256, 144]]})
     options = row.provenance["options"]
     assert (options["width"], options["height"], options.get("strength", 1)) == (80, 48, 1)
     assert ("strength" in options, open_image(row.image).size) == (model == "sd3", (256, 144))
 
 
 def test_a_misspelt_option_of_a_pipeline_is_refused_before_any_work(coco, tiny, tmp_path):
-    maker = {"name": "sd", "backend": "diffusers", "model": tiny("sd"), "options": {"strenght": 1}}
+    generator = {"name": "sd", "backend": "diffusers", "model": tiny("sd"), "options": {"strenght": 1}}
     with pytest.raises(sofake.SofakeError, match=r"no option 'strenght'\. Did you mean 'strength'"):
-        build(coco, tmp_path / "out", editors=[maker])
+        build(coco, tmp_path / "out", editors=[generator])
     assert not (tmp_path / "out").exists()
 
 
 def test_a_model_with_safetensors_only_as_fp16_loads(coco, tiny, tmp_path):
     diffusers.DiffusionPipeline.from_pretrained(tiny("sd-inpaint")).save_pretrained(tmp_path / "half", variant="fp16")
-    maker = {
+    generator = {
         "name": "sd",
         "backend": "diffusers",
         "model": str(tmp_path / "half"),
         "options": {"num_inference_steps": 2},
     }
-    assert len(build(coco, tmp_path, editors=[maker])) == 3
+    assert len(build(coco, tmp_path, editors=[generator])) == 3
 
 
 @pytest.mark.parametrize(("kind", "guided"), [("QwenImagePipeline", True), ("FluxPipeline", False)])
@@ -83,9 +83,11 @@ def test_qwen_image_is_given_the_negative_prompt_that_turns_its_guidance_on(kind
 @pytest.mark.parametrize("offload", ["model", "sequential"])
 def test_offloading_changes_no_row(coco, tiny, tmp_path, offload):
     options = {"num_inference_steps": 2, "width": 64, "height": 64}
-    maker = {"name": "sdxl", "backend": "diffusers", "model": tiny("sdxl"), "options": options}
+    generator = {"name": "sdxl", "backend": "diffusers", "model": tiny("sdxl"), "options": options}
     plain, offloaded = (
-        build(coco, tmp_path / each, generators=[maker | {"offload": each}], editors=[maker | {"offload": each}])
+        build(
+            coco, tmp_path / each, generators=[generator | {"offload": each}], editors=[generator | {"offload": each}]
+        )
         for each in ("none", offload)
     )
     assert len(plain) == 6
@@ -93,9 +95,9 @@ def test_offloading_changes_no_row(coco, tiny, tmp_path, offload):
 
 
 def test_a_pretrained_autoencoder_redraws(coco, tiny, tmp_path):
-    maker = {"name": "vae", "backend": "autoencoder", "model": tiny("vae")}
+    generator = {"name": "vae", "backend": "autoencoder", "model": tiny("vae")}
     assert (
-        sorted(row.label for row in build(coco, tmp_path, generators=[maker], editors=[maker]))
+        sorted(row.label for row in build(coco, tmp_path, generators=[generator], editors=[generator]))
         == ["full_synthetic"] * 3 + ["tampered"] * 3
     )
 
@@ -105,8 +107,8 @@ def test_a_toy_autoencoder_keeps_the_colours(coco, tmp_path, design):
     for path in (tmp_path / "photos").glob("*.jpg"):
         red, green, blue = Image.open(path).split()
         Image.merge("RGB", [red.point(lambda level: 170 + level // 3), green, blue.point(lambda _: 20)]).save(path)
-    maker = {"name": "toy", "backend": "autoencoder", "fit": design, "fit_steps": 2}
-    rows = build(coco, tmp_path, generators=[maker], editors=[{"name": "removal"}])
+    generator = {"name": "toy", "backend": "autoencoder", "fit": design, "fit_steps": 2}
+    rows = build(coco, tmp_path, generators=[generator], editors=[{"name": "removal"}])
     colours = [np.mean(open_image(row.image), axis=(0, 1)) for row in rows if row.label == "full_synthetic"]
     assert [red - blue > 120 for red, _, blue in colours] == [True] * 3
 

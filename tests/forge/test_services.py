@@ -128,8 +128,8 @@ def test_a_model_that_says_nothing_is_reported_and_not_paid_twice(coco, services
 
 
 def test_a_row_names_the_model_that_made_it(coco, services, tmp_path):
-    maker = {"name": "GPT-4o", "model": "gpt-image-2.6-flare", "base_url": f"{services.url}/v1"}
-    rows = build(coco, tmp_path, generators=[maker])
+    generator = {"name": "GPT-4o", "model": "gpt-image-2.6-flare", "base_url": f"{services.url}/v1"}
+    rows = build(coco, tmp_path, generators=[generator])
     assert {(row.generator, row.provenance["model"]) for row in rows} == {("GPT-image-2.6-flare", "painter-2026-09-08")}
 
 
@@ -138,7 +138,7 @@ def test_the_shipped_recipe_names_only_models_that_the_sdk_lists_as_current():
 
     deprecated = set(re.findall(r'"([\w.-]+)"', inspect.getsource(image_model).split("Deprecated values")[1]))
     recipe = BuildRecipe.load(bundled("dataset_scripts/so-fake-ood.yaml"))
-    named = {maker.model for maker, _ in recipe.makers if maker.backend == "openai"}
+    named = {generator.model for generator in recipe.all_generators if generator.backend == "openai"}
     assert len(named & set(typing.get_args(image_model.ImageModel)) - deprecated) == len(named) == 2
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from rouge_score.rouge_scorer import RougeScorer
 from sklearn import metrics as sk
 
-from sofake.forge.stages.explain import RowFacts, templated
+from sofake.forge.stages.explain import rationale, row_facts
 from sofake.imaging.conventions import Conventions
 from sofake.metrics.bootstrap import percentiles, replicates, score_replicates
 from sofake.metrics.comparison import compare
@@ -197,7 +197,7 @@ def test_swapping_explanations_between_images_lowers_both_checks():
     for index in range(90):
         x, y = rng.integers(0, (130, 100))
         mask = block(box=(x, y, x + 28, y + 24)) if index % 3 == 2 else None
-        text = templated(RowFacts(LABELS[index % 3], photo(index), mask))
+        text = rationale(row_facts(LABELS[index % 3], photo(index), mask))
         rows.append({"label": index % 3, "mask": mask, "explanation": text})
 
     def with_texts_of(others):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sofake.forge.stages.explain import RowFacts, holds, rationale, taught
+from sofake.forge.stages.explain import holds, rationale, row_facts, taught
 from sofake.metrics.explanation.faithfulness import check_claims, count_claims, faithfulness_scores, overclaims
 from sofake.schema.answers import write_answer
 from sofake.schema.claims import claimed_label
@@ -168,5 +168,5 @@ def test_true_texts_beat_both_baselines_in_any_order_and_silence_has_no_score():
     ],
 )
 def test_a_teacher_passes_the_same_checks(reply, kept):
-    facts = RowFacts("real", Image.new("RGB", (32, 32), "green"))
-    assert taught(lambda *asked: [reply], facts) == (reply if kept else None)
+    image = Image.new("RGB", (32, 32), "green")
+    assert taught(lambda *asked: [reply], image, row_facts("real", image)) == (reply if kept else None)

@@ -1,9 +1,7 @@
 """From a recipe to an installed config."""
 
-import contextlib
 import functools
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,7 +10,6 @@ from PIL import Image
 from sofake.core.errors import SofakeError
 from sofake.core.executors import Executor
 from sofake.core.files import exclusive, write_lines
-from sofake.data.audit.duplicates import NearDuplicates
 from sofake.data.writing.existing_rows import check_ood_apart
 from sofake.data.writing.staging import Staging
 from sofake.data.writing.store import config_to_grow, finished_config
@@ -21,12 +18,11 @@ from sofake.forge.inputs import build_fingerprint, build_inputs
 from sofake.forge.plan.dry_run import BuildPlan, missing, missing_inputs, plan
 from sofake.forge.plan.growth import Growth, inputs_file
 from sofake.forge.plan.index import InputIndex
-from sofake.forge.plan.tasks import PHOTOGRAPH, RowTask
+from sofake.forge.plan.tasks import PHOTOGRAPH
 from sofake.forge.recipe import BuildRecipe
-from sofake.forge.worker import ShardMaker
+from sofake.forge.worker import ShardBuilder
 from sofake.models.services.client import Ledger
 from sofake.storage.configs import ConfigRecord
-from sofake.storage.disk_dict import open_disk_dict
 
 _INPUT_DROPS = "inputs-00000"
 
@@ -42,7 +38,7 @@ def build_config(
         return record
     _refuse(missing(recipe))
     subfolders = [path.name for imported in recipe.imported for path in imported.iterdir() if path.is_dir()]
-    check_ood_apart(folder, [*(maker.generator for maker, _ in recipe.makers), *subfolders])
+    check_ood_apart(folder, [*(generator.recorded_name for generator in recipe.all_generators), *subfolders])
 
     base = config_to_grow(folder) if add else None
     staging = Staging(inputs.folder.absolute(), recipe.webdataset, base)
@@ -53,11 +49,11 @@ def build_config(
             staging.write(_INPUT_DROPS, index.drops())
         shards = index.shards()
         context = BuildContext(Path.cwd(), staging.work, Ledger(staging.folder / "requests", recipe.max_requests))
-        busy = {id(order.maker) for order in _orders(recipe, index)}
-        for maker, _ in recipe.makers:
-            if id(maker) in busy:
-                maker.prepare(context, _sample_photographs(recipe, index), recipe.seed)
-        start = functools.partial(ShardMaker, recipe.anchored(), staging, context, (runs / "cache").absolute())
+        row_counts = index.count_rows(recipe)
+        for generator in recipe.all_generators:
+            if row_counts[id(generator)]:
+                generator.prepare(context, _sample_photographs(recipe, index), recipe.seed)
+        start = functools.partial(ShardBuilder, recipe.anchored(), staging, context, (runs / "cache").absolute())
         executor.run(start, [shard for shard in shards if not staging.is_done(shard)], f"Building {recipe.config}")
         write_lines(inputs_file(runs, recipe.config, fingerprint), index.listed())
         return staging.make_config([_INPUT_DROPS, *shards], folder, recipe.portable())
@@ -72,9 +68,7 @@ def plan_build(recipe: BuildRecipe, dataset: Path, runs: Path, *, add: bool) -> 
     with tempfile.TemporaryDirectory(dir=dataset.parent) as scratch:
         staging = Staging(Path(scratch), base=base)
         staging.work.mkdir()
-        index = _indexed(recipe, staging, folder, runs)
-        rows = Counter(id(order.maker) for order in _orders(recipe, index))
-        return plan(recipe, index.photographs(), lambda maker: rows[id(maker)])
+        return plan(recipe, _indexed(recipe, staging, folder, runs))
 
 
 def _refuse(lacking: Iterable[str]) -> None:
@@ -84,19 +78,11 @@ def _refuse(lacking: Iterable[str]) -> None:
 
 
 def _indexed(recipe: BuildRecipe, staging: Staging, folder: Path, runs: Path) -> InputIndex:
-    index = InputIndex(staging.work)
-    with open_disk_dict() as memo, contextlib.closing(NearDuplicates()) as seen:
-        growth = Growth(recipe, memo, seen)
-        if staging.base:
-            growth.load(folder, runs)
-        index.fill(recipe, growth, staging.first_shard)
+    index, growth = InputIndex(staging.work), Growth(recipe)
+    if staging.base:
+        growth.load(folder, runs)
+    index.fill(recipe, growth, staging.first_shard)
     return index
-
-
-def _orders(recipe: BuildRecipe, index: InputIndex) -> Iterator[RowTask]:
-    for shard in index.shards():
-        _, orders = index.read_shard(recipe, shard)
-        yield from orders
 
 
 def _sample_photographs(recipe: BuildRecipe, index: InputIndex) -> Iterator[Image.Image]:

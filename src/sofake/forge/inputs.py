@@ -25,7 +25,7 @@ def build_inputs(recipe: BuildRecipe, folder: Path) -> JobInputs:
     return JobInputs(folder, settings, lambda: _versions(recipe))
 
 
-def whereabouts(recipe: BuildRecipe) -> str:
+def location_hash(recipe: BuildRecipe) -> str:
     """Changes when the inputs may have moved, as when the workspace is copied, or a manifest is written again."""
     paths = [*(Path(source.path) for source in recipe.sources), *recipe.imported]
     return digest([(path.absolute(), real_path(path), file_stamp(path)) for path in paths])

@@ -1,4 +1,4 @@
-"""What a made row records of how it was made, and of the terms it is under."""
+"""What a built row records of how it was made, and of the terms it is under."""
 
 from typing import cast
 
@@ -13,32 +13,32 @@ from sofake.schema.sample import Provenance
 _FROM_THE_RECIPE = ("options", "model", "revision", "captioned_by", "masked_by")
 
 
-def provenance_of(recipe: BuildRecipe, draft: Draft, made: GeneratedImage) -> Provenance:
-    item, maker = draft.source.item, draft.order.maker
-    details, editing = item.details, draft.order.editing
+def provenance_of(recipe: BuildRecipe, draft: Draft, output: GeneratedImage) -> Provenance:
+    item, generator = draft.source.item, draft.task.generator
+    details, editing = item.details, draft.task.editing
     record = Provenance(file=item.name, platform=details.platform, community=details.community, url=details.url)
     record |= draft.provenance
     if recipe.describer and draft.source.description.caption and not details.caption:
         record["captioned_by"] = portable_model(recipe.describer.model)
     if recipe.masker and record.get("region") == "object":
         record["masked_by"] = [recipe.masker.kind, *map(portable_model, recipe.masker.models)]
-    if maker:
-        record["backend"] = maker.backend
-    if maker and not isinstance(maker, Folder):
+    if generator:
+        record["backend"] = generator.backend
+    if generator and not isinstance(generator, Folder):
         request = draft.request
         record |= {"seed": request.seed, "prompt": request.prompt or None, "options": request.options or None}
         if editing:
-            record |= {"object": draft.subject, "pasted_back": maker.paste_back}
-    record |= made.provenance
+            record |= {"object": draft.subject, "pasted_back": generator.paste_back}
+    record |= output.provenance
     cleaned = {key: without_secrets(value) if key in _FROM_THE_RECIPE else value for key, value in record.items()}
     return cast(Provenance, {key: value for key, value in cleaned.items() if value is not None})
 
 
 def license_of(draft: Draft) -> str | None:
-    """A made row is bound by its photograph's licence, its donor's and its generator's, and unknown if one is."""
+    """A built row is bound by its photograph's licence, its donor's and its generator's, and unknown if one is."""
     terms = [draft.source.item.details.license]
     if "donor" in draft.provenance:
         terms.append(draft.provenance["donor"]["license"])
-    if draft.order.maker and draft.order.maker.license:
-        terms.append(draft.order.maker.license)
+    if draft.task.generator and draft.task.generator.license:
+        terms.append(draft.task.generator.license)
     return " AND ".join(dict.fromkeys(filter(None, terms))) if all(terms) else None

@@ -20,7 +20,7 @@ from sofake.core.secrets import without_secrets
 from sofake.data.levelling import Levelling
 from sofake.data.readers.photos import PhotoSource
 from sofake.data.writing.splits import SplitName
-from sofake.forge.backends import parse_maker, with_own_keys
+from sofake.forge.backends import parse_generator, with_own_keys
 from sofake.forge.backends.base import GeneratorConfig
 from sofake.forge.backends.folder import Folder
 from sofake.models.checkpoints import portable_model
@@ -29,7 +29,7 @@ from sofake.models.services.redaction import texts_in
 from sofake.schema.labels import REAL, TAMPERED
 from sofake.storage.records import RecipeValues
 
-AnyGeneratorConfig = Annotated[SerializeAsAny[GeneratorConfig], BeforeValidator(parse_maker)]
+AnyGeneratorConfig = Annotated[SerializeAsAny[GeneratorConfig], BeforeValidator(parse_generator)]
 
 _MODEL_KEYS = ("model", "edit_model", "detector", "segmenter")
 # These say how a build runs, not what it makes, so changing them does not forbid a resume.
@@ -99,14 +99,14 @@ class BuildRecipe(Recipe):
     max_requests: PositiveInt | None = None
 
     @model_validator(mode="after")
-    def _makers_fit_their_job(self) -> Self:
-        for maker in self.generators:
-            if not maker.generates:
-                raise ValueError(f"'{maker.name}' edits photographs: list it under `editors`")
-        for maker in self.editors:
-            if not maker.edits:
+    def _generators_fit_their_job(self) -> Self:
+        for generator in self.generators:
+            if not generator.generates:
+                raise ValueError(f"'{generator.name}' edits photographs: list it under `editors`")
+        for editor in self.editors:
+            if not editor.edits:
                 raise ValueError(
-                    f"'{maker.name}' cannot edit through the backend '{maker.backend}'. "
+                    f"'{editor.name}' cannot edit through the backend '{editor.backend}'. "
                     "Bring tampered images made elsewhere in with `sofake pull`"
                 )
         return self
@@ -118,19 +118,21 @@ class BuildRecipe(Recipe):
         return cls.parse({**values, **entries})
 
     @property
-    def makers(self) -> list[tuple[GeneratorConfig, bool]]:
-        """Each generator and editor, and whether it edits."""
-        return [(maker, False) for maker in self.generators] + [(maker, True) for maker in self.editors]
+    def all_generators(self) -> list[GeneratorConfig]:
+        """The editors too."""
+        return [*self.generators, *self.editors]
 
     @property
     def imported(self) -> list[Path]:
         """The folders of images that were generated elsewhere."""
-        return [Path(maker.path) for maker in self.generators if isinstance(maker, Folder) and maker.path]
+        return [
+            Path(generator.path) for generator in self.generators if isinstance(generator, Folder) and generator.path
+        ]
 
     @property
     def models(self) -> list[str]:
         """Each model that is named and not behind a server."""
-        parts = (self.describer, self.teacher, self.masker, *self.generators, *self.editors)
+        parts = (self.describer, self.teacher, self.masker, *self.all_generators)
         here = [part for part in parts if part and not _is_hosted(part)]
         names = (getattr(part, key, None) for part in here for key in _MODEL_KEYS)
         return list(dict.fromkeys(name for name in names if name and isinstance(name, str)))
@@ -143,11 +145,11 @@ class BuildRecipe(Recipe):
         rows = getattr(self.rows, label)
         if label == REAL:
             return [(None, rows)]
-        makers = self.editors if label == TAMPERED else self.generators
+        generators = self.editors if label == TAMPERED else self.generators
         # A folder is imported whole unless it has a weight, and so takes no share from the others.
-        sharing = [maker for maker in makers if maker.weight or not isinstance(maker, Folder)]
-        total = sum(maker.weight or 1 for maker in sharing)
-        return [(maker, rows * (maker.weight or 1) / total) for maker in sharing]
+        sharing = [generator for generator in generators if generator.weight or not isinstance(generator, Folder)]
+        total = sum(generator.weight or 1 for generator in sharing)
+        return [(generator, rows * (generator.weight or 1) / total) for generator in sharing]
 
     def anchored(self) -> "BuildRecipe":
         """With local models named by absolute path, since a cluster's workers start in other folders."""
@@ -161,8 +163,8 @@ class BuildRecipe(Recipe):
         return cleaned
 
     def option_paths(self) -> list[str]:
-        """The paths among the makers' `options`. They decide the rows, and `portable` keeps only their last names."""
-        texts = texts_in([getattr(maker, "options", None) for maker, _ in self.makers])
+        """The paths among the generators' `options`. They decide the rows, and `portable` keeps only last names."""
+        texts = texts_in([getattr(generator, "options", None) for generator in self.all_generators])
         return [text for text in texts if Path(text).is_absolute() or text.startswith(("..", "~"))]
 
 

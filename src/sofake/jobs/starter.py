@@ -30,11 +30,10 @@ def starter_recipes(
     out: Path, photos: PathLike | None, generated: PathLike | None, ood: PathLike | None
 ) -> list[dict[str, Any]]:
     ood_photos, ood_generated = _ood_folders(Path(ood)) if ood else (None, None)
+    scripts = out / "dataset_scripts"
     return [
-        _filled(read_yaml(out / "dataset_scripts" / "starter.yaml"), out, photos, generated, "imported", 2),
-        _filled(
-            read_yaml(out / "dataset_scripts" / "starter-ood.yaml"), out, ood_photos, ood_generated, "imported-ood", 1
-        ),
+        _filled(read_yaml(scripts / "starter.yaml"), out, photos, generated, "imported", 2),
+        _filled(read_yaml(scripts / "starter-ood.yaml"), out, ood_photos, ood_generated, "imported-ood", 1),
     ]
 
 
@@ -45,24 +44,15 @@ def _filled(
         recipe["sources"] = [recipe["sources"][0] | {"kind": "folder", "path": str(photos)}]
     else:
         recipe["sources"] = [{"kind": "manifest", "path": str(_shipped(recipe["config"], out)), "name": "scikit-image"}]
-        recipe |= _demonstration(recipe)
+        # The shipped photographs only show the chain at work, and should do so quickly.
+        for generator in (*recipe.get("generators", ()), *recipe.get("editors", ())):
+            if isinstance(generator, dict) and "fit" in generator:
+                generator.setdefault("fit_steps", _DEMONSTRATION_FIT_STEPS)
     if generated:
-        stated: dict[str, Any] = next((maker for maker in recipe["generators"] if maker.get("backend") == "folder"), {})
-        recipe["generators"] = [
-            {"name": name, "backend": "folder", "copies": copies} | stated | {"path": str(generated)}
-        ]
+        stated: dict[str, Any] = next((each for each in recipe["generators"] if each.get("backend") == "folder"), {})
+        defaults = {"name": name, "backend": "folder", "copies": copies}
+        recipe["generators"] = [defaults | stated | {"path": str(generated)}]
     return recipe
-
-
-def _demonstration(recipe: dict[str, Any]) -> dict[str, Any]:
-    """What changes for the shipped photographs, which only show the chain at work, and should do so quickly."""
-
-    def hurried(maker: object) -> object:
-        if isinstance(maker, dict) and "fit" in maker:
-            return {"fit_steps": _DEMONSTRATION_FIT_STEPS} | maker
-        return maker
-
-    return {key: [hurried(maker) for maker in recipe[key]] for key in ("generators", "editors") if key in recipe}
 
 
 def _ood_folders(root: Path) -> tuple[Path, Path | None]:

@@ -101,6 +101,10 @@ class ConfigRecord(RowCounts, StepRecord):
         return [first, *additions]
 
     @property
+    def fingerprints(self) -> list[str]:
+        return [step.fingerprint for step in self.steps]
+
+    @property
     def outputs(self) -> Iterable[str]:
         return [glob.escape(file) for split in self.splits.values() for file in split.files]
 

@@ -30,7 +30,7 @@ class DiskDict:
 
 @contextlib.contextmanager
 def open_disk_dict(file: Path | None = None) -> Iterator[DiskDict]:
-    """The memo in `file`, which is begun again if it is damaged; or, with no file, a temporary one."""
+    """The dict in `file`, which is begun again if it is damaged; or, with no file, a temporary one."""
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
     try:

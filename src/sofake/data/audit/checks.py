@@ -1,7 +1,6 @@
 """Shortcuts, leaks, duplicates and broken masks in any dataset that we can read."""
 
 import contextlib
-import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,8 +12,9 @@ from tqdm import tqdm
 from sofake.core.errors import BadInput
 from sofake.core.hashing import digest
 from sofake.core.version import __version__
-from sofake.data.audit.duplicates import NearDuplicates, hash_unless_flat
+from sofake.data.audit.duplicates import hash_unless_flat
 from sofake.data.audit.headers import header_features
+from sofake.data.audit.leaks import LeakFinder
 from sofake.data.audit.shortcuts import LIMIT, Shortcuts
 from sofake.data.generators import generator_key
 from sofake.data.source import DatasetSource, read_samples, sample_name
@@ -27,6 +27,7 @@ from sofake.storage.configs import AuditReport
 from sofake.storage.disk_dict import DiskDict, open_disk_dict
 from sofake.storage.records import Counts
 
+_EXAMPLES_KEPT = 5
 _FAULTS = {
     "unreadable": "rows cannot be read",
     "repeated_ids": "ids are repeated",
@@ -66,14 +67,9 @@ def audit_sources(
         split: Read only this one.
         cache: A file that spares decoding the rows that an earlier audit saw.
     """
-    with (
-        contextlib.closing(sqlite3.connect("")) as db,
-        contextlib.closing(NearDuplicates()) as seen,
-        open_disk_dict(cache) as memo,
-    ):
-        db.execute("create table ids (id text primary key)")
-        db.execute("create table groups (name text primary key, place text)")
-        reports = {config: _audit(config, source, split, db, seen, memo) for config, source in sources.items()}
+    leaks = LeakFinder()
+    with open_disk_dict(cache) as inspections:
+        reports = {config: _audit(config, source, split, leaks, inspections) for config, source in sources.items()}
     generators = {**others, **{config: report.generators for config, report in reports.items()}}
     in_set = set(map(generator_key, generators.get("set", ())))
     shared = sorted(name for name in generators.get("ood", ()) if generator_key(name) in in_set)
@@ -83,37 +79,37 @@ def audit_sources(
     return reports
 
 
-def _audit(
-    config: str, source: DatasetSource, split: str | None, db: sqlite3.Connection, seen: NearDuplicates, memo: DiskDict
-) -> AuditReport:
+def _audit(config: str, source: DatasetSource, split: str | None, leaks: LeakFinder, cache: DiskDict) -> AuditReport:
     counts: Counter[str] = Counter()
     examples: dict[str, list[str]] = defaultdict(list)
     labels: dict[str, Counter[str]] = defaultdict(Counter)
     generators: Counter[str] = Counter()
     categories: Counter[str] = Counter()
     shortcuts, ungrouped = Shortcuts(), 0
+
+    def count(kind: str, name: str) -> None:
+        counts[kind] += 1
+        if len(examples[kind]) < _EXAMPLES_KEPT:
+            examples[kind].append(name)
+
     for part in tqdm(source.parts(split), desc=f"Auditing {config}", unit="part"):
         for sample in read_samples(part):
-            inspection = _inspect(sample, memo) if isinstance(sample, Sample) else None
-            found = ["unreadable"]
-            if isinstance(sample, Sample) and inspection:
-                leaks = _check_leaks(sample, inspection.perceptual_hash, f"{config}/{part.split}", db, seen)
-                found = [*leaks, *inspection.mask_findings]
-            for kind in found:
-                counts[kind] += 1
-                if len(examples[kind]) < 5:
-                    examples[kind].append(sample.name if isinstance(sample, Drop) else sample_name(sample))
-            if isinstance(sample, Sample) and inspection:
-                shortcuts.add(sample, inspection.headers)
-                labels[part.split][sample.label] += 1
-                categories[sample.category or "unknown"] += 1
-                generators.update([sample.generator] if sample.generator else [])
-                ungrouped += sample.group == sample.id
+            if isinstance(sample, Drop) or (inspection := _inspect(sample, cache)) is None:
+                count("unreadable", sample.name if isinstance(sample, Drop) else sample_name(sample))
+                continue
+            found = leaks.check(sample, inspection.perceptual_hash, f"{config}/{part.split}")
+            for kind in (*found, *inspection.mask_findings):
+                count(kind, sample_name(sample))
+            shortcuts.add(sample, inspection.headers)
+            labels[part.split][sample.label] += 1
+            categories[sample.category or "unknown"] += 1
+            generators.update([sample.generator] if sample.generator else [])
+            ungrouped += sample.group == sample.id
 
-    def said(texts: dict[str, str]) -> list[str]:
+    def sentences(texts: dict[str, str]) -> list[str]:
         return [f"{counts[kind]} {text}, such as {examples[kind][0]}." for kind, text in texts.items() if counts[kind]]
 
-    report, faults, remarks = shortcuts.measure(), said(_FAULTS), said(_REMARKS)
+    report, faults, remarks = shortcuts.measure(), sentences(_FAULTS), sentences(_REMARKS)
     if report.shortcut_interval is None:
         remarks.append("Shortcuts are unchecked: that needs two classes, each in two groups.")
     elif report.shortcut_interval[0] > LIMIT:
@@ -140,50 +136,31 @@ def _audit(
     )
 
 
-def _inspect(sample: Sample, memo: DiskDict) -> _Inspection | None:
+def _inspect(sample: Sample, cache: DiskDict) -> _Inspection | None:
     """None for a row that cannot be read."""
     key = digest(__version__, sample.image, sample.mask, sample.label, sample.bbox)
-    if stored := memo.get(key):
+    if stored := cache.get(key):
         return _Inspection(*stored)
     try:
         image = open_image(sample.image)
     except BadInput:
         return None
     inspection = _Inspection(hash_unless_flat(image), header_features(sample.image), [*_check_mask(sample, image.size)])
-    memo.add(key, inspection)
+    cache.add(key, inspection)
     return inspection
-
-
-def _check_leaks(
-    sample: Sample, value: int | None, place: str, db: sqlite3.Connection, seen: NearDuplicates
-) -> Iterator[str]:
-    if not db.execute("insert or ignore into ids values (?)", (sample.id,)).rowcount:
-        yield "repeated_ids"
-    donor = sample.provenance.get("donor")
-    groups = [sample.group, *([str(donor.get("group"))] if isinstance(donor, dict) else [])]
-    db.executemany("insert or ignore into groups values (?, ?)", [(group, place) for group in groups])
-    if any(db.execute("select 1 from groups where name = ? and place != ?", (g, place)).fetchone() for g in groups):
-        yield "groups_across_splits"
-    if value is None:
-        return
-    own = f"{place} {sample.group}"
-    twins = set(seen.matches(value))
-    if any(not twin.startswith(f"{place} ") for twin in twins):
-        yield "duplicates_across_splits"
-    elif twins - {own}:
-        yield "duplicates"
-    seen.add(value, own, place)
 
 
 def _check_mask(sample: Sample, size: Size) -> Iterator[str]:
     if sample.mask is None:
-        yield from ["mask_missing"] if sample.label == TAMPERED else []
+        if sample.label == TAMPERED:
+            yield "mask_missing"
         return
     problem = "mask_unreadable"
     try:
         stored = read_mask(sample.mask)
         if sample.label not in (TAMPERED, FAKE):
-            yield from ["mask_unexpected"] if stored.any() else []
+            if stored.any():
+                yield "mask_unexpected"
             return
         problem = "mask_other_shape"
         box = mask_box(fit_mask(stored, size))

@@ -1,9 +1,11 @@
-"""Near-duplicate images, found by perceptual hash in an index on disk."""
+"""Blank images, and near-duplicate ones, which are found by perceptual hash in an index on disk."""
 
-import sqlite3
 from collections.abc import Iterator
 
+import numpy as np
 from PIL import Image, ImageStat
+
+from sofake.storage.temporary_database import TemporaryDatabase
 
 _MOST_DIFFERING_BITS = 4
 _LEAST_CONTRAST = 1.0  # a standard deviation, in grey levels
@@ -27,12 +29,16 @@ def hash_unless_flat(image: Image.Image) -> int | None:
     return perceptual_hash(thumbnail) if ImageStat.Stat(thumbnail).stddev[0] >= _LEAST_CONTRAST else None
 
 
+def is_blank(image: Image.Image) -> bool:
+    """One flat colour, which is also what a safety filter leaves."""
+    return bool(np.asarray(image.resize((64, 64), Image.Resampling.BOX)).std(axis=(0, 1)).max() < 1.5)
+
+
 class NearDuplicates:
     """The images seen so far, searched in a time that hardly depends on their number."""
 
     def __init__(self) -> None:
-        self._db = sqlite3.connect("")  # a temporary file, which SQLite removes
-        self._db.executescript("""
+        self._db = TemporaryDatabase("""
             pragma cache_size = -32000;
             create table bands (band integer, hash integer, primary key (band, hash)) without rowid;
             create table names (hash integer, split text, name text, primary key (hash, split, name)) without rowid;
@@ -40,20 +46,15 @@ class NearDuplicates:
 
     def add(self, value: int, name: str, split: str = "") -> None:
         """Two names are kept for a hash in a split: enough to find another's, however many copies there are."""
-        self._db.executemany("insert or ignore into bands values (?, ?)", [(value & m, value) for m in _BAND_MASKS])
-        self._db.execute(
-            "insert or ignore into names select ?1, ?2, ?3 "
-            "where (select count(*) from names where hash = ?1 and split = ?2) < 2",
-            (value, split, name),
-        )
+        for mask in _BAND_MASKS:
+            self._db.execute("insert or ignore into bands values (?, ?)", value & mask, value)
+        if not self._db.number("select count(*) >= 2 from names where hash = ? and split = ?", value, split):
+            self._db.execute("insert or ignore into names values (?, ?, ?)", value, split, name)
 
     def matches(self, value: int) -> Iterator[str]:
         """The names of images added so far that look the same."""
         near = [value & mask ^ flip for mask, flips in zip(_BAND_MASKS, _BAND_FLIPS, strict=True) for flip in flips]
         query = f"select distinct hash from bands where band in ({', '.join('?' * len(near))})"
-        for (other,) in self._db.execute(query, near):
+        for (other,) in self._db.execute(query, *near):
             if (other ^ value).bit_count() <= _MOST_DIFFERING_BITS:
-                yield from (name for (name,) in self._db.execute("select name from names where hash = ?", (other,)))
-
-    def close(self) -> None:
-        self._db.close()
+                yield from (name for (name,) in self._db.execute("select name from names where hash = ?", other))

@@ -37,7 +37,7 @@ def header_features(data: bytes) -> list[float]:
 
 
 def guess_labels(features: NDArray[Any], labels: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any] | None:
-    """Each row's chance of each label present, from a forest that never saw its group. None with too few groups."""
+    """Each row's probability of each label present, by a forest that never saw its group. None with too few groups."""
     from sklearn.ensemble import ExtraTreesClassifier
 
     classes = np.unique(labels)
@@ -47,14 +47,14 @@ def guess_labels(features: NDArray[Any], labels: NDArray[Any], groups: NDArray[A
     rng = np.random.default_rng(0)
     folds = np.empty(len(names), dtype=int)
     folds[np.lexsort((rng.random(len(names)), labels[first]))] = np.arange(len(names)) % _FOLDS
-    chances = np.full((len(labels), len(classes)), 1 / len(classes))
+    probabilities = np.full((len(labels), len(classes)), 1 / len(classes))
     for fold in np.unique(folds):
-        held = folds[group_of] == fold
-        fitted = rng.permutation(np.flatnonzero(~held))[:_MOST_FITTED]
+        held_out = folds[group_of] == fold
+        fitted = rng.permutation(np.flatnonzero(~held_out))[:_MOST_FITTED]
         if len(np.unique(labels[fitted])) == len(classes):
             forest = ExtraTreesClassifier(
                 50, min_samples_leaf=3, max_features=None, class_weight="balanced", random_state=0
             )
             with warnings.catch_warnings(action="ignore"):
-                chances[held] = forest.fit(features[fitted], labels[fitted]).predict_proba(features[held])
-    return chances.round(6)  # or rounding noise would rank rows that no feature tells apart
+                probabilities[held_out] = forest.fit(features[fitted], labels[fitted]).predict_proba(features[held_out])
+    return probabilities.round(6)  # or rounding noise would rank rows that no feature tells apart

@@ -29,28 +29,25 @@ class Shortcuts:
     def measure(self) -> ShortcutScores:
         """AUROC of one class against the rest, for the class that the headers give away most."""
         features, labels, groups = (np.array([row[column] for row in self._kept]) for column in (1, 2, 3))
-        if (chances := guess_labels(features, labels, groups)) is None:
+        if (probabilities := guess_labels(features, labels, groups)) is None:
             return ShortcutScores()
 
-        def aurocs(chances: Any, rows: Array) -> dict[str, float]:
-            scores = {
-                str(c): ranking_scores(labels[rows] == c, chances[rows, i]) for i, c in enumerate(np.unique(labels))
-            }
+        def aurocs(probabilities: Any, rows: Array) -> dict[str, float]:
+            columns = zip(np.unique(labels), probabilities[rows].T, strict=True)
+            scores = {str(label): ranking_scores(labels[rows] == label, column) for label, column in columns}
             return {label: score["auroc"] for label, score in scores.items() if "auroc" in score}
 
         def using(columns: list[int]) -> float:
             return max(aurocs(guess_labels(features[:, columns], labels, groups), everything).values())
 
         everything = np.arange(len(labels))
-        by_class = aurocs(chances, everything)
+        by_class = aurocs(probabilities, everything)
         worst = max(by_class, key=by_class.__getitem__)
         by_feature = {name: using(columns) for name, columns in FEATURES.items()}
-        without_bytes = [
-            column for name, columns in FEATURES.items() if name != "bytes_per_pixel" for column in columns
-        ]
+        without_bytes = [column for column in range(features.shape[1]) if column not in FEATURES["bytes_per_pixel"]]
         return ShortcutScores(
             shortcut_auroc=by_class[worst],
-            shortcut_interval=percentiles(replicates(lambda rows: aurocs(chances, rows), groups, 400))[worst],
+            shortcut_interval=percentiles(replicates(lambda rows: aurocs(probabilities, rows), groups, 400))[worst],
             shortcut_class=worst,
             worst_feature=max(by_feature, key=lambda name: round(by_feature[name], 2)),
             auroc_by_feature=by_feature,

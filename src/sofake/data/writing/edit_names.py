@@ -1,15 +1,15 @@
 """Finding the photograph that a tampered image was made from, by their file names."""
 
 import re
-import sqlite3
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from sofake.schema.labels import known_label
+from sofake.storage.temporary_database import TemporaryDatabase
 
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _ORIGINAL_WORDS = {"real", "orig", "original", "originals", "authentic", "au", "pristine", "source", "src", "o"}
-_EDIT_WORDS = {"edit", "edits", "edited", "forged", "tp", "sp"}
+_CLASS_WORDS = _ORIGINAL_WORDS | {"edit", "edits", "edited", "forged", "tp", "sp"}
 _CASIA_EDIT = re.compile(r"(?:tp|sp)_(?:[a-z]+_)+([a-z]{3})(\d+)_.*")
 # A name that many rows share, such as `image.jpg`, says nothing of any of them.
 _MOST_NAMESAKES = 4
@@ -20,8 +20,7 @@ class EditNames:
     """The names of real and tampered rows, on disk. A row is known by its number."""
 
     def __init__(self) -> None:
-        self._db = sqlite3.connect("")  # a temporary file, which SQLite removes
-        self._db.executescript("""
+        self._db = TemporaryDatabase("""
             create table originals (key text, row integer, primary key (key, row)) without rowid;
             create table edits (row integer primary key, name text, stem text, generator text);
         """)
@@ -30,12 +29,12 @@ class EditNames:
         path = PurePosixPath(name.casefold())
         words = _WORD.findall(path.stem)
         bare = [word for word in words if word not in _ORIGINAL_WORDS]
-        keys = [*_keys(path, words), *_keys(path, bare), f"folder {path.parent}"]
-        self._db.executemany("insert or ignore into originals values (?, ?)", [(key, row) for key in keys])
+        for key in (*_keys(path, words), *_keys(path, bare), f"folder {path.parent}"):
+            self._db.execute("insert or ignore into originals values (?, ?)", key, row)
 
     def add_edit(self, row: int, name: str, generator: str | None) -> None:
         name = name.casefold()
-        self._db.execute("insert into edits values (?, ?, ?, ?)", (row, name, PurePosixPath(name).stem, generator))
+        self._db.execute("insert into edits values (?, ?, ?, ?)", row, name, PurePosixPath(name).stem, generator)
 
     def pairs(self) -> Iterator[tuple[int, int]]:
         """Each edit with its original, and with the edits of the same name that other editors made."""
@@ -47,9 +46,6 @@ class EditNames:
             ) using (stem) where row != first
         """)
 
-    def close(self) -> None:
-        self._db.close()
-
     def _originals(self, edit: PurePosixPath) -> list[int]:
         for words in _possible_originals(edit.stem):
             for key in _keys(edit, words):
@@ -59,7 +55,7 @@ class EditNames:
 
     def _rows(self, key: str, most: int) -> list[int]:
         """No rows, if there are more than `most`."""
-        rows = self._db.execute("select row from originals where key = ? limit ?", (key, most + 1)).fetchall()
+        rows = self._db.execute("select row from originals where key = ? limit ?", key, most + 1).fetchall()
         return [row for (row,) in rows] if len(rows) <= most else []
 
 
@@ -67,9 +63,7 @@ def _keys(path: PurePosixPath, words: list[str]) -> list[str]:
     """A name in its own folder, whatever the class; and then in any folder."""
     if not words:
         return []
-    folders = [
-        name for name in path.parent.parts if not known_label(name) and name not in _ORIGINAL_WORDS | _EDIT_WORDS
-    ]
+    folders = [name for name in path.parent.parts if not known_label(name) and name not in _CLASS_WORDS]
     return [f"name {'/'.join(folders)}/{' '.join(words)}", f"anywhere {' '.join(words)}"]
 
 

@@ -1,7 +1,8 @@
 """Making staged shards a config, or adding them to one."""
 
+import itertools
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,13 +51,13 @@ class StagedRows:
             return base
         if ConfigRecord.read(folder).content_hash != base.content_hash:
             raise SofakeError(f"{folder} was changed meanwhile. Run the command again.")
-        held = {Path(file).stem for split in base.splits.values() for file in split.files}
+        listed = {Path(file).stem for split in base.splits.values() for file in split.files}
         checksums = dict(base.checksums or {})
         for file in [*folder.glob(f"{SHARD_GLOB}.parquet"), *folder.glob(f"webdataset/{SHARD_GLOB}.tar")]:
-            if file.stem not in held:  # left by an addition that was stopped here
+            if file.stem not in listed:  # left by an addition that was stopped here
                 file.unlink()
             elif not base.checksums:
-                checksums[_place(file.name)] = Checksum.of(file)
+                checksums[_path_in_config(file.name)] = Checksum.of(file)
         checksums |= self._link(folder)
         (folder / PREVIEW_FILE).unlink(missing_ok=True)
 
@@ -84,16 +85,14 @@ class StagedRows:
     def _link(self, folder: Path) -> dict[str, Checksum]:
         """Put the shards in the folder, and return their checksums."""
         checksums = {}
-        for shard, marker in self.filled.items():
-            for file in (self.work / f"{shard}.parquet", self.work / f"{shard}.tar"):
-                if file.exists():
-                    link(file, folder / _place(file.name))
-                    checksums[_place(file.name)] = (marker.checksums or {}).get(file.name) or Checksum.of(file)
+        for marker in self.filled.values():
+            for file, checksum in (marker.checksums or {}).items():
+                link(self.work / file, folder / _path_in_config(file))
+                checksums[_path_in_config(file)] = checksum
         return checksums
 
 
-def _place(file: str) -> str:
-    """Where in a config's folder a staged file goes."""
+def _path_in_config(file: str) -> str:
     return f"webdataset/{file}" if file.endswith(".tar") else file
 
 
@@ -102,13 +101,10 @@ def _total(tallies: Iterable[Counts]) -> Counter[str]:
 
 
 def _splits(earlier: dict[str, Split], markers: dict[str, StagedShard]) -> dict[str, Split]:
-    shards_by_split = defaultdict(list)
-    for shard in markers:
-        shards_by_split[ShardName.parse(shard).split].append(shard)
     splits = dict(earlier)
-    for name, shards in shards_by_split.items():
-        held = earlier.get(name, Split(labels={}, files=[], rows=0))
-        labels = _total([held.labels, *(markers[shard].labels for shard in shards)])
-        files = [*held.files, *(f"{shard}.parquet" for shard in shards)]
+    for name, shards in itertools.groupby(markers, lambda shard: ShardName.parse(shard).split):
+        before, added = splits.get(name, Split(labels={}, files=[], rows=0)), list(shards)
+        labels = _total([before.labels, *(markers[shard].labels for shard in added)])
+        files = [*before.files, *(f"{shard}.parquet" for shard in added)]
         splits[name] = Split(labels=labels, files=files, rows=labels.total())
     return splits

@@ -1,6 +1,5 @@
 """Dividing rows into splits, so that a group and its near copies are never in two of them."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -73,18 +72,6 @@ def split_by_group(
             "as one group, and so does a photograph with its edits. "
             "Ask for fewer --splits, or name a finer grouping with --columns group=NAME."
         )
-    return splits
-
-
-def by_stored_split(rows: Iterable[Selection], clusters: Clusters) -> dict[str | None, list[Selection]]:
-    """The rows by the split in which the config has their cluster. Those that may go anywhere are under None."""
-    splits = defaultdict(list)
-    for selection in rows:
-        places = defaultdict(list)
-        for place, cluster in clusters.of(selection):
-            places[cluster.split].append(place)
-        for split, only in places.items():
-            splits[split].append(Selection(selection.part, only))
     return splits
 
 

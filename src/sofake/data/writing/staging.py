@@ -49,7 +49,7 @@ class Staging:
         files = self.base.splits[split].files if self.base and split in self.base.splits else []
         return max((ShardName.parse(file).number + 1 for file in files), default=0)
 
-    def begin(self, fingerprint: str, inputs: JobInputs | None = None, *, restart: bool) -> None:
+    def begin(self, fingerprint: str, inputs: JobInputs, *, restart: bool) -> None:
         """Start, or go on with the same job. Shards of two different jobs are never mixed."""
         file = self.work / "job.json"
         job = StagedJob(fingerprint=fingerprint, base=self.base.content_hash if self.base else None)
@@ -61,13 +61,17 @@ class Staging:
             staged = None
         if staged and (staged.fingerprint, staged.base) == (job.fingerprint, job.base):
             return
-        installed = staged and self.base and staged.fingerprint in [step.fingerprint for step in self.base.steps]
+        installed = staged and self.base and staged.fingerprint in self.base.fingerprints
         if self._has_rows and not (restart or installed):
-            raise self._other_job(inputs.changes_since(staged.fingerprint) if staged and inputs else None)
+            changes = inputs.changes_since(staged.fingerprint) if staged else ""
+            raise Conflict(
+                f"{self.work} holds unfinished work from another recipe or other inputs{changes}. To keep its finished "
+                "shards, put things back as they were and run again: once it has finished, --add brings in what is "
+                f"new. To give them up, {'delete that folder' if self.base else 'pass --replace'}."
+            )
         for folder in (self.work, self.drops):
             shutil.rmtree(folder, ignore_errors=True)
-        if inputs:
-            inputs.store(fingerprint)
+        inputs.store(fingerprint)
         job.write(file)
 
     def staged(self, shard: str) -> StagedShard:
@@ -76,11 +80,11 @@ class Staging:
     def is_done(self, shard: str) -> bool:
         """Whether the shard is staged and whole. A damaged one is simply made again."""
         marker = reusable(StagedShard, self._marker(shard), content=True)
-        return marker is not None and all(file.exists() for file in self._files(shard))
+        return bool(marker and marker.checksums) and all(file.exists() for file in self._files(shard))
 
     def write(self, shard: str, items: Iterable[Sample | Drop]) -> None:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
-        drops: list[Drop] = []
+        drop_lines: list[str] = []
         content = ""
 
         def rows() -> Iterator[ParquetRow]:
@@ -92,7 +96,9 @@ class Staging:
                     continue
                 _count(item, counts)
                 if isinstance(item, Drop):
-                    drops.append(self._keep(item, f"{shard}-{len(drops)}"))
+                    if item.image:
+                        write_file(self.drops / item.reason / f"{shard}-{len(drop_lines)}.jpg", item.image)
+                    drop_lines.append(json.dumps({"name": item.name, "reason": item.reason, "detail": item.detail}))
                     continue
                 row = to_row(item)
                 content = hash_with_row(content, row)
@@ -102,9 +108,8 @@ class Staging:
         write_parquet(path, rows(), features().arrow_schema)
         if self.webdataset:
             write_webdataset(path.with_suffix(".tar"), read_parquet(path))
-        if drops:
-            lines = (json.dumps({"name": d.name, "reason": d.reason, "detail": d.detail}) + "\n" for d in drops)
-            write_file(self.drops / f"{shard}.jsonl", "".join(lines))
+        if drop_lines:
+            write_file(self.drops / f"{shard}.jsonl", "\n".join(drop_lines) + "\n")
         checksums = {file.name: Checksum.of(file) for file in self._files(shard)}
         StagedShard(hash=content, checksums=checksums, **counts).write(self._marker(shard))
 
@@ -127,9 +132,8 @@ class Staging:
         for file in (self.folder / "drops").rglob("*.jsonl") if self.base else ():
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 if file.parent != self.drops:
-                    drops |= {
-                        (drop["name"], drop["reason"]) for drop in map(json.loads, file.read_bytes().splitlines())
-                    }
+                    lines = map(json.loads, file.read_bytes().splitlines())
+                    drops |= {(drop["name"], drop["reason"]) for drop in lines}
         return drops
 
     @property
@@ -141,24 +145,12 @@ class Staging:
                     return True
         return False
 
-    def _other_job(self, changes: str | None) -> Conflict:
-        return Conflict(
-            f"{self.work} holds unfinished work from another recipe or other inputs{f' ({changes})' if changes else ''}"
-            ". To keep its finished shards, put things back as they were and run again: once it has finished, --add "
-            f"brings in what is new. To give them up, {'delete that folder' if self.base else 'pass --replace'}."
-        )
-
     def _files(self, shard: str) -> list[Path]:
         suffixes = ("parquet", "tar") if self.webdataset else ("parquet",)
         return [self.work / f"{shard}.{suffix}" for suffix in suffixes]
 
     def _marker(self, shard: str) -> Path:
         return self.work / f"{shard}.done.json"
-
-    def _keep(self, drop: Drop, name: str) -> Drop:
-        if drop.image:
-            write_file(self.drops / drop.reason / f"{name}.jpg", drop.image)
-        return replace(drop, image=None)
 
 
 def _without_signatures(item: Sample | Drop) -> Sample | Drop:

@@ -1,6 +1,5 @@
 """The dataset folder of a workspace: one subfolder for each config, described by its `sofake.json`."""
 
-import contextlib
 import functools
 import logging
 import re
@@ -18,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def finished_config(
-    dataset: Path, config: str, fingerprint: str, inputs: JobInputs | None = None, *, replace: bool, add: bool
+    dataset: Path, config: str, fingerprint: str, inputs: JobInputs, *, replace: bool, add: bool
 ) -> ConfigRecord | None:
     """As `finished`, after checking that the config may be written here. A job that was added to it is finished too."""
     if add and replace:
@@ -30,17 +29,16 @@ def finished_config(
     if not has_configs and card.exists() and "content hash" not in card.read_text(errors="replace"):
         raise SofakeError(f"{card} was not written by sofake. Move it, or choose another --out.")
     folder = dataset / config
-    with contextlib.suppress(Damaged):  # `finished` reports that, or finds that there is no config yet
-        record = None if replace else ConfigRecord.read(folder / MARKER)
-        if record and fingerprint in [step.fingerprint for step in record.steps]:
+    if (folder / MARKER).exists() and not replace:
+        record = ConfigRecord.read(folder)
+        if fingerprint in record.fingerprints:
             fingerprint = record.fingerprint
-        elif record and add:
+        elif add:
             return None
-        elif record:
-            changes = inputs and inputs.changes_since(record.steps[-1].fingerprint)
+        else:
             raise Conflict(
-                f"{folder} was made from other inputs or settings{f' ({changes})' if changes else ''}. Pass --add to "
-                "keep its rows and add what it lacks, pass --replace to replace it, or choose another --out."
+                f"{folder} was made from other inputs or settings{inputs.changes_since(record.fingerprints[-1])}. Pass "
+                "--add to keep its rows and add what it lacks, pass --replace to replace it, or choose another --out."
             )
     return finished(ConfigRecord, folder, fingerprint, replace=replace)
 

@@ -24,7 +24,7 @@ BACKENDS: dict[str, type[GeneratorConfig]] = {
 }
 
 
-def parse_maker(entry: object) -> GeneratorConfig:
+def parse_generator(entry: object) -> GeneratorConfig:
     """The settings of one entry under `generators` or `editors`, in the class of its backend."""
     values = {"name": entry} if isinstance(entry, str) else entry
     if not isinstance(values, Mapping) or not isinstance(values.get("name"), str):

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
 
+import cv2
 from PIL import Image
 from pydantic import PositiveInt, model_validator
 
 from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, Request, one_by_one
-from sofake.forge.stages.blend import match_colours
+from sofake.forge.backends.built_in import as_floats, as_image
 from sofake.imaging.images import shrink
 from sofake.models.checkpoints import portable_model
 from sofake.schema.sample import Provenance
@@ -62,11 +63,17 @@ class Autoencoder(GeneratorConfig):
         def make(request: Request) -> GeneratedImage:
             image = redraw(request.image)
             # A toy fitted on few photographs learns no colour, and grey images would give their class away.
-            return GeneratedImage(
-                match_colours(request.image, image) if editing or not self.model else image, provenance
-            )
+            if editing or not self.model:
+                image = _match_colours(request.image, image)
+            return GeneratedImage(image, provenance)
 
         return one_by_one(make)
 
     def _fitted(self, context: BuildContext) -> Path:
         return context.scratch / f"autoencoder-{self.fit}-{self.fit_steps}"
+
+
+def _match_colours(original: Image.Image, redrawn: Image.Image) -> Image.Image:
+    """The redrawn detail on the original's broad colours, which hides the seam."""
+    pixels = as_floats(redrawn)
+    return as_image(pixels + cv2.GaussianBlur(as_floats(original) - pixels, (0, 0), 6))

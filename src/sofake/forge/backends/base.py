@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -78,7 +78,7 @@ class GeneratorConfig(Settings):
     """Whether an edit that fails quality control is tried again in another place."""
 
     @property
-    def generator(self) -> str:
+    def recorded_name(self) -> str:
         """What its rows give as their `generator`."""
         return self.name
 
@@ -88,7 +88,7 @@ class GeneratorConfig(Settings):
         return 1
 
     def missing(self, editing: bool) -> Iterator[str]:
-        """What would stop it, each with its mend, found without loading a model or calling a service."""
+        """What would stop it, each with a hint, found without loading a model or calling a service."""
         return iter(())
 
     def weights(self, editing: bool) -> str | None:
@@ -105,6 +105,17 @@ class GeneratorConfig(Settings):
     def open(self, context: BuildContext, editing: bool) -> Backend:
         """Load the model, or connect to the service. Each worker does so once."""
         raise NotImplementedError
+
+
+class Prompted(GeneratorConfig):
+    """A backend that is given prompts, and the recipe's `options` as they are."""
+
+    options: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+    prompted = needs_prompt = True
+
+    def request(self, request: Request) -> Request:
+        return replace(request, options=self.options)
 
 
 def one_by_one(make: Callable[[Request], GeneratedImage]) -> Backend:

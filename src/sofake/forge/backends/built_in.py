@@ -1,18 +1,20 @@
 """`backend: built-in`: the editors that need no weights."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from pydantic import model_validator
 
 from sofake.core.errors import suggest
 from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, Request, one_by_one
-from sofake.forge.stages.blend import Pixels, as_floats, as_image
 from sofake.imaging.masks import Mask
 from sofake.imaging.regions import grow
+
+Pixels = NDArray[Any]
 
 
 class BuiltIn(GeneratorConfig):
@@ -27,6 +29,14 @@ class BuiltIn(GeneratorConfig):
 
     def open(self, context: BuildContext, editing: bool) -> Backend:
         return one_by_one(lambda request: GeneratedImage(edit(self.name, request)))
+
+
+def as_floats(image: Image.Image) -> Pixels:
+    return np.asarray(image, dtype=np.float32)
+
+
+def as_image(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(np.clip(np.rint(pixels), 0, 255).astype(np.uint8))
 
 
 def _splice(request: Request, mask: Mask) -> Pixels:

@@ -10,7 +10,7 @@ from PIL import Image
 from pydantic import PositiveInt
 
 from sofake.core.errors import SofakeError
-from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, Request, unknown_options
+from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, Prompted, Request, unknown_options
 from sofake.imaging.boxes import Size
 from sofake.imaging.images import resize
 from sofake.models.checkpoints import portable_model
@@ -20,7 +20,7 @@ from sofake.schema.sample import Provenance
 _REPLACING_STRENGTH = 0.99
 
 
-class Diffusion(GeneratorConfig):
+class Diffusion(Prompted):
     model: str
     edit_model: str | None = None
     revision: str | None = None
@@ -29,9 +29,6 @@ class Diffusion(GeneratorConfig):
     dtype: Literal["auto", "float32", "float16", "bfloat16"] = "auto"
     offload: Literal["none", "model", "sequential"] = "none"
     batch_size: PositiveInt = 4
-    options: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
-
-    prompted = needs_prompt = True
 
     @property
     def batch(self) -> int:
@@ -130,10 +127,8 @@ def _pipeline_class(name: str, revision: str | None, editing: bool) -> Any:
         return None
     if editing == _inpaints(kind):
         return kind
-    generating, inpainting = (
-        auto_pipeline.AUTO_TEXT2IMAGE_PIPELINES_MAPPING,
-        auto_pipeline.AUTO_INPAINT_PIPELINES_MAPPING,
-    )
+    generating = auto_pipeline.AUTO_TEXT2IMAGE_PIPELINES_MAPPING
+    inpainting = auto_pipeline.AUTO_INPAINT_PIPELINES_MAPPING
     stated, wanted = (generating, inpainting) if editing else (inpainting, generating)
     return next((wanted.get(family) for family, each in stated.items() if each is kind), None)
 

@@ -3,37 +3,32 @@
 import copy
 import traceback
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from PIL import Image
 
 from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.core.imports import import_callable, import_named
-from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, GeneratorConfig, Request, one_by_one
+from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, Prompted, Request, one_by_one
 from sofake.imaging.images import open_image
 from sofake.models.checkpoints import portable_model
 from sofake.models.services.redaction import without_echoes
 from sofake.schema.sample import Provenance
 
 
-class Function(GeneratorConfig):
+class Function(Prompted):
     """The function takes a `Request` and returns an image, or None to leave that row out."""
 
     model: str | None = None
     revision: str | None = None
-    options: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
 
-    prompted = True
+    needs_prompt = False
 
     def missing(self, editing: bool) -> Iterator[str]:
         try:
             import_callable(self.backend)
         except SofakeError as error:
             yield str(error)
-
-    def request(self, request: Request) -> Request:
-        return replace(request, options=self.options)
 
     def open(self, context: BuildContext, editing: bool) -> Backend:
         function = import_named(self.backend, context.home)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from sofake.core.retries import with_retries
@@ -11,7 +10,7 @@ from sofake.forge.backends.base import (
     Backend,
     BuildContext,
     GeneratedImage,
-    GeneratorConfig,
+    Prompted,
     Request,
     one_by_one,
     unknown_options,
@@ -24,15 +23,13 @@ from sofake.models.services.keys import HUB_KEY
 _TIMEOUT_SECONDS = 600
 
 
-class Inference(GeneratorConfig):
+class Inference(Prompted):
     model: str
     provider: str | None = None
     base_url: str | None = None
     key_env: str | None = None
-    options: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
 
     edits = False
-    prompted = needs_prompt = True
 
     def missing(self, editing: bool) -> Iterator[str]:
         from huggingface_hub import InferenceClient, get_token
@@ -41,9 +38,6 @@ class Inference(GeneratorConfig):
         if not (self._address or os.environ.get(key_env) or get_token()):
             yield f"{self.name} needs a key. Set {key_env} in the environment."
         yield from unknown_options(self.name, self.options, InferenceClient.text_to_image)
-
-    def request(self, request: Request) -> Request:
-        return replace(request, options=self.options)
 
     def open(self, context: BuildContext, editing: bool) -> Backend:
         from huggingface_hub import InferenceClient

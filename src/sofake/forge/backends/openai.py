@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from PIL import Image, ImageOps
 
@@ -17,7 +16,7 @@ from sofake.forge.backends.base import (
     Backend,
     BuildContext,
     GeneratedImage,
-    GeneratorConfig,
+    Prompted,
     Request,
     one_by_one,
     unknown_options,
@@ -43,17 +42,14 @@ _CURRENT = "GPT-image-2.6-flare"
 _FEWEST_PIXELS, _MOST_PIXELS = 1024 * 1024, 2560 * 1440
 
 
-class OpenAI(GeneratorConfig):
+class OpenAI(Prompted):
     model: str
     edit_model: str | None = None
     base_url: str | None = None
     key_env: str | None = None
-    options: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
-
-    prompted = needs_prompt = True
 
     @property
-    def generator(self) -> str:
+    def recorded_name(self) -> str:
         """A catalogued name, such as GPT-4o, is never put on the work of a model that has another."""
         return (catalogue_name(self.model) or self.model) if self.name in catalogue() else self.name
 
@@ -74,7 +70,7 @@ class OpenAI(GeneratorConfig):
 
     def request(self, request: Request) -> Request:
         if request.mask is None:
-            return replace(request, options=self.options)
+            return super().request(request)
         # The API draws the whole image from the prompt, and left to itself picks a shape that need not be ours.
         scene = (request.caption or "A photograph").rstrip(". ")
         subject = "" if request.prompt == request.caption else f" The masked region shows {request.prompt}."

@@ -1,7 +1,7 @@
 """What a recipe would make and what it still lacks, found without loading a model or calling a service."""
 
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from sofake.core.folders import image_files
@@ -9,6 +9,7 @@ from sofake.data.readers.photos import PhotoSource, read_photos
 from sofake.forge.backends.base import GeneratorConfig
 from sofake.forge.backends.folder import Folder, missing_images
 from sofake.forge.backends.openai import missing_sdk
+from sofake.forge.plan.index import InputIndex
 from sofake.forge.recipe import BuildRecipe
 from sofake.schema.labels import LABELS
 from sofake.storage.records import Record
@@ -34,7 +35,7 @@ class BuildPlan(Record):
 
 
 def missing(recipe: BuildRecipe) -> list[str]:
-    """Everything that would stop the build, each with its mend."""
+    """Everything that would stop the build, each with a hint."""
     return list(dict.fromkeys(_missing(recipe)))
 
 
@@ -46,21 +47,16 @@ def missing_inputs(recipe: BuildRecipe) -> Iterator[str]:
         yield from missing_images(folder)
 
 
-def plan(
-    recipe: BuildRecipe, photographs: int | None = None, rows_of: Callable[[GeneratorConfig | None], int] | None = None
-) -> BuildPlan:
-    """The plan. Its rows are worked out from the recipe's shares, unless `rows_of` has counted each maker's."""
-    if rows_of is None:
-        counts = [_count(source) for source in recipe.sources]
-        photographs = sum(count or 0 for count in counts) if None not in counts else None
-        if recipe.limit:
-            photographs = min(photographs or recipe.limit, recipe.limit)
+def plan(recipe: BuildRecipe, index: InputIndex | None = None) -> BuildPlan:
+    """The rows are counted in the index of the inputs, or without one are worked out from the recipe's shares."""
+    photographs = index.photographs() if index else _expected_photographs(recipe)
+    counted = index.count_rows(recipe) if index else None
 
-    def rows(maker: GeneratorConfig | None) -> int | None:
-        return rows_of(maker) if rows_of else _expected_rows(recipe, maker, photographs)
+    def rows(generator: GeneratorConfig | None) -> int | None:
+        return _expected_rows(recipe, generator, photographs) if counted is None else counted[id(generator)]
 
-    def planned(makers: list[GeneratorConfig]) -> list[PlannedRows]:
-        return [PlannedRows(name=maker.name, backend=maker.backend, rows=rows(maker)) for maker in makers]
+    def planned(generators: list[GeneratorConfig]) -> list[PlannedRows]:
+        return [PlannedRows(name=each.name, backend=each.backend, rows=rows(each)) for each in generators]
 
     return BuildPlan(
         config=recipe.config,
@@ -69,34 +65,36 @@ def plan(
         generators=planned(recipe.generators),
         editors=planned(recipe.editors),
         max_requests=recipe.max_requests,
-        downloads=[name for name in dict.fromkeys(_weights(recipe)) if not _is_here(name)],
+        downloads=[name for name in dict.fromkeys(_weights(recipe)) if not _is_downloaded(name)],
         missing=missing(recipe),
     )
 
 
-def _expected_rows(recipe: BuildRecipe, maker: GeneratorConfig | None, photographs: int | None) -> int | None:
-    rate = next((rate for label in LABELS for each, rate in recipe.shares(label) if each is maker), None)
+def _expected_rows(recipe: BuildRecipe, generator: GeneratorConfig | None, photographs: int | None) -> int | None:
+    rate = next((rate for label in LABELS for each, rate in recipe.shares(label) if each is generator), None)
     rows = None if photographs is None or rate is None else photographs * rate
-    if isinstance(maker, Folder) and maker.path:
-        held = sum(path.is_file() for path in image_files(Path(maker.path)))
-        rows = maker.copies * (held if rows is None else min(held, rows))
+    if isinstance(generator, Folder) and generator.path:
+        files = sum(path.is_file() for path in image_files(Path(generator.path)))
+        rows = generator.copies * (files if rows is None else min(files, rows))
     copies = 1 + (recipe.train_copies - 1) * recipe.splits.get("train", 0) / sum(recipe.splits.values())
     return None if rows is None else round(rows * copies)
 
 
-def _count(source: PhotoSource) -> int | None:
-    if source.kind in ("hub", "webdataset") or any(_missing_source(source)):
-        return None
-    return sum(1 for _ in read_photos(source))
+def _expected_photographs(recipe: BuildRecipe) -> int | None:
+    if any(source.kind in ("hub", "webdataset") or any(_missing_source(source)) for source in recipe.sources):
+        return recipe.limit
+    count = sum(1 for source in recipe.sources for _ in read_photos(source))
+    return min(count, recipe.limit or count)
 
 
 def _weights(recipe: BuildRecipe) -> Iterator[str]:
     yield from (settings.model for settings in (recipe.describer, recipe.teacher) if settings and not settings.base_url)
     yield from recipe.masker.models if recipe.masker else ()
-    yield from filter(None, (maker.weights(editing) for maker, editing in recipe.makers))
+    yield from filter(None, (generator.weights(editing=False) for generator in recipe.generators))
+    yield from filter(None, (editor.weights(editing=True) for editor in recipe.editors))
 
 
-def _is_here(name: str) -> bool:
+def _is_downloaded(name: str) -> bool:
     from sofake.models.loading import revision_of
 
     return Path(name).exists() or revision_of(name) is not None
@@ -104,8 +102,10 @@ def _is_here(name: str) -> bool:
 
 def _missing(recipe: BuildRecipe) -> Iterator[str]:
     yield from missing_inputs(recipe)
-    for maker, editing in recipe.makers:
-        yield from maker.missing(editing)
+    for generator in recipe.generators:
+        yield from generator.missing(editing=False)
+    for editor in recipe.editors:
+        yield from editor.missing(editing=True)
     if any(settings and settings.base_url for settings in (recipe.describer, recipe.teacher)):
         yield from missing_sdk()
     if recipe.masker and recipe.masker.kind == "lang_sam" and not importlib.util.find_spec("lang_sam"):

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,36 +16,35 @@ from tqdm import tqdm
 from sofake.core.errors import BadInput, Damaged, SofakeError
 from sofake.core.files import write_file
 from sofake.core.hashing import digest
-from sofake.data.audit.duplicates import perceptual_hash
+from sofake.data.audit.duplicates import is_blank, perceptual_hash
 from sofake.data.readers.photos import Photo, PhotoDetails, folder_photos, read_photos
 from sofake.data.writing.splits import split_sizes
 from sofake.forge.backends.folder import Folder
-from sofake.forge.inputs import whereabouts
+from sofake.forge.inputs import location_hash
 from sofake.forge.plan.growth import Growth, ListedInput
-from sofake.forge.plan.tasks import PHOTOGRAPH, IndexedImage, RowTask, plan_orders
+from sofake.forge.plan.tasks import PHOTOGRAPH, IndexedImage, RowTask, plan_tasks
 from sofake.forge.recipe import BuildRecipe
-from sofake.forge.stages.check import is_blank
 from sofake.imaging.images import encode, open_image, read_bytes, shrink
 from sofake.schema.sample import Drop, DropReason
 
 _TABLES = """
 create table if not exists items (
-    position integer primary key, origin integer, key text, name text, path text, facts text, hash integer,
+    position integer primary key, origin integer, key text, name text, path text, details text, hash integer,
     "group" text, rank text, stratum text, split text, shard text
 );
 create table if not exists drops (position integer primary key, name, reason, detail, image);
--- The items that the config was already built from, and the further rows that they are owed.
+-- The items that the config was already built from, and the further rows that they need.
 create table if not exists known (position integer primary key);
-create table if not exists owed (id text primary key, position integer, label text, maker integer);
+create table if not exists missing (id text primary key, position integer, label text, generator integer);
 -- Stands for where the inputs lay when their paths were stored.
-create table if not exists whereabouts (hash text);
+create table if not exists location_hash (hash text);
 create index if not exists by_rank on items (stratum, rank);
 create index if not exists by_split on items (split, origin, rank);
 create index if not exists by_shard on items (shard);
-create index if not exists by_item on owed (position);
+create index if not exists by_item on missing (position);
 """
 _IS_NEW = "position not in (select position from known)"
-_HAS_ORDERS = f"({_IS_NEW} or position in (select position from owed))"
+_HAS_TASKS = f"({_IS_NEW} or position in (select position from missing))"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class InputIndex:
 
         Args:
             recipe: Names the inputs.
-            growth: What the config already holds.
+            growth: What the config already has.
             first_shard: For a split, the number that its first new shard gets.
         """
         with self._connect() as db:
@@ -94,16 +94,21 @@ class InputIndex:
 
     def read_shard(self, recipe: BuildRecipe, shard: str) -> tuple[list[IndexedImage], list[RowTask]]:
         """A shard's inputs, and the rows to make from them."""
-        items, new, owed = [], [], []
+        items, new, missing = [], [], []
         with self._connect() as db:
             for position, _, item in _items(db, "shard = ? order by rank, key", shard):
                 items.append(item)
-                rows = db.execute("select id, label, maker from owed where position = ?", (position,)).fetchall()
-                for row_id, label, maker in rows:
-                    owed.append(RowTask(row_id, label, item, None if maker is None else recipe.makers[maker][0]))
+                rows = db.execute("select id, label, generator from missing where position = ?", (position,)).fetchall()
+                for row_id, label, number in rows:
+                    generator = None if number is None else recipe.all_generators[number]
+                    missing.append(RowTask(row_id, label, item, generator))
                 if not rows:
                     new.append(item)
-        return items, [*plan_orders(recipe, shard, new), *owed]
+        return items, [*plan_tasks(recipe, shard, new), *missing]
+
+    def count_rows(self, recipe: BuildRecipe) -> Counter[int]:
+        """How many rows each generator is to make, by its `id`. The real rows are under that of None."""
+        return Counter(id(task.generator) for shard in self.shards() for task in self.read_shard(recipe, shard)[1])
 
     def listed(self) -> Iterator[ListedInput]:
         with self._connect() as db:
@@ -128,15 +133,15 @@ class InputIndex:
 
     def _follow_inputs(self, db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth, stored: int) -> None:
         """Store the paths anew if the inputs or the workspace have moved. The fingerprint vouches for their order."""
-        place = digest(whereabouts(recipe), self.folder.absolute())
-        if db.execute("select 1 from whereabouts where hash = ?", (place,)).fetchone():
+        place = digest(location_hash(recipe), self.folder.absolute())
+        if db.execute("select 1 from location_hash where hash = ?", (place,)).fetchone():
             return
         for position, (_, photo) in enumerate(itertools.islice(_inputs(recipe, growth.imported_scale), stored)):
             for (key,) in db.execute("select key from items where position = ?", (position,)).fetchall():
                 path = photo.content if isinstance(photo.content, Path) else self._copy_of(key)
                 db.execute("update items set path = ? where position = ?", (json.dumps(str(path)), position))
-        db.execute("delete from whereabouts")
-        db.execute("insert into whereabouts values (?)", (place,))
+        db.execute("delete from location_hash")
+        db.execute("insert into location_hash values (?)", (place,))
         db.commit()
 
     def _copy_of(self, key: str) -> Path:
@@ -163,14 +168,14 @@ class InputIndex:
                 return Drop(photo.name, DropReason.BLANK, "one flat colour", _thumbnail(image))
             value = perceptual_hash(image)
         path = photo.content
-        if isinstance(path, bytes):  # an archive or a stream cannot be read out of order
+        if isinstance(path, bytes):  # an archive or a stream cannot be read out of task
             path = self._copy_of(key)
             write_file(path, data)
         group = digest("group", photo.details.group or key)
         rank, stratum = digest(recipe.seed, group), photo.details.generator or ""
         details = photo.details.model_copy(update={"group": photo.details.group and group})  # it may be a signed link
         row = (position, origin, key, photo.name, json.dumps(str(path)), details.model_dump_json(), value)
-        placing = (group, rank, stratum, growth.split_of(group))
+        placing = (group, rank, stratum, growth.existing.split_of(group))
         db.execute("insert into items values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, null)", (*row, *placing))
         return None
 
@@ -182,24 +187,24 @@ def _inputs(recipe: BuildRecipe, imported_scale: float) -> Iterator[tuple[int, P
     for photo in itertools.islice(filter(None, turns), recipe.limit):
         photographs += 1
         yield PHOTOGRAPH, photo
-    for origin, maker in enumerate(recipe.generators):
-        if not isinstance(maker, Folder):
+    for origin, generator in enumerate(recipe.generators):
+        if not isinstance(generator, Folder):
             continue
         wanted = None
-        if maker.weight or recipe.limit:
-            share = (maker.weight or 1) / sum(other.weight or 1 for other in recipe.generators)
+        if generator.weight or recipe.limit:
+            share = (generator.weight or 1) / sum(other.weight or 1 for other in recipe.generators)
             wanted = math.ceil(photographs * recipe.rows.full_synthetic * share * imported_scale)
-        for photo in itertools.islice(folder_photos(Path(maker.path or "")), wanted):
+        for photo in itertools.islice(folder_photos(Path(generator.path or "")), wanted):
             subfolder, nested, _ = photo.name.partition("/")
-            details = PhotoDetails(generator=subfolder if nested else maker.name, license=maker.license)
+            details = PhotoDetails(generator=subfolder if nested else generator.name, license=generator.license)
             yield origin, Photo(photo.name, photo.content, details)
 
 
 def _items(db: sqlite3.Connection, where: str, *values: object) -> Iterator[tuple[int, int, IndexedImage]]:
     """Each item, after its position and its perceptual hash."""
-    query = f'select position, hash, origin, key, name, path, "group", facts from items where {where}'
-    for position, value, origin, key, name, path, group, facts in db.execute(query, values):
-        details = PhotoDetails.model_validate_json(facts)
+    query = f'select position, hash, origin, key, name, path, "group", details from items where {where}'
+    for position, value, origin, key, name, path, group, details_json in db.execute(query, values):
+        details = PhotoDetails.model_validate_json(details_json)
         yield position, value, IndexedImage(origin, key, name, Path(json.loads(path)), group, details)
 
 
@@ -212,24 +217,24 @@ def _store_drop(db: sqlite3.Connection, position: int, drop: Drop) -> None:
 
 
 def _mark_known(db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth) -> None:
-    numbers = {id(maker): number for number, (maker, _) in enumerate(recipe.makers)}
+    numbers = {id(generator): number for number, generator in enumerate(recipe.all_generators)}
     for position, value, item in _items(db, "split not null"):
-        step, split = growth.step_of(item), growth.split_of(item.group)
+        step, split = growth.step_of(item), growth.existing.split_of(item.group)
         if step is None or split is None:
             continue
         growth.seen.add(value, item.name)
         db.execute("insert into known values (?)", (position,))
-        for order in growth.owed(item, split, step):
-            row = (order.id, position, order.label, numbers.get(id(order.maker)))
-            db.execute("insert or ignore into owed values (?, ?, ?, ?)", row)
+        for task in growth.missing_rows(item, split, step):
+            row = (task.id, position, task.label, numbers.get(id(task.generator)))
+            db.execute("insert or ignore into missing values (?, ?, ?, ?)", row)
 
 
 def _drop_duplicates(db: sqlite3.Connection, growth: Growth) -> None:
     for position, value, item in _items(db, f"{_IS_NEW} order by position"):
-        if other := growth.other_config(item.group):
+        if other := growth.existing.other_config_with(item.group):
             detail = f"the config '{other}' has it, or its group"
-        elif twin := next(growth.seen.matches(value), None):
-            detail = f"looks the same as {twin}"
+        elif duplicate := next(growth.seen.matches(value), None):
+            detail = f"looks the same as {duplicate}"
         else:
             growth.seen.add(value, item.name)
             continue
@@ -251,10 +256,10 @@ def _assign_splits(db: sqlite3.Connection, recipe: BuildRecipe) -> None:
 
 def _assign_shards(db: sqlite3.Connection, shard_size: int, first_shard: Callable[[str], int]) -> None:
     """Spread each split evenly over its shards."""
-    for split, count in db.execute(f"select split, count(*) from items where {_HAS_ORDERS} group by split").fetchall():
+    for split, count in db.execute(f"select split, count(*) from items where {_HAS_TASKS} group by split").fetchall():
         db.execute(
             "update items set shard = printf('%s-%05d', split, ? + (dealt.turn - 1) % ?) from (select position as id, "
-            f"row_number() over (order by origin, rank, key) as turn from items where split = ? and {_HAS_ORDERS}) "
+            f"row_number() over (order by origin, rank, key) as turn from items where split = ? and {_HAS_TASKS}) "
             "as dealt where position = dealt.id",
             (first_shard(split), math.ceil(count / shard_size), split),
         )

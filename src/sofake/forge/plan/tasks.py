@@ -53,42 +53,42 @@ class RowTask:
     id: str
     label: str
     item: IndexedImage
-    maker: GeneratorConfig | None = None
+    generator: GeneratorConfig | None = None
 
     @property
     def editing(self) -> bool:
         return self.label == TAMPERED
 
 
-def plan_orders(recipe: BuildRecipe, shard: str, items: Sequence[IndexedImage]) -> Iterator[RowTask]:
-    """The recipe's rows for inputs that are new to the config, spread evenly over them and over the makers."""
+def plan_tasks(recipe: BuildRecipe, shard: str, items: Sequence[IndexedImage]) -> Iterator[RowTask]:
+    """The recipe's rows for inputs that are new to the config, spread evenly over them and over the generators."""
     split = ShardName.parse(shard).split
     photographs = [item for item in items if item.origin == PHOTOGRAPH]
     for label in LABELS:
-        if not (makers := [maker for maker, _ in recipe.shares(label)]):
+        if not (generators := [generator for generator, _ in recipe.shares(label)]):
             continue
         rate = getattr(recipe.rows, label) * recipe.copies(split)
         offset, first_turn = seeded(recipe.seed, shard, label).random(2)
-        turns = _by_weight(makers, first_turn)
+        turns = _by_weight(generators, first_turn)
         for position, item in enumerate(photographs):
             rows = math.floor((position + 1) * rate + offset) - math.floor(position * rate + offset)
-            for number, maker in enumerate(itertools.islice(turns, rows)):
-                if not isinstance(maker, Folder):  # it takes its share from its own images
-                    yield RowTask(digest(recipe.seed, item.key, label, number), label, item, maker)
+            for number, generator in enumerate(itertools.islice(turns, rows)):
+                if not isinstance(generator, Folder):  # it takes its share from its own images
+                    yield RowTask(digest(recipe.seed, item.key, label, number), label, item, generator)
     for item in items:
         if item.origin != PHOTOGRAPH:
-            yield from imported_orders(recipe, item, split)
+            yield from imported_tasks(recipe, item, split)
 
 
-def imported_orders(recipe: BuildRecipe, item: IndexedImage, split: str) -> Iterator[RowTask]:
-    maker = recipe.generators[item.origin]
-    assert isinstance(maker, Folder)
-    for number in range(maker.copies * recipe.copies(split)):
-        yield RowTask(digest(recipe.seed, item.key, "imported", number), FULL_SYNTHETIC, item, maker)
+def imported_tasks(recipe: BuildRecipe, item: IndexedImage, split: str) -> Iterator[RowTask]:
+    generator = recipe.generators[item.origin]
+    assert isinstance(generator, Folder)
+    for number in range(generator.copies * recipe.copies(split)):
+        yield RowTask(digest(recipe.seed, item.key, "imported", number), FULL_SYNTHETIC, item, generator)
 
 
-def _by_weight(makers: Sequence[GeneratorConfig | None], start: float) -> Iterator[GeneratorConfig | None]:
-    """The makers in proportion to their weights, evenly enough that a few rows already show each of them."""
-    edges = np.cumsum([(maker and maker.weight) or 1 for maker in makers])
+def _by_weight(generators: Sequence[GeneratorConfig | None], start: float) -> Iterator[GeneratorConfig | None]:
+    """The generators in proportion to their weights, evenly enough that a few rows already show each of them."""
+    edges = np.cumsum([(generator and generator.weight) or 1 for generator in generators])
     for turn in itertools.count():
-        yield makers[int(np.searchsorted(edges, (start + turn * _GOLDEN) % 1 * edges[-1]))]
+        yield generators[int(np.searchsorted(edges, (start + turn * _GOLDEN) % 1 * edges[-1]))]

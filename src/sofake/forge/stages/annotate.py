@@ -5,13 +5,13 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pydantic import TypeAdapter, constr
 from tqdm import trange
 
 from sofake.core.secrets import without_secrets
-from sofake.data.versions import InputVersion
-from sofake.forge.cache import AnnotationCache
+from sofake.forge.cache import cached
 from sofake.forge.inputs import model_versions
 from sofake.forge.plan.tasks import PHOTOGRAPH, IndexedImage
 from sofake.forge.recipe import BuildRecipe
@@ -23,13 +23,13 @@ from sofake.models.services.client import Ledger
 from sofake.models.vlm import Chat
 
 _BATCH = 4
-# An empty reply may have come of a passing failure, so the cache never answers with one.
+# An empty reply may have come of a transient failure, so the cache never answers with one.
 _REPLY: TypeAdapter[str] = TypeAdapter(constr(min_length=1))
 _NAME_AND_MASK: TypeAdapter[tuple[str, str] | None] = TypeAdapter(tuple[str, str] | None)
 
 
 @dataclass(frozen=True)
-class Annotated:
+class AnnotatedImage:
     """An input with its description and, if one was masked, an object."""
 
     item: IndexedImage
@@ -45,21 +45,25 @@ class Annotated:
 class Annotator:
     """Loads each model on first need, which is never when the cache holds every answer."""
 
-    def __init__(self, recipe: BuildRecipe, cache: AnnotationCache, ledger: Ledger, photographs: int) -> None:
+    def __init__(self, recipe: BuildRecipe, cache: Path, ledger: Ledger, photographs: int) -> None:
         self._recipe, self._cache, self._ledger = recipe, cache, ledger
+        describer, masker = recipe.describer, recipe.masker
+        # These enter the cache's keys, as a local model may be trained again under its old name.
+        self._describer_weights = [*model_versions([describer.model])] if describer and not describer.base_url else []
+        self._masker_weights = [*model_versions(masker.models)] if masker else []
         self._masked_share = 0.0
-        if recipe.masker and recipe.editors:
-            self._masked_share = min((recipe.masker.limit or photographs) / max(photographs, 1), 1)
+        if masker and recipe.editors:
+            self._masked_share = min((masker.limit or photographs) / max(photographs, 1), 1)
 
-    def __call__(self, items: Sequence[IndexedImage]) -> list[Annotated]:
+    def __call__(self, items: Sequence[IndexedImage]) -> list[AnnotatedImage]:
         photographs = sum(item.origin == PHOTOGRAPH for item in items)
         masks_wanted = math.ceil(photographs * self._masked_share)
-        prompted = any(maker.prompted for maker in self._recipe.generators)
+        prompted = any(generator.prompted for generator in self._recipe.generators)
         annotated = []
         for start in trange(0, len(items), _BATCH, desc="Captions and masks", unit="batch", leave=False, delay=1):
             batch = items[start : start + _BATCH]
             for item, reply in self._replies(batch, needed=prompted or masks_wanted > 0).items():
-                entry = Annotated(item, parse_description(reply, item.details))
+                entry = AnnotatedImage(item, parse_description(reply, item.details))
                 if masks_wanted and item.origin == PHOTOGRAPH and (masked := self._with_object(entry)):
                     entry = masked
                     masks_wanted -= 1
@@ -70,16 +74,6 @@ class Annotator:
     def _chat(self) -> Chat:
         assert self._recipe.describer
         return open_chat(self._recipe.describer, self._ledger)
-
-    @functools.cached_property
-    def _describer_weights(self) -> list[InputVersion]:
-        """For the cache's keys, as a local model may be trained again under its old name."""
-        describer = self._recipe.describer
-        return list(model_versions([describer.model] if describer and not describer.base_url else []))
-
-    @functools.cached_property
-    def _masker_weights(self) -> list[InputVersion]:
-        return list(model_versions(self._recipe.masker.models if self._recipe.masker else []))
 
     @functools.cached_property
     def _find_object(self) -> FindObject:
@@ -98,14 +92,15 @@ class Annotator:
         ]
         settings = describer.model_dump(exclude={"device", "key_env", "when"})
         settings["base_url"] = without_secrets(describer.base_url)
-        answers = self._cache.get(
-            _REPLY,
-            [(settings, item.key, *self._describer_weights) for item in asked],
-            lambda: describe(self._chat, describer.mode, [item.open() for item in asked]),
-        )
+        keys = [(settings, item.key, *self._describer_weights) for item in asked]
+
+        def compute() -> list[str]:
+            return describe(self._chat, describer.mode, [item.open() for item in asked])
+
+        answers = cached(self._cache, _REPLY, keys, compute)
         return replies | dict(zip(asked, answers, strict=True))
 
-    def _with_object(self, entry: Annotated) -> Annotated | None:
+    def _with_object(self, entry: AnnotatedImage) -> AnnotatedImage | None:
         def compute() -> list[tuple[str, str] | None]:
             region = self._find_object(entry.item.open(), entry.description, entry.item.details)
             return [(region.name, base64.b64encode(mask_png(region.mask)).decode()) if region else None]
@@ -114,7 +109,7 @@ class Annotator:
         settings = self._recipe.masker.model_dump(exclude={"device", "limit"})
         outlines = [outline.model_dump() for outline in entry.item.details.objects] or None
         key = (settings, entry.item.key, vars(entry.description), outlines, *self._masker_weights)
-        [found] = self._cache.get(_NAME_AND_MASK, [key], compute)
+        [found] = cached(self._cache, _NAME_AND_MASK, [key], compute)
         if found is None:
             return None
         png = base64.b64decode(found[1])

@@ -8,11 +8,6 @@ from sofake.imaging.masks import Mask
 from sofake.schema.sample import DropReason
 
 
-def is_blank(image: Image.Image) -> bool:
-    """One flat colour, which is also what a safety filter leaves."""
-    return bool(np.asarray(image.resize((64, 64), Image.Resampling.BOX)).std(axis=(0, 1)).max() < 1.5)
-
-
 def mask_fault(mask: Mask, limits: Quality) -> DropReason | None:
     share = mask.mean()
     if share < limits.mask_area[0] or not mask.any():

@@ -55,9 +55,8 @@ class Description:
 
 def open_chat(settings: ChatModel, ledger: Ledger) -> Chat:
     if settings.base_url:
-        return EndpointChat(
-            settings.model, PaidService(settings.base_url, settings.key_env, ledger), settings.image_size
-        )
+        service = PaidService(settings.base_url, settings.key_env, ledger)
+        return EndpointChat(settings.model, service, settings.image_size)
     return LocalChat(settings.model, settings.device, settings.image_size)
 
 

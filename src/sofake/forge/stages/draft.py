@@ -12,7 +12,7 @@ from sofake.forge.backends.base import Request
 from sofake.forge.backends.built_in import BuiltIn
 from sofake.forge.plan.tasks import RowTask
 from sofake.forge.recipe import BuildRecipe
-from sofake.forge.stages.annotate import Annotated
+from sofake.forge.stages.annotate import AnnotatedImage
 from sofake.forge.stages.check import mask_fault
 from sofake.forge.stages.mask import ObjectRegion
 from sofake.imaging.masks import Mask, mask_box, mask_image
@@ -22,10 +22,10 @@ from sofake.schema.sample import Donor, DropReason, Provenance
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """An order made ready for its backend. An edit also has its mask, its framing and what it changes."""
+    """A task made ready for its backend. An edit also has its mask, its framing and what it changes."""
 
-    order: RowTask
-    source: Annotated
+    task: RowTask
+    source: AnnotatedImage
     request: Request
     mask: Mask | None = None
     framing: Framing | None = None
@@ -33,80 +33,73 @@ class Draft:
     provenance: Provenance = field(default_factory=Provenance)
 
 
-class Dropped(Exception):
-    """The order cannot be made."""
+class RowDropped(Exception):
+    """The task cannot be made."""
 
     def __init__(self, reason: DropReason) -> None:
         super().__init__(reason)
         self.reason = reason
 
 
-def final_framing(recipe: BuildRecipe, order: RowTask, image: Image.Image) -> Framing:
+def final_framing(recipe: BuildRecipe, task: RowTask, image: Image.Image) -> Framing:
     """For a row that is not edited. Its `size` does not depend on the image's."""
-    return recipe.encoding.draw(image.size, seeded(order.id, "framing"))
+    return recipe.encoding.draw(image.size, seeded(task.id, "framing"))
 
 
-def draft_image(recipe: BuildRecipe, order: RowTask, source: Annotated) -> Draft:
+def draft_image(recipe: BuildRecipe, task: RowTask, source: AnnotatedImage) -> Draft:
     """For a photograph, an imported image, or a generator's input."""
-    maker, image, caption = order.maker, order.item.open(), source.description.caption
-    if maker and maker.needs_prompt and not caption:
-        raise Dropped(DropReason.NO_CAPTION)
-    prompt = caption if maker and maker.prompted else None
-    size = final_framing(recipe, order, image).size
-    request = Request(image, size, _seed(seeded(order.id)), prompt or "", caption=caption)
-    return Draft(order, source, maker.request(request) if maker else request)
+    generator, image, caption = task.generator, task.item.open(), source.description.caption
+    if generator and generator.needs_prompt and not caption:
+        raise RowDropped(DropReason.NO_CAPTION)
+    prompt = caption if generator and generator.prompted else None
+    size = final_framing(recipe, task, image).size
+    request = Request(image, size, _seed(seeded(task.id)), prompt or "", caption=caption)
+    return Draft(task, source, generator.request(request) if generator else request)
 
 
 def draft_edit(
-    recipe: BuildRecipe, order: RowTask, source: Annotated, neighbours: Sequence[Annotated], attempt: int
+    recipe: BuildRecipe, task: RowTask, source: AnnotatedImage, neighbours: Sequence[AnnotatedImage], attempt: int
 ) -> Draft:
     """`neighbours` are the shard's photographs: a donor is one of them, and so never comes from another split."""
-    assert order.maker
-    maker, description = order.maker, source.description
-    rng = seeded(order.id, attempt)
-    splicing = isinstance(maker, BuiltIn) and maker.name == "splice"
-    moving = splicing or (isinstance(maker, BuiltIn) and maker.name == "copy-move")
-    edits_object = not splicing and rng.random() >= maker.freeform
+    assert task.generator
+    generator, caption = task.generator, source.description.caption
+    rng = seeded(task.id, attempt)
+    splicing = isinstance(generator, BuiltIn) and generator.name == "splice"
+    moving = splicing or (isinstance(generator, BuiltIn) and generator.name == "copy-move")
+    edits_object = not splicing and rng.random() >= generator.freeform
     region = source.region if edits_object else None
-    if region is None and maker.needs_prompt and not maker.freeform:
-        raise Dropped(DropReason.NO_OBJECT)
+    if region is None and generator.needs_prompt and not generator.freeform:
+        raise RowDropped(DropReason.NO_OBJECT)
     framing, canvas, mask = _framed(recipe, source, region, rng, small=moving)
     layer, provenance = None, Provenance()
     if moving:
         taken_from = canvas
         if splicing:
-            donor = _donor(order, neighbours, rng)
+            donor = _donor(task, neighbours, rng)
             region = donor.region
-            _, taken_from, mask = _framed(recipe, donor, region, rng)
+            _, taken_from, mask = _framed(recipe, donor, region, rng, small=False)
             item = donor.item
             provenance["donor"] = Donor(file=item.name, group=item.group, license=item.details.license)
         moved = move_onto(canvas, taken_from, mask, rng, same_image=not splicing)
         if moved is None:
-            raise Dropped(DropReason.MASK_TOO_SMALL)
+            raise RowDropped(DropReason.MASK_TOO_SMALL)
         layer, mask = moved
     elif region:
         mask = grow(mask, max(min(canvas.size) // 80, 1))  # or the object's rim would be left behind
     if fault := mask_fault(mask, recipe.quality):
-        raise Dropped(fault)
+        raise RowDropped(fault)
     provenance["region"] = "object" if region else "free-form"
     subject = region.name if region else None
     prompt = ""
-    if maker.prompted:
-        subject = subject and (description.replacement or subject)
-        prompt = subject or description.caption or "a photograph"
-    request = Request(
-        canvas, canvas.size, _seed(rng), prompt, mask_image(mask), caption=description.caption, layer=layer
-    )
-    return Draft(order, source, maker.request(request), mask, framing, subject, provenance)
+    if generator.prompted:
+        subject = subject and (source.description.replacement or subject)
+        prompt = subject or caption or "a photograph"
+    request = Request(canvas, canvas.size, _seed(rng), prompt, mask_image(mask), caption=caption, layer=layer)
+    return Draft(task, source, generator.request(request), mask, framing, subject, provenance)
 
 
 def _framed(
-    recipe: BuildRecipe,
-    source: Annotated,
-    region: ObjectRegion | None,
-    rng: np.random.Generator,
-    *,
-    small: bool = False,
+    recipe: BuildRecipe, source: AnnotatedImage, region: ObjectRegion | None, rng: np.random.Generator, *, small: bool
 ) -> tuple[Framing, Image.Image, Mask]:
     """The photograph as levelling crops it, with the object's mask in that frame, or else a free-form one."""
     photo = source.item.open()
@@ -115,11 +108,11 @@ def _framed(
     return framing, framing.image(photo), mask
 
 
-def _donor(order: RowTask, neighbours: Sequence[Annotated], rng: np.random.Generator) -> Annotated:
-    others = [entry for entry in neighbours if entry.item.group != order.item.group]
+def _donor(task: RowTask, neighbours: Sequence[AnnotatedImage], rng: np.random.Generator) -> AnnotatedImage:
+    others = [entry for entry in neighbours if entry.item.group != task.item.group]
     donors = [entry for entry in others if entry.object_name] or others
     if not donors:
-        raise Dropped(DropReason.NO_DONOR)
+        raise RowDropped(DropReason.NO_DONOR)
     return donors[rng.integers(len(donors))]
 
 

@@ -1,6 +1,6 @@
 """Reference explanations: templated from measured facts, or written by a teacher and then checked against them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from PIL import Image
 
@@ -27,27 +27,9 @@ _CONCLUSIONS = {
 _LEAVE_NO_OBJECT = ("removal", "patch-fill")
 
 
-@dataclass(frozen=True, eq=False)
-class RowFacts:
-    """A row as the builder has it."""
-
-    label: str
-    image: Image.Image
-    mask: Mask | None = None
-    subject: str | None = None
-    """The object that was edited."""
-    generator: str | None = None
-
-    def truth(self) -> ImageFacts:
-        box = None if self.mask is None else mask_box(self.mask)
-        return measure_truth(
-            self.label, self.image, box, self.image.size, subject=self.subject, generator=self.generator
-        )
-
-
-def templated(facts: RowFacts) -> str:
-    """A row's explanation, from its measured facts alone."""
-    return rationale(facts.truth())
+def row_facts(label: str, image: Image.Image, mask: Mask | None = None, **known: str | None) -> ImageFacts:
+    """The facts of a row as the builder has it. `known` may give the edit's `subject`, and the `generator`."""
+    return measure_truth(label, image, None if mask is None else mask_box(mask), image.size, **known)
 
 
 def rationale(truth: ImageFacts) -> str:
@@ -70,15 +52,14 @@ def report(told: HeadFinding | None) -> str:
     return f"{text}."
 
 
-def taught(chat: Chat, facts: RowFacts) -> str | None:
+def taught(chat: Chat, image: Image.Image, truth: ImageFacts) -> str | None:
     """The teacher's explanation, if it passes the checks that the templates pass."""
-    truth = facts.truth()
     prompt = (
         f"These facts are known: {rationale(truth)} In two sentences, state that conclusion and describe what in the "
         "image bears on it. Name the place of any edit, and mention only what can be seen. Do not name a tool or a "
         "way of editing, and do not call the image real or genuine."
     )
-    reply = " ".join(ask(chat, [facts.image], [prompt], 120)[0].split())
+    reply = " ".join(ask(chat, [image], [prompt], 120)[0].split())
     return reply if holds(reply, truth) else None
 
 
@@ -89,17 +70,13 @@ def holds(text: str, truth: ImageFacts) -> bool:
     return agrees(text, truth.label) and points_at_edit and all_true and not overclaims(text)
 
 
-def is_true(text: str, facts: RowFacts) -> bool:
-    return holds(text, facts.truth())
-
-
 def with_explanation(sample: Sample) -> Sample:
     """The row, with a templated explanation if it had none."""
     if sample.explanation:
         return sample
     image = shrink(open_image(sample.image), 512)
     mask = resize_mask(read_mask(sample.mask), image.size) if sample.mask else None
-    text = templated(RowFacts(sample.label, image, mask, generator=sample.generator))
+    text = rationale(row_facts(sample.label, image, mask, generator=sample.generator))
     return replace(sample, explanation=text, provenance=sample.provenance | {"explained_by": TEMPLATE})
 
 

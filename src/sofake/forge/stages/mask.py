@@ -2,9 +2,9 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -15,9 +15,6 @@ from sofake.forge.stages.describe import Description, words_of
 from sofake.imaging.boxes import Box, Size, box_area
 from sofake.imaging.masks import Mask, read_mask
 from sofake.imaging.regions import without_specks
-
-if TYPE_CHECKING:
-    from sofake.models.grounding import Detection
 
 _BOX_SHARE = (0.03, 0.7)
 
@@ -56,13 +53,10 @@ class _BoxThenMask:
     def __call__(self, image: Image.Image, description: Description, details: PhotoDetails) -> ObjectRegion | None:
         if self._by_phrase and not description.object:
             return None
-        found = _pick(self._find(image, description.object or "", self._threshold), description, image.size)
-        return ObjectRegion(found.name, without_specks(self._segment(image, found.box))) if found else None
-
-
-def _pick(found: "Sequence[Detection]", description: Description, size: Size) -> "Detection | None":
-    usable = [detection for detection in found if _usable(detection.box, size)]
-    return max(usable, key=lambda detection: (_is_named(detection.name, description), detection.score), default=None)
+        found = self._find(image, description.object or "", self._threshold)
+        usable = [detection for detection in found if _usable(detection.box, image.size)]
+        best = max(usable, key=lambda each: (_is_named(each.name, description), each.score), default=None)
+        return ObjectRegion(best.name, without_specks(self._segment(image, best.box))) if best else None
 
 
 def _usable(box: Box, size: Size) -> bool:
@@ -86,10 +80,11 @@ def _lang_sam(
 
 
 def _annotated(image: Image.Image, description: Description, details: PhotoDetails) -> ObjectRegion | None:
+    def preference(region: ObjectRegion) -> tuple[bool, int]:
+        return region.mask.mean() > 0.02 and _is_named(region.name, description), int(region.mask.sum())
+
     usable = (region for region in outlined_regions(details, image.size) if region.mask.mean() <= _BOX_SHARE[1])
-    return max(
-        usable, key=lambda r: (r.mask.mean() > 0.02 and _is_named(r.name, description), r.mask.sum()), default=None
-    )
+    return max(usable, key=preference, default=None)
 
 
 def outlined_regions(details: PhotoDetails, size: Size) -> list[ObjectRegion]:

@@ -127,4 +127,3 @@ def test_an_edit_is_paired_by_its_name(originals, edit, paired):
         names.add_original(number, name)
     names.add_edit(99, edit, None)
     assert [original for _, original in names.pairs()] == paired
-    names.close()

@@ -8,7 +8,7 @@ from PIL import Image, ImageFile
 from pydantic import TypeAdapter
 
 import sofake
-from sofake.forge.cache import AnnotationCache
+from sofake.forge.cache import cached
 from support.pictures import cheap_recipe, class_folders
 
 UNDER_A_MEMORY_LIMIT = """
@@ -55,7 +55,7 @@ def test_running_out_of_memory_leaves_no_drop_behind(tmp_path, monkeypatch, job)
 
 @pytest.mark.parametrize("content", ["", '"cut', "[]", "[" * 5000], ids=range(4))
 def test_a_damaged_cache_entry_is_computed_again(tmp_path, content):
-    assert AnnotationCache(tmp_path).get(TypeAdapter(str), ["key"], lambda: ["first"]) == ["first"]
+    assert cached(tmp_path, TypeAdapter(str), ["key"], lambda: ["first"]) == ["first"]
     next(tmp_path.rglob("*.json")).write_text(content)
-    assert AnnotationCache(tmp_path).get(TypeAdapter(str), ["key"], lambda: ["second"]) == ["second"]
-    assert AnnotationCache(tmp_path).get(TypeAdapter(str), ["key"], None) == ["second"]
+    assert cached(tmp_path, TypeAdapter(str), ["key"], lambda: ["second"]) == ["second"]
+    assert cached(tmp_path, TypeAdapter(str), ["key"], None) == ["second"]

@@ -52,9 +52,9 @@ def test_a_sample_is_balanced_spread_seeded_and_cheap(hub, tmp_path):
     rows = rows_of(tmp_path, "ood")
     assert hub.sent <= 2.5 * sum(len(row.image) for row in rows)
     assert Counter(row.label for row in rows) == {"real": 100, "full_synthetic": 100, "tampered": 100}
-    makers = Counter((row.label, row.generator) for row in rows if row.generator)
-    assert len(makers) == 10
-    assert min(makers.values()) >= 14  # the rarest made a twelfth of its class
+    generators = Counter((row.label, row.generator) for row in rows if row.generator)
+    assert len(generators) == 10
+    assert min(generators.values()) >= 14  # the rarest made a twelfth of its class
     for seed, same in ((0, True), (1, False)):
         sofake.pull("ood", out=tmp_path / str(seed), per_class=100, seed=seed)
         assert (rows_of(tmp_path / str(seed), "ood") == rows) == same

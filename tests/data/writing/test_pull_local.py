@@ -106,8 +106,8 @@ def test_a_manifests_paths_are_relative_to_it_and_none_of_this_machine_is_kept(c
 
 
 def test_a_mask_in_a_subfolder_serves_that_subfolder_alone(cli, tmp_path):
-    for maker in ("flux", "sd"):
-        photo_folder(tmp_path / "data/tampered" / maker, 1)
+    for generator in ("flux", "sd"):
+        photo_folder(tmp_path / "data/tampered" / generator, 1)
     (tmp_path / "data/masks/sd").mkdir(parents=True)
     Image.fromarray(block()).save(tmp_path / "data/masks/sd/0_mask.png")
     cli("pull", "data", "--config", "ood")
