@@ -58,5 +58,5 @@ def metric(client, name):
     return next((float(value) for key, value in lines if key == name), 0)
 
 
-def waiting(client, lane="verdicts"):
-    return metric(client, f'sofake_waiting_images{{lane="{lane}"}}')
+def waiting(client, queue="verdicts"):
+    return metric(client, f'sofake_waiting_images{{queue="{queue}"}}')

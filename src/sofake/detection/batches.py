@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from sofake.core.errors import BadInput
 from sofake.detection.inputs import Input, PartlyJudged
@@ -18,19 +17,9 @@ PIXELS_IN_FLIGHT = 64_000_000
 _BYTES_A_PIXEL = 4
 
 
-@dataclass
-class _Reading:
-    entry: Input | BadInput
+class _Reading(NamedTuple):
     pixels: int
-    work: Future[None] | None
-
-    def finish(self) -> Input | BadInput:
-        error = self.work.exception() if self.work else None
-        if error is None:
-            return self.entry
-        if isinstance(error, BadInput):
-            return BadInput(str(error))  # without the traceback, whose frames hold the pixels
-        raise error
+    entry: Future[Input | BadInput]
 
 
 def map_batches(
@@ -57,7 +46,7 @@ def map_batches(
             entry, pixels = _open(image)
             while queue and _pixels(queue) + pixels > PIXELS_IN_FLIGHT:
                 yield from judge(_take(queue, batch_size))
-            queue.append(_Reading(entry, pixels, pool.submit(prepare, entry) if isinstance(entry, Input) else None))
+            queue.append(_Reading(pixels, pool.submit(_prepared, entry, prepare)))
             if len(queue) >= longest_queue:
                 yield from judge(_take(queue, batch_size))
         while queue:
@@ -76,12 +65,21 @@ def _open(image: ImageSource | PartlyJudged) -> tuple[Input | BadInput, int]:
     return entry, width * height + len(entry.data or b"") // _BYTES_A_PIXEL
 
 
+def _prepared(entry: Input | BadInput, prepare: Callable[[Input], None]) -> Input | BadInput:
+    try:
+        if isinstance(entry, Input):
+            prepare(entry)
+    except BadInput as error:
+        return BadInput(str(error))  # without the traceback, whose frames hold the pixels
+    return entry
+
+
 def _take(queue: deque[_Reading], batch_size: int) -> InputBatch:
     """A batch takes at most half of the pixels, so that the readers can fill the other half meanwhile."""
     taken = [queue.popleft()]
     while queue and len(taken) < batch_size and _pixels([*taken, queue[0]]) <= PIXELS_IN_FLIGHT // 2:
         taken.append(queue.popleft())
-    return [reading.finish() for reading in taken]
+    return [reading.entry.result() for reading in taken]
 
 
 def _pixels(readings: Iterable[_Reading]) -> int:

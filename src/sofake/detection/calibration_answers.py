@@ -4,7 +4,6 @@ import collections
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -24,29 +23,22 @@ from sofake.storage.disk_dict import DiskDict, open_disk_dict
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Asked:
-    images: LabelledScores
-    failures: int
-    """How many readable images got no answer."""
-
-
 def gather_answers(detector: Detector, selections: Sequence[Selection], dataset: str, runs: Path) -> LabelledScores:
     """The panel's answers, through a journal. Of a panel that can change unseen, that only serves to resume."""
     if not detector.spec.may_change_unseen:
-        return _ask_panel(detector, selections, runs / "calibration.sqlite").images
+        return _ask_panel(detector, selections, runs / "calibration.sqlite")[0]
     file = runs / f"calibration-unfinished-{digest(detector.fingerprint, dataset)[:8]}.sqlite"
     resumes = file.exists()
     if resumes:
         logger.warning("Going on with the answers in %s. If a source has changed since, delete it.", file)
-    asked = _ask_panel(detector, selections, file)
-    if resumes and asked.failures and _panel_has_changed(detector, selections, file):
+    images, some_failed = _ask_panel(detector, selections, file)
+    if resumes and some_failed and _panel_has_changed(detector, selections, file):
         logger.warning("The panel no longer gives the answers that were stored, so every image is asked again.")
         file.unlink()
-        asked = _ask_panel(detector, selections, file)
-    if not asked.failures:
+        images, some_failed = _ask_panel(detector, selections, file)
+    if not some_failed:
         file.unlink()
-    return asked.images
+    return images
 
 
 def _panel_has_changed(detector: Detector, selections: Sequence[Selection], file: Path) -> bool:
@@ -78,49 +70,40 @@ def _log_odds_of(verdict: Verdict) -> list[float] | None:
     return [log_odds(evidence) for evidence in verdict.evidence]
 
 
-def _ask_panel(detector: Detector, selections: Sequence[Selection], file: Path) -> _Asked:
-    with open_disk_dict(file) as journal:
-        return _ask_through(journal, detector, selections)
-
-
-def _ask_through(journal: DiskDict, detector: Detector, selections: Sequence[Selection]) -> _Asked:
-    """Each source's log-odds for each image. An image that cannot be read or judged is logged and left out."""
-    failures = 0
+def _ask_panel(detector: Detector, selections: Sequence[Selection], file: Path) -> tuple[LabelledScores, bool]:
+    """The answers, and whether a source failed on some image. One without an answer is logged and left out."""
+    some_failed = False
     seen: list[tuple[str, bool, str]] = []
     waiting: collections.deque[tuple[str, str]] = collections.deque()
 
-    def unanswered() -> Iterator[bytes]:
-        for sample in tqdm(_samples(selections), "Asking the panel", sum(map(len, selections)), unit="image"):
-            content = digest(sample.image)
+    def unanswered(journal: DiskDict) -> Iterator[bytes]:
+        samples = (sample for selection in selections for sample in selection.samples())
+        for sample in tqdm(samples, "Asking the panel", sum(map(len, selections)), unit="image"):
+            if isinstance(sample, Drop):
+                logger.warning("Skipped %s: %s", sample.name, sample.detail)
+                continue
             key = _journal_key(detector, sample.image)
             # Without a group of its own, a file still stays with its exact copies.
-            seen.append((key, sample.label != REAL, content if sample.group == sample.id else sample.group))
+            group = digest(sample.image) if sample.group == sample.id else sample.group
+            seen.append((key, sample.label != REAL, group))
             if journal.get(key) is None:
                 waiting.append((key, sample_name(sample)))
                 yield sample.image
 
-    for verdict in detector.stream(unanswered()):
-        key, name = waiting.popleft()
-        if answers := _log_odds_of(verdict):
-            journal.put(key, answers)
-            continue
-        causes = [evidence.error for evidence in verdict.evidence if evidence.failed]
-        logger.warning("Skipped %s: %s", name, verdict.error or causes[0])
-        failures += bool(causes)
-    answered = [(answers, forged, group) for key, forged, group in seen if (answers := journal.get(key))]
+    with open_disk_dict(file) as journal:
+        for verdict in detector.stream(unanswered(journal)):
+            key, name = waiting.popleft()
+            if answers := _log_odds_of(verdict):
+                journal.put(key, answers)
+                continue
+            causes = [evidence.error for evidence in verdict.evidence if evidence.failed]
+            logger.warning("Skipped %s: %s", name, verdict.error or causes[0])
+            some_failed |= bool(causes)
+        answered = [(answers, forged, group) for key, forged, group in seen if (answers := journal.get(key))]
     images = LabelledScores(
         sources=[source.name for source in detector.sources],
         log_odds=np.array([answers for answers, _, _ in answered], dtype=float),
         forged=np.array([forged for _, forged, _ in answered], dtype=bool),
         groups=np.array([group for _, _, group in answered]),
     )
-    return _Asked(images, failures)
-
-
-def _samples(selections: Sequence[Selection]) -> Iterator[Sample]:
-    for selection in selections:
-        for sample in selection.samples():
-            if isinstance(sample, Drop):
-                logger.warning("Skipped %s: %s", sample.name, sample.detail)
-            else:
-                yield sample
+    return images, some_failed

@@ -100,9 +100,8 @@ def _resumed(
 def _look_up(journal: DiskDict, detector: Detector, path: Path, out: Path) -> _Lookup:
     key = digest(detector.fingerprint, printable(path), _version_of(path))
     row = journal.get(key)
-    if not isinstance(row, dict) or (row["mask"] and not (out / str(row["mask"])).exists()):
-        return _Lookup(path, key, None)
-    return _Lookup(path, key, row)
+    is_usable = isinstance(row, dict) and (not row["mask"] or (out / row["mask"]).exists())
+    return _Lookup(path, key, row if is_usable else None)
 
 
 def _version_of(path: Path) -> object:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from sofake.core.config import Recipe, Settings
-from sofake.imaging.boxes import Frame
+from sofake.imaging.boxes import Frame, read_frame
 from sofake.imaging.conventions import Conventions
 from sofake.models.image_hashes import hashes_from_text
 from sofake.storage.records import OrAbsent
@@ -64,7 +64,7 @@ class SourceEntry(Settings):
     weight: PositiveFloat = 1.0
     label_map: dict[str, str] = Field(default_factory=dict)
     endpoint: str | None = None
-    box_frame: Frame | None = None
+    box_frame: Annotated[Frame | None, BeforeValidator(read_frame)] = None
     mask_color: str | None = None
     heat_maps: bool = False
     prompt: str | None = None
@@ -88,11 +88,6 @@ class SourceEntry(Settings):
     @classmethod
     def _keys_as_text(cls, labels: Any) -> Any:
         return {str(theirs): ours for theirs, ours in labels.items()} if isinstance(labels, Mapping) else labels
-
-    @field_validator("box_frame", mode="before")
-    @classmethod
-    def _from_a_side(cls, frame: Any) -> Any:
-        return (frame, frame) if isinstance(frame, int) else frame
 
 
 class PanelFile(Recipe):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from sofake.core.errors import BadInput, SofakeError, suggest
+from sofake.core.errors import BadInput, SofakeError, check_choice
 from sofake.core.files import MARKER
 from sofake.core.hashing import digest, file_digest
 from sofake.core.imports import import_named
@@ -33,7 +33,6 @@ DEFAULT_SOURCES = [SourceEntry(source=repository) for repository in _PINNED]
 """The default panel's sources of pixels."""
 
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)*[.:][A-Za-z_][\w.]*")
-_CHOICES = {"explain": ("never", "flagged", "always"), "mask_from": (None, "sam2", "heat_map")}
 
 
 def is_keyword(name: str, path: Path) -> bool:
@@ -175,10 +174,8 @@ class DetectorSpec:
         return cls(model, PanelFile.load(path), is_file=True, **options)
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            value = getattr(self, name)
-            if value not in choices:
-                raise SofakeError(f"Unknown {name} '{value}'. {suggest(str(value), filter(None, choices))}")
+        check_choice(self.explain, ("never", "flagged", "always"))
+        check_choice(self.mask_from, ("sam2", "heat_map"))
         if not self.sources():
             raise SofakeError(
                 f"'{self.model}' reads only a file's marks, and this command passes pixels alone. "

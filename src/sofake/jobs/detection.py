@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sofake.core.errors import SofakeError
+from sofake.core.errors import SofakeError, check_choice
 from sofake.core.files import PathLike, check_absent
 from sofake.core.folders import check_has_images, real_path
 from sofake.detection.detector import Detector
@@ -92,8 +92,7 @@ def detect(
             check_has_images(path)
     if not any(map(os.path.lexists, given)):
         raise SofakeError(f"There is no file or folder {given[0] if given else 'to look at'}. Check the path.")
-    if format not in FORMATS:
-        raise SofakeError(f"Unknown format '{format}'. Choose jsonl or csv.")
+    check_choice(format, FORMATS)
     table = None if out is None else Path(out, f"verdicts.{format}")
     if table:
         check_absent(table, replace)
@@ -103,7 +102,7 @@ def detect(
     files = list_files(given, table.parent if table else None)
     judged = judge_into(table, detector, files) if table else judge_files(detector, files)
     if report is not None:
-        from sofake.serving.report import with_report
+        from sofake.serving.review import with_report
 
         judged = with_report(judged, detector, Path(report))
     return (each.row for each in judged)

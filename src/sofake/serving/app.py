@@ -7,7 +7,8 @@ import functools
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, FastAPI, HTTPException, Query, Request, Response
+import prometheus_client
+from fastapi import APIRouter, Body, FastAPI, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from sofake.core.version import __version__
@@ -15,12 +16,10 @@ from sofake.detection.detector import Detector
 from sofake.imaging.masks import mask_png
 from sofake.schema.verdicts import Verdict
 from sofake.serving import schema
-from sofake.serving.cards import ReviewCard, card
-from sofake.serving.guard import BUSY, MOST_BODY_BYTES, RETRY_AFTER, TOO_LARGE, Guard
+from sofake.serving.guard import MOST_BODY_BYTES, TOO_LARGE, Guard
 from sofake.serving.metrics import Metrics
-from sofake.serving.report import report_frame
-from sofake.serving.review import page_response
-from sofake.serving.service import QueuedDetector
+from sofake.serving.queues import BUSY, Busy, QueuedDetector
+from sofake.serving.review import ReviewCard, card, page_response, report_frame
 from sofake.serving.uploads import Upload, Uploads
 
 QUEUE_SIZE = 128
@@ -57,14 +56,13 @@ def build_app(detector: Detector, *, token: str | None, api_only: bool, queue_si
     # FastAPI's own documentation pages load their scripts from other hosts.
     app = FastAPI(title="sofake", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token, metrics=metrics, has_page=not api_only)
-    app.include_router(_api(service, uploads))
-    app.include_router(_monitoring(service, metrics))
+    app.include_router(_api(service, uploads, metrics))
     if not api_only:
         app.include_router(_page(detector, uploads), include_in_schema=False)
     return app
 
 
-def _api(service: QueuedDetector, uploads: Uploads) -> APIRouter:
+def _api(service: QueuedDetector, uploads: Uploads, metrics: Metrics) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/detect", responses=_REFUSALS, openapi_extra=schema.UPLOAD)
@@ -88,16 +86,10 @@ def _api(service: QueuedDetector, uploads: Uploads) -> APIRouter:
             version=__version__,
             sources=sources,
             threshold=service.detector.threshold,
-            explains="explanations" in service.lanes,
+            explains="explanations" in service.queues,
             most_files=uploads.most_files,
             most_bytes=MOST_BODY_BYTES,
         )
-
-    return router
-
-
-def _monitoring(service: QueuedDetector, metrics: Metrics) -> APIRouter:
-    router = APIRouter()
 
     @router.get("/health")
     async def health() -> schema.Health:
@@ -107,14 +99,15 @@ def _monitoring(service: QueuedDetector, metrics: Metrics) -> APIRouter:
     @router.get("/ready", responses={503: {"model": schema.Refusal, "description": BUSY}})
     async def ready() -> schema.Health:
         """The models are loaded, and the queue has room."""
-        if not service.lanes["verdicts"].has_room():
-            raise HTTPException(503, BUSY, RETRY_AFTER)
+        if not service.queues["verdicts"].has_room():
+            raise Busy(503)
         return schema.Health()
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def prometheus() -> Response:
         """Metrics in Prometheus's text format."""
-        return metrics.response()
+        text = prometheus_client.generate_latest(metrics.registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     return router
 

@@ -11,14 +11,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sofake.serving.metrics import Metrics
+from sofake.serving.queues import Busy
 from sofake.serving.review import page_response
 
 logger = logging.getLogger(__name__)
 
 MOST_BODY_BYTES = 100 * 10**6
-RETRY_AFTER = {"Retry-After": "2"}
 TOO_LARGE = f"The request is over the limit of {MOST_BODY_BYTES // 10**6} MB. Send fewer or smaller files."
-BUSY = "The server is busy. Send the request again after the seconds in Retry-After."
 
 _OPEN_PATHS = ("/health", "/ready")
 _MOST_BYTES_IN_REQUESTS = 10 * MOST_BODY_BYTES
@@ -93,7 +92,7 @@ class Guard:
             if received > MOST_BODY_BYTES:
                 raise HTTPException(413, TOO_LARGE)
             if size and self._bytes_in_requests > _MOST_BYTES_IN_REQUESTS:
-                raise HTTPException(429, BUSY, RETRY_AFTER)
+                raise Busy
             return message
 
         try:

@@ -1,18 +1,16 @@
 """The server's Prometheus metrics."""
 
-import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from starlette.responses import Response
 
 from sofake.schema.verdicts import Verdict
-from sofake.serving.service import QueuedDetector
+from sofake.serving.queues import QueuedDetector
 
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
 
 class Metrics:
     def __init__(self, service: QueuedDetector) -> None:
-        self._registry = registry = CollectorRegistry()
+        self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._requests = Counter("sofake_requests", "Requests answered", ["route", "code"], registry=registry)
         self._seconds = Histogram(
@@ -22,9 +20,9 @@ class Metrics:
         self._errors = Counter(
             "sofake_source_errors", "Images a source had no result for", ["source"], registry=registry
         )
-        waiting = Gauge("sofake_waiting_images", "Images admitted and not yet answered", ["lane"], registry=registry)
-        for name, lane in service.lanes.items():
-            waiting.labels(name).set_function(lambda lane=lane: lane.waiting)  # type: ignore[misc]
+        waiting = Gauge("sofake_waiting_images", "Images admitted and not yet answered", ["queue"], registry=registry)
+        for name, queue in service.queues.items():
+            waiting.labels(name).set_function(lambda queue=queue: queue.waiting)  # type: ignore[misc]
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
@@ -35,7 +33,3 @@ class Metrics:
         for evidence in verdict.evidence:
             if evidence.error:
                 self._errors.labels(evidence.source).inc()
-
-    def response(self) -> Response:
-        text = prometheus_client.generate_latest(self._registry)
-        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)

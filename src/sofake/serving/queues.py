@@ -1,25 +1,33 @@
 """Bounded queues in front of the models. Images from different clients are judged together in one batch."""
 
+import asyncio
 import itertools
 import queue
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from starlette.exceptions import HTTPException
 
 from sofake.core.errors import first_line
 from sofake.detection.detector import Detector
 from sofake.detection.inputs import PartlyJudged
-from sofake.schema.verdicts import Verdict
+from sofake.schema.verdicts import NO_SIGN, Verdict
 
-MOST_WAITING_BYTES = 512 << 20
+BUSY = "The server is busy. Send the request again after the seconds in Retry-After."
+_UNEXPLAINED = "The language model was busy, so this verdict has no explanation. Send the image again for one."
+_MOST_WAITING_BYTES = 512 << 20
 # A source that is down is left out for the rest of a run, so runs must end now and then for it to be tried again.
 _LONGEST_RUN = 256
 
 
-class Busy(Exception):
+class Busy(HTTPException):
     """There is no room for more images now."""
+
+    def __init__(self, status: int = 429) -> None:
+        super().__init__(status, BUSY, {"Retry-After": "2"})
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class BatchQueue:
         self._thread.start()
 
     def has_room(self, images: int = 1, size: int = 0) -> bool:
-        return self.waiting + images <= self._capacity and self._waiting_bytes + size <= MOST_WAITING_BYTES
+        return self.waiting + images <= self._capacity and self._waiting_bytes + size <= _MOST_WAITING_BYTES
 
     def submit(self, images: Sequence[PartlyJudged], also_held: int = 0) -> list[Future[Verdict]]:
         """Admit all of the images, or raise `Busy`. One whose future is cancelled before its turn is not judged.
@@ -71,7 +79,7 @@ class BatchQueue:
     def _work(self) -> None:
         while first := self._queue.get():
             self._run(itertools.chain([first], itertools.islice(self._already_waiting(), _LONGEST_RUN)))
-            del first  # or an idle lane would hold the last upload
+            del first  # or an idle queue would hold the last upload
 
     def _already_waiting(self) -> Iterator[_Job]:
         while not self._queue.empty():
@@ -97,9 +105,9 @@ class BatchQueue:
                 self._answer(started.popleft(), verdict)
         except (Exception, SystemExit):  # such as memory running out: one client's image must not fail the others'
             for job in started:
-                self._answer(job, self._alone(job))
+                self._answer(job, self._judge_alone(job))
 
-    def _alone(self, job: _Job) -> Verdict:
+    def _judge_alone(self, job: _Job) -> Verdict:
         try:
             [verdict] = self._detector.stream([job.image], readers=0)
         except (Exception, SystemExit) as error:
@@ -114,3 +122,44 @@ class BatchQueue:
         with self._lock:
             self.waiting -= 1
             self._waiting_bytes -= job.size
+
+
+class QueuedDetector:
+    """Judges uploads. An image that waits for its explanation holds up no other image's verdict.
+
+    Attributes:
+        queues: by name: `verdicts`, and `explanations` if the panel has a guided language model.
+    """
+
+    def __init__(self, detector: Detector, queue_size: int) -> None:
+        self.detector, self.queue_size = detector, queue_size
+        self._explainers = [source for source in detector.sources if source.explains]
+        quick = replace(detector, sources=[source for source in detector.sources if not source.explains])
+        self.queues = {"verdicts": BatchQueue(quick, queue_size)}
+        if self._explainers:
+            self.queues["explanations"] = BatchQueue(detector, queue_size)
+
+    def submit(self, files: Sequence[bytes], *, explain: bool) -> list[Awaitable[Verdict]]:
+        """Admit all of the files, or raise `Busy`. Await each verdict: cancelling the wait gives up its place."""
+        explains_all = explain and any(not source.only_if_flagged for source in self._explainers)
+        if explains_all and not self.queues["explanations"].has_room(len(files), sum(map(len, files))):
+            raise Busy
+        futures = self.queues["verdicts"].submit([PartlyJudged(data) for data in files])
+        return [self._verdict(data, future, explain) for data, future in zip(files, futures, strict=True)]
+
+    def close(self) -> None:
+        for each in self.queues.values():
+            each.close()
+
+    async def _verdict(self, data: bytes, future: Future[Verdict], explain: bool) -> Verdict:
+        verdict = await asyncio.wrap_future(future)
+        wanted = any(verdict.status != NO_SIGN or not source.only_if_flagged for source in self._explainers)
+        if not (explain and verdict.status and wanted):
+            return verdict
+        masks = [verdict.mask, *(evidence.mask for evidence in verdict.evidence)]
+        held = sum(mask.nbytes for mask in masks if mask is not None)
+        try:
+            [explained] = self.queues["explanations"].submit([PartlyJudged(data, verdict.evidence)], held)
+        except Busy:
+            return replace(verdict, warnings=[*verdict.warnings, _UNEXPLAINED])
+        return await asyncio.wrap_future(explained)

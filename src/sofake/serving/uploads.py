@@ -1,7 +1,7 @@
 """From a request's files to their verdicts."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,10 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from sofake.schema.verdicts import Verdict
-from sofake.serving.guard import BUSY, RETRY_AFTER
 from sofake.serving.metrics import Metrics
-from sofake.serving.queues import Busy
-from sofake.serving.service import QueuedDetector
+from sofake.serving.queues import Busy, QueuedDetector
 
 T = TypeVar("T")
 
@@ -40,17 +38,14 @@ class Uploads:
 
     async def judge(self, request: Request, present: Callable[[Upload, Verdict], T], *, explain: bool) -> list[T]:
         """What `present` makes of each of the request's files and its verdict, in order."""
+        if not self._service.queues["verdicts"].has_room():  # before the body is read
+            raise Busy
         try:
-            if not self._service.lanes["verdicts"].has_room():  # before the body is read
-                raise Busy
             uploads = await self._read(request)
-            verdicts = self._service.submit([upload.data for upload in uploads], explain=explain)
-        except Busy:
-            raise HTTPException(429, BUSY, RETRY_AFTER) from None
         except ClientDisconnect:
             raise HTTPException(_CLIENT_LEFT, "The client left.") from None
+        verdicts = self._service.submit([upload.data for upload in uploads], explain=explain)
         answers = asyncio.gather(*(self._answer(*each, present) for each in zip(uploads, verdicts, strict=True)))
-        del verdicts  # each holds its mask, which should go as soon as it has been presented
         departure = asyncio.ensure_future(request.receive())  # after the body, only a disconnection can come
         try:
             await asyncio.wait([answers, departure], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
@@ -62,9 +57,7 @@ class Uploads:
             answers.cancel()
             await asyncio.gather(answers, departure, return_exceptions=True)
 
-    async def _answer(
-        self, upload: Upload, pending: "asyncio.Task[Verdict]", present: Callable[[Upload, Verdict], T]
-    ) -> T:
+    async def _answer(self, upload: Upload, pending: Awaitable[Verdict], present: Callable[[Upload, Verdict], T]) -> T:
         verdict = await pending
         self._metrics.count_verdict(verdict)
         return await asyncio.get_running_loop().run_in_executor(self._drawing, present, upload, verdict)

@@ -16,6 +16,7 @@ from sofake.schema.labels import FULL_SYNTHETIC
 from sofake.schema.verdicts import Evidence
 
 _NO_MARK = "No mark of origin was found. Most sites strip them, so that says nothing about the image."
+_UNREAD = "The file's Content Credentials were not read: {}."
 _DECODED = "The image was passed already decoded, so Content Credentials could not be read. Pass its path or bytes."
 
 
@@ -67,7 +68,7 @@ def _summary(claim: OriginClaim | None, credentials: Credentials | None, claims:
     if claim:
         return _claim_summary(claim, credentials)
     if credentials and credentials.unread:
-        return f"The file's Content Credentials were not read: {credentials.unread}."
+        return _UNREAD.format(credentials.unread)
     if credentials:
         signature = _signature(credentials.signer, credentials.trusted, credentials)
         return f"The file's Content Credentials make no claim of AI, and are {signature}."
@@ -103,7 +104,7 @@ def _signature(signer: str | None, trusted: bool, credentials: Credentials) -> s
 
 def _warnings(credentials: Credentials) -> Iterator[str]:
     if credentials.unread:
-        yield f"The file's Content Credentials were not read: {credentials.unread}."
+        yield _UNREAD.format(credentials.unread)
     if credentials.pixels_changed:
         yield "The pixels, or other signed parts of the file, have changed since its Content Credentials were signed."
     if credentials.signature_broken:
