@@ -181,6 +181,39 @@ def test_an_addition_survives_being_killed_and_being_stopped_at_its_last_step(cl
     check_grown(tmp_path, before)
 
 
+@pytest.mark.parametrize("command", ["build", "pull"])
+def test_shards_that_a_stopped_addition_left_are_not_loaded_and_are_named(tmp_path, monkeypatch, command):
+    def add():
+        if command == "pull":
+            return sofake.pull("data", config="set", add=True, audit=False)
+        recipe = yaml.safe_load(Path("recipe.yaml").read_text()) | {"editors": [], "rows": {"real": 2}}
+        return sofake.build(recipe, add=True, audit=False)
+
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    def loaded():
+        return datasets.load_dataset("sofake", "set", cache_dir=tmp_path / f"cache{len(shards(tmp_path))}").num_rows
+
+    monkeypatch.chdir(shutil.copytree(HERE / "released", tmp_path, dirs_exist_ok=True))
+    files = [{"split": split, "path": f"set/{split}-*.parquet"} for split in ("train", "validation")]
+    card = {"configs": [{"config_name": "set", "data_files": files}]}  # as earlier releases wrote it
+    Path("sofake/README.md").write_text(f"---\n{yaml.safe_dump(card)}---\n")
+    photo_folder(tmp_path / "data/train/real", 2, first=9)
+    before = loaded()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ConfigRecord, "write", stop)
+        add()
+    assert "train-00001.parquet" in shards(tmp_path)
+    assert loaded() == before
+    report = sofake.audit()
+    assert not report["passed"]
+    assert "no part of it, such as train-00001.parquet" in report["configs"]["set"]["faults"][-1]
+    grown = {name: split["rows"] for name, split in add()["splits"].items()}
+    assert loaded() == grown != before
+    assert ConfigRecord.read(Path("sofake/set")).stray_shards(Path("sofake/set")) == []
+
+
 def test_a_config_that_the_release_built_is_not_built_over_and_can_grow(tmp_path, monkeypatch):
     shutil.copytree(HERE / "released", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)

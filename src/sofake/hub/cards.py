@@ -16,6 +16,7 @@ from sofake.hub.results import held_out_scores, other_metric_version
 from sofake.models.checkpoints import training_note
 from sofake.storage.configs import read_configs
 from sofake.storage.models import ModelRecord, PolicyRecord
+from sofake.storage.shard_names import shard_patterns
 
 _TAGS = ["image-forensics", "deepfake-detection", "so-fake"]
 _SIZES = ((10**3, "n<1K"), (10**4, "1K<n<10K"), (10**5, "10K<n<100K"), (10**6, "100K<n<1M"), (10**7, "1M<n<10M"))
@@ -37,7 +38,10 @@ def dataset_card(folder: Path, namespace: str | None = None) -> str:
                 "config_name": name,
                 # `datasets` keys its cache on this YAML and not on the files. Without the hash it would serve old rows.
                 "description": f"{config.origin}, content hash {config.content_hash}",
-                "data_files": [{"split": split, "path": f"{name}/{split}-*.parquet"} for split in config.splits],
+                "data_files": [
+                    {"split": split, "path": [f"{name}/{pattern}" for pattern in shard_patterns(entry.files)]}
+                    for split, entry in config.splits.items()
+                ],
             }
             for name, config in configs.items()
         ],

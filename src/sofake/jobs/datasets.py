@@ -6,9 +6,9 @@ from typing import Any
 
 from sofake.core.errors import SofakeError
 from sofake.core.executors import Executor
-from sofake.core.files import PathLike, write_file
+from sofake.core.files import MARKER, PathLike, write_file
 from sofake.core.names import DATASET, PREVIEW_FILE
-from sofake.data.audit.checks import audit_sources
+from sofake.data.audit.checks import audit_sources, with_stray_shards
 from sofake.data.columns import ReadOptions
 from sofake.data.levelling import Levelling
 from sofake.data.opening import open_dataset
@@ -68,6 +68,8 @@ def build(
     if dry_run:
         return plan_build(settings, dataset, runs, add=add).to_dict()
     check_apart(out, [*(entry.path for entry in settings.sources if entry.kind == "folder"), *settings.imported])
+    if add:
+        _renew_card(dataset, settings.config)
     build_config(settings, dataset, runs, Executor(executor, workers), replace=replace, add=add)
     return _finish(dataset, settings.config, audit)
 
@@ -146,6 +148,8 @@ def pull(
         license=license,
         explain=with_explanation if explain else None,
     )
+    if add:
+        _renew_card(Path(out, DATASET), config)
     job.install(Path(out, DATASET), config, Path(out, "runs"), replace=replace, add=add)
     return _finish(Path(out, DATASET), config, audit)
 
@@ -184,10 +188,12 @@ def audit(
     is_ours = bool(stored) and Path(name).resolve() == Path(out, DATASET).resolve()
     cache = Path(out, "runs", "cache", "audit.sqlite") if is_ours else None
     reports = audit_sources(sources, {each: record.generators for each, record in stored.items()}, split, cache)
+    for each in stored.keys() & reports.keys():
+        reports[each] = with_stray_shards(reports[each], stored[each].stray_shards(Path(name, each)))
     if is_ours and split is None:
         for each, report in reports.items():
             store_audit(report, stored[each].content_hash, Path(name, each), Path(out, "runs", "data", each))
-        write_file(Path(name, "README.md"), dataset_card(Path(name)))
+        _write_card(Path(name))
     worst = max(reports.values(), key=lambda report: report.shortcut_auroc or 0)
     return {
         "passed": not any(report.faults for report in reports.values()),
@@ -208,12 +214,22 @@ def _sources_to_audit(
     return {each: source for each, source in sources.items() if split in source.splits} or sources
 
 
+def _renew_card(dataset: Path, config: str) -> None:
+    """An earlier release's card matches any shard in the folder, even one that a stopped addition left there."""
+    if (dataset / config / MARKER).exists():
+        _write_card(dataset)
+
+
+def _write_card(dataset: Path) -> None:
+    write_file(dataset / "README.md", dataset_card(dataset))
+
+
 def _finish(dataset: Path, config: str, audited: bool) -> dict[str, Any]:
     """Write the card, and return the config's record. Damage to another config does not stop this one."""
-    write_file(dataset / "README.md", dataset_card(dataset))  # first, since `load_dataset` goes by it
+    _write_card(dataset)  # first, since `load_dataset` goes by it
     if not is_intact(dataset / config / PREVIEW_FILE):
         write_file(dataset / config / PREVIEW_FILE, preview_grid(open_source(dataset, config)))
-        write_file(dataset / "README.md", dataset_card(dataset))
+        _write_card(dataset)
     if audited and ConfigRecord.read(dataset / config).audit is None:
         # Together, to find photographs that two builds share. A pulled config may be far too large to read unasked.
         together = not any(step.upstream for entry in read_configs(dataset).values() for step in entry.steps)

@@ -10,6 +10,7 @@ from typing import Literal
 from sofake.core.errors import Damaged
 from sofake.core.files import MARKER
 from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record
+from sofake.storage.shard_names import SHARD_GLOB
 from sofake.storage.steps import Outputs, StepRecord
 
 logger = logging.getLogger(__name__)
@@ -107,6 +108,12 @@ class ConfigRecord(RowCounts, StepRecord):
     @property
     def outputs(self) -> Iterable[str]:
         return [glob.escape(file) for split in self.splits.values() for file in split.files]
+
+    def stray_shards(self, folder: Path) -> list[Path]:
+        """Those in the config's folder that it does not list, as an addition leaves if stopped before its record."""
+        listed = {Path(file).stem for split in self.splits.values() for file in split.files}
+        found = [*folder.glob(f"{SHARD_GLOB}.parquet"), *folder.glob(f"webdataset/{SHARD_GLOB}.tar")]
+        return sorted(file for file in found if file.stem not in listed)
 
 
 class StagedJob(StepRecord):

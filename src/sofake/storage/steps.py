@@ -98,16 +98,22 @@ def _read_finished(kind: type[T], path: Path, fingerprint: str | None, *, conten
 
 def finish(record: T, folder: Path) -> T:
     """Write a step's record, with the checksums of the files that the folder now holds, and return it."""
-    found = (file for pattern in record.checksummed for file in folder.rglob(pattern))
-    files = sorted(file for file in found if not file.relative_to(folder).parts[0].startswith(_NOT_OUTPUTS))
-    checksums = {file.relative_to(folder).as_posix(): Checksum.of(file) for file in files}
-    record = record.model_copy(update={"checksums": checksums})
+    record = record.model_copy(update={"checksums": checksums_in(folder, record)})
     record.write(folder)
-    for file in files:
+    for file in _checksummed_files(folder, record):
         # safetensors saves for its owner alone. A file with another link is also someone else's, and stays as it is.
         if file.stat().st_nlink == 1:
             shutil.copymode(folder / MARKER, file)
     return record
+
+
+def checksums_in(folder: Path, record: Outputs) -> dict[str, Checksum]:
+    return {file.relative_to(folder).as_posix(): Checksum.of(file) for file in _checksummed_files(folder, record)}
+
+
+def _checksummed_files(folder: Path, record: Outputs) -> list[Path]:
+    found = (file for pattern in record.checksummed for file in folder.rglob(pattern))
+    return sorted(file for file in found if not file.relative_to(folder).parts[0].startswith(_NOT_OUTPUTS))
 
 
 def check_outputs(record: Outputs, folder: Path, *, content: bool = False) -> None:

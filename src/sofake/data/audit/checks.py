@@ -79,6 +79,16 @@ def audit_sources(
     return reports
 
 
+def with_stray_shards(report: AuditReport, strays: list[Path]) -> AuditReport:
+    if not strays:
+        return report
+    fault = (
+        f"{len(strays)} shards in its folder are no part of it, such as {strays[0].name}. "
+        "Run the --add that was stopped again, or delete them."
+    )
+    return report.model_copy(update={"faults": [*report.faults, fault]})
+
+
 def _audit(config: str, source: DatasetSource, split: str | None, leaks: LeakFinder, cache: DiskDict) -> AuditReport:
     counts: Counter[str] = Counter()
     examples: dict[str, list[str]] = defaultdict(list)

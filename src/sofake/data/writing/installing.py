@@ -14,8 +14,8 @@ from sofake.core.names import PREVIEW_FILE
 from sofake.data.parquet_schema import hash_with_shards
 from sofake.storage.configs import Addition, ConfigRecord, RowCounts, Split, StagedShard, Upstream
 from sofake.storage.records import Counts, RecipeValues
-from sofake.storage.shard_names import SHARD_GLOB, ShardName
-from sofake.storage.steps import Checksum, finish
+from sofake.storage.shard_names import ShardName
+from sofake.storage.steps import Checksum, checksums_in, finish
 
 logger = logging.getLogger(__name__)
 
@@ -46,18 +46,14 @@ class StagedRows:
 
     def add_to(self, base: ConfigRecord, folder: Path) -> ConfigRecord:
         """In place, so that the config is never absent. The new shards count once the record, written last, does."""
+        if ConfigRecord.read(folder).content_hash != base.content_hash:
+            raise SofakeError(f"{folder} was changed meanwhile. Run the command again.")
+        for file in base.stray_shards(folder):
+            file.unlink()
         if not any(marker.hash or marker.drops or marker.failed for marker in self.markers.values()):
             logger.warning("There is nothing to add: '%s' has every row that was asked for.", base.config)
             return base
-        if ConfigRecord.read(folder).content_hash != base.content_hash:
-            raise SofakeError(f"{folder} was changed meanwhile. Run the command again.")
-        listed = {Path(file).stem for split in base.splits.values() for file in split.files}
-        checksums = dict(base.checksums or {})
-        for file in [*folder.glob(f"{SHARD_GLOB}.parquet"), *folder.glob(f"webdataset/{SHARD_GLOB}.tar")]:
-            if file.stem not in listed:  # left by an addition that was stopped here
-                file.unlink()
-            elif not base.checksums:
-                checksums[_path_in_config(file.name)] = Checksum.of(file)
+        checksums = dict(base.checksums or checksums_in(folder, base))
         checksums |= self._link(folder)
         (folder / PREVIEW_FILE).unlink(missing_ok=True)
 
