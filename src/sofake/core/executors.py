@@ -22,10 +22,10 @@ from sofake.core.imports import require
 
 logger = logging.getLogger(__name__)
 
-Task = TypeVar("Task")
-Start = Callable[[], Callable[[Task], None]]
-EXECUTORS = ("local", "ray")
-_MOST_DEATHS = 3
+T = TypeVar("T")
+StartWorker = Callable[[], Callable[[T], None]]
+_KINDS = ("local", "ray")
+_MAX_WORKER_DEATHS = 3
 _KILLED = (
     "A worker was killed, most often for lack of memory. Run the command again, perhaps with fewer --workers: "
     "finished work is kept."
@@ -40,14 +40,14 @@ class Executor:
     workers: int = 1
 
     def __post_init__(self) -> None:
-        if self.kind not in EXECUTORS:
-            raise SofakeError(f"Unknown executor '{self.kind}'. {suggest(self.kind, EXECUTORS)}")
+        if self.kind not in _KINDS:
+            raise SofakeError(f"Unknown executor '{self.kind}'. {suggest(self.kind, _KINDS)}")
         if self.workers < 1:
             raise SofakeError("--workers must be at least 1.")
         if self.kind == "ray" and importlib.util.find_spec("ray") is None:
             require("ray", "ray")
 
-    def run(self, start: Start[Task], tasks: Sequence[Task], title: str) -> None:
+    def run(self, start: StartWorker[T], tasks: Sequence[T], title: str) -> None:
         """Call `start` once in each worker, and what it returns on each task.
 
         Tasks store their own results, atomically: on Ray, a task whose worker is lost is run again.
@@ -65,17 +65,17 @@ class Executor:
             pass
 
 
-class _Worker(Generic[Task]):
+class _Worker(Generic[T]):
     """Starts on its first task, so that a refusal reaches the caller as that task's error."""
 
-    def __init__(self, start: Start[Task]) -> None:
+    def __init__(self, start: StartWorker[T]) -> None:
         self._start = start
-        self._work: Callable[[Task], None] | None = None
+        self._work: Callable[[T], None] | None = None
 
     def ready(self) -> None:
         """Returns once Ray has found room for this worker."""
 
-    def work(self, task: Task) -> None:
+    def work(self, task: T) -> None:
         self._work = self._work or self._start()
         self._work(task)
 
@@ -83,7 +83,7 @@ class _Worker(Generic[Task]):
 _worker: _Worker[Any]
 
 
-def _start_process(start: Start[Task], started: Any) -> None:
+def _start_process(start: StartWorker[T], started: Any) -> None:
     global _worker
     _worker = _Worker(start)
     with started.get_lock():
@@ -110,7 +110,7 @@ def _work_in_process(task: object) -> None:
     _worker.work(task)
 
 
-def _in_processes(start: Start[Task], tasks: Sequence[Task], workers: int) -> Iterator[None]:
+def _in_processes(start: StartWorker[T], tasks: Sequence[T], workers: int) -> Iterator[None]:
     context = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(workers, context, _start_process, (start, context.Value("i", 0)))
     try:
@@ -122,7 +122,7 @@ def _in_processes(start: Start[Task], tasks: Sequence[Task], workers: int) -> It
         pool.shutdown(cancel_futures=True)
 
 
-def _on_ray(start: Start[Task], tasks: Sequence[Task], workers: int) -> Iterator[None]:
+def _on_ray(start: StartWorker[T], tasks: Sequence[T], workers: int) -> Iterator[None]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     cluster = os.environ.get("RAY_ADDRESS")
     if not cluster:
@@ -154,7 +154,7 @@ def _actor_options(cluster: dict[str, float], workers: int) -> dict[str, Any]:
     }
 
 
-def _with_actors(ray: Any, new_actor: Callable[[], Any], tasks: Sequence[Task], workers: int) -> Iterator[None]:
+def _with_actors(ray: Any, new_actor: Callable[[], Any], tasks: Sequence[T], workers: int) -> Iterator[None]:
     """Give tasks only to actors that have started, and replace those that die.
 
     Ray's own ActorPool and restarts both wait for ever on an actor that the cluster has no room for.
@@ -164,13 +164,13 @@ def _with_actors(ray: Any, new_actor: Callable[[], Any], tasks: Sequence[Task], 
     deaths: Counter[int | None] = Counter()
     actors = []
 
-    def hire() -> None:
+    def add_actor() -> None:
         actors.append(new_actor())
         calls[actors[-1].ready.remote()] = actors[-1], None
 
     try:
         for _ in range(workers):
-            hire()
+            add_actor()
         while waiting or any(number is not None for _, number in calls.values()):
             [call], _ = ray.wait(list(calls))
             actor, number = calls.pop(call)
@@ -179,12 +179,12 @@ def _with_actors(ray: Any, new_actor: Callable[[], Any], tasks: Sequence[Task], 
             except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
                 ray.kill(actor)
                 deaths[number] += 1
-                if deaths[number] >= (_MOST_DEATHS * workers if number is None else _MOST_DEATHS):
+                if deaths[number] >= (_MAX_WORKER_DEATHS * workers if number is None else _MAX_WORKER_DEATHS):
                     raise SofakeError(_KILLED) from error
                 logger.warning("A worker was lost. Another takes over its work.")
                 if number is not None:
                     waiting.append(number)
-                hire()
+                add_actor()
                 continue
             if number is not None:
                 yield None

@@ -3,21 +3,18 @@
 import email.utils
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
+import tenacity
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 ATTEMPTS = 6
 _LONGEST_WAIT = 3600
 
 
-def with_retries(request: Callable[[], Answer]) -> Answer:
+def with_retries(request: Callable[[], T]) -> T:
     """What `request` returns. Its last error is raised if it keeps failing, or if trying again cannot help."""
-    import tenacity
-
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception(is_transient),
         wait=_seconds_to_wait,
@@ -43,7 +40,7 @@ def is_transient(error: BaseException) -> bool:
     return status in (408, 409, 425, 429) or status >= 500 or gpu_is_full
 
 
-def _seconds_to_wait(state: "RetryCallState") -> float:
+def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
     """What `RateLimit` or `Retry-After` asks, or else twice as long as last time."""
     from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 

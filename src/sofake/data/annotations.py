@@ -9,7 +9,7 @@ from sofake.imaging.masks import MaskPicture, is_same_shape, mask_box, mask_png,
 from sofake.imaging.placement import Canvas, WrittenBox, place_box, place_true_mask
 from sofake.schema.sample import Sample
 
-_UNTOLD_FRAME = "masks or boxes fitted a turned photograph both ways, and were left out"
+_AMBIGUOUS_FRAME = "masks or boxes fitted a turned photograph both ways, and were left out"
 
 
 def normalize_annotations(sample: Sample, conventions: Conventions) -> Sample:
@@ -24,7 +24,7 @@ def normalize_annotations(sample: Sample, conventions: Conventions) -> Sample:
     if Cue.EITHER_FRAME not in cues:
         return placed
     provenance = sample.provenance.copy()
-    provenance["notes"] = [*provenance.get("notes", ()), _UNTOLD_FRAME]
+    provenance["notes"] = [*provenance.get("notes", ()), _AMBIGUOUS_FRAME]
     return replace(sample, mask=None, bbox=None, provenance=provenance)
 
 

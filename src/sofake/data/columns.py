@@ -3,8 +3,8 @@
 import functools
 import json
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -21,6 +21,8 @@ from sofake.schema.sample import Provenance, Sample
 
 TableRow = dict[str, Any]
 """A row of a table, by column name, as Arrow or the user's file gives it."""
+ClassNames = dict[str, tuple[str, ...]]
+"""For each `ClassLabel` column, by its `column_name`, the names of its integers."""
 
 # Columns that the readers of folders and manifests add: the image's name as listed, the row's place, and its subset.
 NAME = "_name"
@@ -70,10 +72,10 @@ class ReadOptions:
 
     def version_of(self, files_version: str) -> str:
         """The version of the rows that these files give, since what is said of masks and boxes changes them."""
-        said = self.conventions
-        if said.mask_color or said.exif_frame:
-            files_version = digest(files_version, said.mask_color, said.exif_frame)
-        return digest(files_version, said.box_frame) if said.box_frame else files_version
+        stated = self.conventions
+        if stated.mask_color or stated.exif_frame:
+            files_version = digest(files_version, stated.mask_color, stated.exif_frame)
+        return digest(files_version, stated.box_frame) if stated.box_frame else files_version
 
     def names(self, field: str) -> tuple[str, ...]:
         return (column_name(self.columns[field]),) if field in self.columns else _COLUMNS[field]
@@ -88,20 +90,17 @@ class ColumnMap:
     class_names: tuple[str, ...] = ()
 
     @classmethod
-    def of_features(cls, name: str, columns: Collection[str], features: TableRow, read_options: ReadOptions) -> Self:
-        """The checked layout of a table that may state `datasets` features, and so the names of its classes."""
+    def checked(cls, name: object, columns: Iterable[str], class_names: ClassNames, read_options: ReadOptions) -> Self:
+        """The schema of a table, which is refused if it lacks an image, a label or a column that the user named."""
         column_map = cls(tuple(columns), read_options)
-        column_map.check(name)
-        label_feature = features.get(column_map.columns_for("label")[0], {})
-        return cls(column_map.columns, read_options, tuple(label_feature.get("names", ())))
-
-    def check(self, name: object) -> None:
-        for wanted in ("image", "label", *self.read_options.columns):
-            if not self.columns_for(wanted):
+        for wanted in ("image", "label", *read_options.columns):
+            if not column_map.columns_for(wanted):
                 raise SofakeError(
-                    f"{name} has no column for '{wanted}'. Its columns are: {', '.join(self.columns)}. "
-                    f"Name the right one with {self.read_options.columns_flag} {wanted}=NAME."
+                    f"{name} has no column for '{wanted}'. Its columns are: {', '.join(column_map.columns)}. "
+                    f"Name the right one with {read_options.columns_flag} {wanted}=NAME."
                 )
+        label_column = column_name(column_map.columns_for("label")[0])
+        return replace(column_map, class_names=class_names.get(label_column, ()))
 
     @functools.cached_property
     def _by_plain_name(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ from sofake.core.hashing import digest
 from sofake.core.text import terminal_text
 from sofake.core.version import __version__
 from sofake.data.columns import ReadOptions
-from sofake.data.published import open_upstream
+from sofake.data.readers.dispatch import open_source
 from sofake.data.readers.overview import Overview, survey_dataset, unused_file_lines
 from sofake.data.source import DatasetSource
 
@@ -42,7 +42,7 @@ def open_dataset(
     """Open a dataset, show what was understood, and refuse it if its masks or boxes could be read in two ways.
 
     Args:
-        name: Whatever `open_source` takes, or the short name of a published dataset.
+        name: Whatever `open_source` takes.
         read_options: What the user said of its columns, labels, masks and boxes.
         workspace: Where to keep what was found, so that a second command does not read the masks again.
         config: Which config, where there are several.
@@ -52,7 +52,7 @@ def open_dataset(
             With None, all the splits are used.
         regions: Whether the command uses masks and boxes.
     """
-    source = open_upstream(name, config, revision, read_options)
+    source = open_source(name, config, revision=revision, read_options=read_options)
     if split is None and default_splits is None:
         splits = source.splits
     else:
@@ -67,7 +67,8 @@ def open_dataset(
         logger.warning("%s", terminal_text(warning))
     if overview.exif_frame:
         conventions = replace(read_options.conventions, exif_frame=overview.exif_frame)
-        source = open_upstream(name, config, revision, replace(read_options, conventions=conventions))
+        read_options = replace(read_options, conventions=conventions)
+        source = open_source(name, config, revision=revision, read_options=read_options)
     return OpenDataset(source, splits, overview.warnings)
 
 

@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from sofake.core.files import PathLike
-from sofake.data.columns import ReadOptions
-from sofake.data.readers.dispatch import open_source
 from sofake.data.source import DatasetSource
 from sofake.storage.configs import Upstream
 
@@ -26,11 +23,8 @@ PUBLISHED = {
 }
 
 
-def open_upstream(name: PathLike, config: str | None, revision: str | None, read_options: ReadOptions) -> DatasetSource:
-    """As `open_source`, and it knows the published datasets: as `set`, `ood` and `sid`, or by a copy's name."""
-    if isinstance(name, str) and name in PUBLISHED:
-        name = PUBLISHED[name].repository
-    source = open_source(name, config, revision=revision, read_options=read_options)
+def with_credit(source: DatasetSource) -> DatasetSource:
+    """The source with its citation and licence, if it is one of the published datasets."""
     if (short := published_name(source)) is None:
         return source
     upstream = source.upstream or Upstream(name=source.name)

@@ -7,7 +7,9 @@ import logging
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from sofake.core.errors import BadInput, first_line
 from sofake.core.files import atomic
@@ -23,11 +25,8 @@ _GROUP_ROWS = 64
 _GROUP_BYTES = 32 << 20
 
 
-def write_parquet(path: Path, rows: Iterable[ParquetRow], schema: Any) -> None:
+def write_parquet(path: Path, rows: Iterable[ParquetRow], schema: pa.Schema) -> None:
     """Write rows that have an `image`, holding one row group in memory at a time."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     # Arrow cannot open a path that is not UTF-8.
     with (
         atomic(path) as partial,
@@ -39,8 +38,6 @@ def write_parquet(path: Path, rows: Iterable[ParquetRow], schema: Any) -> None:
 
 
 def read_parquet(path: Path, columns: list[str] | None = None) -> Iterator[ParquetRow]:
-    import pyarrow.parquet as pq
-
     with path.open("rb") as file, pq.ParquetFile(file) as parquet:
         for index in range(parquet.num_row_groups):
             yield from parquet.read_row_group(index, columns, use_threads=False).to_pylist()

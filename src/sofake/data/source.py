@@ -1,5 +1,6 @@
 """A dataset, wherever it lies, as parts that can be read alone, in any order and by any worker."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -13,30 +14,28 @@ from sofake.schema.sample import Drop, DropReason, Sample
 from sofake.storage.configs import ConfigRecord, Upstream
 
 PART_ROWS = 64
-_SPLIT_NAMES = {
-    "val": "validation",
-    "valid": "validation",
-    "dev": "validation",
-    "training": "train",
-    "testing": "test",
-    "test_image": "test",
+_SPLIT_SPELLINGS = {
+    "train": ("train", "training"),
+    "validation": ("validation", "val", "valid", "dev"),
+    "test": ("test", "testing", "test_image"),
 }
-_SPLIT_NAMES |= {name: name for name in ("train", "validation", "test")}
+_SPLIT_NAMES = {spelling: split for split, spellings in _SPLIT_SPELLINGS.items() for spelling in spellings}
 
 
-class Part(Protocol):
-    """A few rows: a Parquet row group, or a slice of a folder."""
+@dataclass(frozen=True)
+class Part(ABC):
+    """A few rows: a Parquet row group, or a slice of a folder. One that needs no listing is its own `SourceFile`."""
 
-    @property
-    def name(self) -> str: ...
-    @property
-    def split(self) -> str: ...
-    @property
-    def rows(self) -> int: ...
-    @property
-    def column_map(self) -> ColumnMap: ...
+    name: str
+    split: str
+    rows: int
+    column_map: ColumnMap
 
+    @abstractmethod
     def read(self, columns: Sequence[str] | None = None) -> Iterator[TableRow]: ...
+
+    def parts(self) -> Sequence["Part"]:
+        return [self]
 
 
 class SourceFile(Protocol):
@@ -49,23 +48,13 @@ class SourceFile(Protocol):
 
 
 @dataclass(frozen=True)
-class ListedPart:
-    """Rows that are already known, and that point at their files. It is its own `SourceFile`."""
+class ListedPart(Part):
+    """Rows that are already known, and that point at their files."""
 
-    name: str
-    split: str
-    column_map: ColumnMap
     records: Sequence[TableRow]
-
-    @property
-    def rows(self) -> int:
-        return len(self.records)
 
     def read(self, columns: Sequence[str] | None = None) -> Iterator[TableRow]:
         return iter(self.records)
-
-    def parts(self) -> Sequence[Part]:
-        return [self]
 
 
 @dataclass(frozen=True)
@@ -138,6 +127,11 @@ class Selection:
 
 def known_split(name: str) -> str | None:
     return _SPLIT_NAMES.get(name.strip().lower())
+
+
+def first_split(names: Iterable[str]) -> str | None:
+    """The split that the first of these folders or words names."""
+    return next(filter(None, map(known_split, names)), None)
 
 
 def read_samples(part: Part, only: Collection[int] | None = None) -> Iterator[Sample | Drop]:

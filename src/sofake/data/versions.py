@@ -2,19 +2,29 @@
 
 import contextlib
 import functools
+import hashlib
+import re
 import sqlite3
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from sofake.core.errors import SofakeError
 from sofake.core.folders import real_path
 from sofake.core.hashing import digest, file_digest
-from sofake.data.quick_hashes import quick_digest
 from sofake.storage.disk_dict import DiskDict, open_disk_dict
+
+_COMPRESSED_IMAGE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|....ftyp", re.DOTALL)
+_PARQUET = b"PAR1"
+_WINDOWS, _WINDOW_BYTES = 5, 4096
+_LEAST_PICTURE_BYTES = 16384
+"""A column with less than this for each row may hold labels, text or masks."""
+_BLOCK_BYTES = 1 << 20
 
 
 class InputVersion(NamedTuple):
@@ -74,3 +84,47 @@ def _content(path: Path, cache: DiskDict, quick: bool) -> str | None:
     with contextlib.suppress(sqlite3.OperationalError):  # as does a cache that is full or read-only
         cache.put(key, {"stamp": stamp, "content": content})
     return content
+
+
+def quick_digest(path: Path) -> str:
+    """A hash of the file's size and of all its bytes, but of only a few in a compressed picture.
+
+    A change to such a picture's pixels changes its size, or shifts the bytes that follow. A label can change and
+    leave a Parquet file's size and footer as they were, so its other columns are read whole.
+    """
+    size = path.stat().st_size
+    state = hashlib.sha256(size.to_bytes(8, "big"))
+    with path.open("rb") as file:
+        for span in _spans_to_hash(file, size):
+            file.seek(span.start)
+            for position in span[::_BLOCK_BYTES]:
+                state.update(file.read(min(_BLOCK_BYTES, span.stop - position)))
+    return state.hexdigest()[:20]
+
+
+def _spans_to_hash(file: BinaryIO, size: int) -> list[range]:
+    whole, start = range(size), file.read(12)
+    if start.startswith(_PARQUET):
+        with contextlib.suppress(pa.ArrowException, OSError):  # it is damaged, which its reader reports
+            return list(_parquet_spans(pq.read_metadata(file), size))
+    return _windows(whole) if _COMPRESSED_IMAGE.match(start) else [whole]
+
+
+def _parquet_spans(footer: pq.FileMetaData, size: int) -> Iterator[range]:
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            start = column.dictionary_page_offset or column.data_page_offset
+            span = range(start, min(start + column.total_compressed_size, size))
+            holds_pictures = len(span) >= _LEAST_PICTURE_BYTES * group.num_rows
+            yield from _windows(span) if holds_pictures else [span]
+    footer_bytes = footer.serialized_size + 8  # it is followed by its length and `PAR1`
+    yield range(size - footer_bytes, size)
+
+
+def _windows(span: range) -> list[range]:
+    """Its first and last bytes, and some evenly spaced between."""
+    if len(span) <= _WINDOWS * _WINDOW_BYTES:
+        return [span]
+    last = len(span) - _WINDOW_BYTES
+    starts = (span.start + last * number // (_WINDOWS - 1) for number in range(_WINDOWS))
+    return [range(start, start + _WINDOW_BYTES) for start in starts]

@@ -31,14 +31,14 @@ def binarize_mask(values: NDArray[Any], color: str | None = None, *, lossy: bool
         return _of_colour(values, _CHANNELS.index(color))
     if color == "black":
         return _dark(levels)
-    if color != "nonzero" and _has_raised_ground(values, levels):
+    if color != "nonzero" and _has_grey_background(values, levels):
         return ~_dark(levels)
     if color == "white":
         return _white(values, levels)
     if color == "nonzero" and not lossy:
         return np.asarray(levels > 0)
-    if _has_coloured_ground(values, levels):
-        distance = np.abs(values[..., :3].astype(np.int32) - _ground(values)).max(axis=2)
+    if _has_coloured_background(values, levels):
+        distance = np.abs(values[..., :3].astype(np.int32) - _background(values)).max(axis=2)
         return np.asarray(distance > distance.max() // 2)
     if _is_binary(levels):
         return np.asarray(levels > 0)
@@ -47,13 +47,13 @@ def binarize_mask(values: NDArray[Any], color: str | None = None, *, lossy: bool
     is_numbered = levels.max() <= _HIGHEST_REGION_NUMBER or (_is_coloured(values) and _is_flat(levels))
     if is_numbered and not lossy and levels.min() == 0:
         return np.asarray(levels > 0)
-    return np.asarray(levels > _cut(levels))
+    return np.asarray(levels > _threshold(levels))
 
 
 def marking_cues(values: NDArray[Any], region: NDArray[np.bool_]) -> list[Cue]:
     """What a picture shows of how its collection marks edits, given the `region` that was read from it."""
     levels = one_channel(values)
-    if _has_coloured_ground(values, levels):
+    if _has_coloured_background(values, levels):
         has_white = (values[..., :3].min(axis=2) > 255 - _LEAST_COLOURFUL).any()
         return [Cue.LIGHT_ON_DARK if has_white else Cue.TWO_COLOURS]
     if region.all():  # it may still be grey on white
@@ -61,8 +61,8 @@ def marking_cues(values: NDArray[Any], region: NDArray[np.bool_]) -> list[Cue]:
     if region.all() or not region.any():
         return []
     light_border = _border(region).mean()
-    is_ground = light_border > 0.9 or (light_border > 0.5 and region.mean() > 0.5)
-    return [Cue.DARK_ON_LIGHT if is_ground else Cue.LIGHT_ON_DARK]
+    is_background = light_border > 0.9 or (light_border > 0.5 and region.mean() > 0.5)
+    return [Cue.DARK_ON_LIGHT if is_background else Cue.LIGHT_ON_DARK]
 
 
 def level_cues(values: NDArray[Any], full_scale: int) -> list[Cue]:
@@ -77,7 +77,7 @@ def level_cues(values: NDArray[Any], full_scale: int) -> list[Cue]:
         return [Cue.GRADED]
     if top <= full_scale // 2:
         return [Cue.FAINT]
-    has_dark_region = not _is_binary(levels) and _cut(levels) <= top // 4
+    has_dark_region = not _is_binary(levels) and _threshold(levels) <= top // 4
     return [Cue.BRIGHT, Cue.SEVERAL_GREYS] if has_dark_region else [Cue.BRIGHT]
 
 
@@ -88,7 +88,7 @@ def has_ignore_band(levels: NDArray[Any]) -> bool:
     others = levels[(levels > 1) & (levels < _IGNORED)]
     if not others.size:  # compression and resizing leave other levels too, so even a thin region is meant
         return True
-    return bool(others.max() <= _HIGHEST_NOISE) and _has_solid_part(levels == 1)
+    return bool(others.max() <= _HIGHEST_NOISE) and 1 in _solid_levels(levels)
 
 
 def one_channel(values: NDArray[Any]) -> NDArray[Any]:
@@ -113,7 +113,7 @@ def _is_coloured(values: NDArray[Any]) -> bool:
     return bool(max(np.abs(red - green).max(), np.abs(green - blue).max()) >= _LEAST_COLOURFUL)
 
 
-def _has_coloured_ground(values: NDArray[Any], levels: NDArray[Any]) -> bool:
+def _has_coloured_background(values: NDArray[Any], levels: NDArray[Any]) -> bool:
     """Whether a colour is drawn on white or on another colour, so that brightness cannot tell them apart."""
     if values.ndim == 2:
         return False
@@ -122,7 +122,7 @@ def _has_coloured_ground(values: NDArray[Any], levels: NDArray[Any]) -> bool:
     return not has_dark and _is_coloured(values) and np.ptp(values[..., :3], axis=(0, 1)).max() >= _LEAST_COLOURFUL
 
 
-def _has_raised_ground(values: NDArray[Any], levels: NDArray[Any]) -> bool:
+def _has_grey_background(values: NDArray[Any], levels: NDArray[Any]) -> bool:
     """Whether there are just two greys, and neither is 0, as where classes are numbered from 1."""
     lowest, highest = levels.min(), levels.max()
     if lowest <= 0 or _is_coloured(values):
@@ -138,7 +138,7 @@ def _of_colour(values: NDArray[Any], channel: int) -> NDArray[np.bool_]:
     return np.asarray((lead >= _LEAST_COLOURFUL) & (one_channel(values) > 0))
 
 
-def _ground(values: NDArray[Any]) -> NDArray[Any]:
+def _background(values: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.quantile(_border(values[..., :3]), 0.5, axis=0, method="nearest"))
 
 
@@ -160,12 +160,12 @@ def _dark(levels: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(levels <= (lowest + highest) // 2)
 
 
-def _cut(levels: NDArray[Any]) -> int:
+def _threshold(levels: NDArray[Any]) -> int:
     """The highest level that is not marked: half that of the darkest region, or half the scale of a heat map."""
     top = max(int(levels.max()), 0)
     if _is_graded(levels):
         return 127 if 127 < top <= 255 else top // 2
-    levels = _thinned(levels)
+    levels = _subsampled(levels)
     noise = 0 if _is_flat(levels) else _HIGHEST_NOISE * max(top // 255, 1)
     greys = (level for level in _solid_levels(levels) if noise < level < 0.8 * top)  # a JPEG overshoots its top
     return next((grey for grey in greys if _has_hard_edge(levels, grey)), top) // 2
@@ -179,7 +179,7 @@ def _has_hard_edge(levels: NDArray[Any], grey: int) -> bool:
 
 
 def _is_graded(levels: NDArray[Any]) -> bool:
-    """Whether the levels vary as probabilities do, as against flat regions with hard edges on a ground of 0."""
+    """Whether the levels vary as probabilities do, as against flat regions with hard edges on a background of 0."""
     top = int(levels.max())
     if 1 < top <= _HIGHEST_REGION_NUMBER and _is_speckled(levels):
         return True
@@ -189,7 +189,7 @@ def _is_graded(levels: NDArray[Any]) -> bool:
         return True
     if _is_binary(levels):
         return False
-    levels = _thinned(levels)
+    levels = _subsampled(levels)
     signed = levels.astype(np.int32)
     steepest = max(np.abs(np.diff(signed, axis=axis)).max(initial=0) for axis in (0, 1))
     if 0 < steepest <= top // 3:
@@ -209,7 +209,7 @@ def _is_speckled(levels: NDArray[Any]) -> bool:
     return differs.size >= _FEWEST_SPECKLED_PIXELS and bool(differs.mean() > 0.3)
 
 
-def _thinned(levels: NDArray[Any]) -> NDArray[Any]:
+def _subsampled(levels: NDArray[Any]) -> NDArray[Any]:
     """Evenly spaced pixels of a large picture, which are enough to tell what kind it is."""
     step = max(levels.shape) // _LONGEST_SIDE_LOOKED_AT + 1
     return levels[::step, ::step]
@@ -226,17 +226,8 @@ def _is_flat(levels: NDArray[Any]) -> bool:
 
 def _solid_levels(levels: NDArray[Any]) -> list[int]:
     """The levels that fill a square of four pixels a side somewhere, and so are more than a smoothed edge."""
-    corner, *others = _square_samples(levels)
+    height, width = (max(side - 3, 0) for side in levels.shape)
+    offsets = ((0, 0), (0, 3), (3, 0), (3, 3), (1, 1), (2, 2))  # each square's corners, and two pixels inside it
+    corner, *others = (levels[down : down + height, across : across + width] for down, across in offsets)
     is_solid = np.all([corner == other for other in others], axis=0)
     return [int(level) for level in np.unique(corner[is_solid])]
-
-
-def _has_solid_part(pixels: NDArray[np.bool_]) -> bool:
-    return bool(np.all(_square_samples(pixels), axis=0).any())
-
-
-def _square_samples(values: NDArray[Any]) -> list[NDArray[Any]]:
-    """For each square of four pixels a side, its four corners and two pixels inside it."""
-    height, width = (max(side - 3, 0) for side in values.shape)
-    offsets = ((0, 0), (0, 3), (3, 0), (3, 3), (1, 1), (2, 2))
-    return [values[down : down + height, across : across + width] for down, across in offsets]

@@ -93,15 +93,60 @@ class Cue(StrEnum):
     """It stands in a model's answer, which does not say its frame."""
 
 
-class _Doubt(NamedTuple):
-    cue: Cue
-    is_rule: bool
-    """It holds for the collection, as against a few odd rows."""
+class _Wording(NamedTuple):
     finding: str
     """Reads on from a number of rows."""
     reading: str
-    """What is made of odd rows."""
+    """What is made of a few odd rows."""
     advice: str
+    """How to settle it for a whole collection. A word in braces becomes an option, as the command spells it."""
+
+
+_FAINT = _Wording(
+    "masks are far fainter than the others",
+    "They are read as masks, and not as low probabilities",
+    "Pass {heat_maps} if the values are probabilities from 0 to 255, or else {white}",
+)
+_NAME_BOX_FRAME = "Name their frame, as in {thousand} for corners from 0 to 1000, or {pixels}"
+_WORDINGS = {
+    Cue.FAINT: _FAINT,
+    Cue.ZERO_AND_ONE: _FAINT,
+    Cue.DARK_ON_LIGHT: _Wording(
+        "masks look black on white",
+        "The white is taken as the edit, as in the other masks",
+        "A replaced background looks the same. Pass {black} if the black is the edit, or else {white}",
+    ),
+    Cue.TWO_COLOURS: _Wording(
+        "masks have two colours, and neither is black or white",
+        "The colour that does not fill the border is taken as the edit",
+        "Name the edit's colour, as in {green}, or save the masks white on black",
+    ),
+    Cue.SEVERAL_GREYS: _Wording(
+        "masks have regions in several greys",
+        "They all count",
+        "Pass {nonzero} if all are edits, or {heat_maps} if the greys are probabilities",
+    ),
+    Cue.EITHER_FRAME: _Wording(
+        "masks or boxes belong to a photograph that its EXIF tag turns, and fit it both ways",
+        "They are {without_frame}, unless you pass {stored} or {upright}",
+        "Pass {stored} if they follow its stored pixels, or {upright} if they follow it as a viewer shows it",
+    ),
+    Cue.SIDEWAYS: _Wording(
+        "masks have the shape of their image turned on its side",
+        "They are stretched over it",
+        "Turn them upright, or pass {stretch_masks} if that is the model's own size",
+    ),
+    Cue.BOX_UNFRAMED: _Wording(
+        "boxes stand in answers that do not say their frame", "They count as missed", _NAME_BOX_FRAME
+    ),
+    Cue.BOX_OUTSIDE: _Wording("boxes reach outside their image", "They are clipped to it", _NAME_BOX_FRAME),
+    Cue.BOX_SWAPPED: _Wording(
+        "boxes end before they start, as if they gave a width and a height",
+        "Their corners are put in order",
+        "Write them as x1, y1, x2, y2, or pass {pixels} if they are corners in another order",
+    ),
+}
+_BOX_CUES = (Cue.BOX_UNFRAMED, Cue.BOX_OUTSIDE, Cue.BOX_SWAPPED)
 
 
 class ConventionSurvey:
@@ -127,114 +172,47 @@ class ConventionSurvey:
     def check(self) -> list[str]:
         """Refuse a collection that could be read in two ways. Returns a note for each kind of odd row."""
         notes = []
-        for doubt in self._doubts():
-            count = self._counts[doubt.cue]
-            if not count:
+        for cue, is_rule in self._ambiguities():
+            if not self._counts[cue]:
                 continue
-            found = f"{count:,} {self._side} {doubt.finding}, such as that of {self._first_rows[doubt.cue]}."
-            if doubt.is_rule:
-                raise SofakeError(f"{found} {doubt.advice}.")
-            notes.append(f"{found} {doubt.reading}.")
+            finding, reading, advice = (text.format_map(self._blanks()) for text in _WORDINGS[cue])
+            found = f"{self._counts[cue]:,} {self._side} {finding}, such as that of {self._first_rows[cue]}."
+            if is_rule:
+                raise SofakeError(f"{found} {advice}.")
+            notes.append(f"{found} {reading}.")
         return notes
 
-    def _doubts(self) -> Iterator[_Doubt]:
-        said = self.conventions
-        if said.mask_color is None and not said.heat_maps:
-            yield from self._heat_doubts()  # first, since a faint heat map may also look black on white
-            yield from self._marking_doubts()
-        if said.exif_frame is None and self.shown_exif_frame() != UPRIGHT:
-            yield self._frame_doubt()
-        if not said.stretch_masks:
-            yield self._sideways_doubt()
-        if said.box_frame is None:
-            yield from self._box_doubts()
+    def _ambiguities(self) -> Iterator[tuple[Cue, bool]]:
+        """Each cue that the user has not settled, and whether it is the collection's rule or only that of odd rows."""
+        stated, counts = self.conventions, self._counts
+        if stated.mask_color is None and not stated.heat_maps:
+            # A faint picture is a whole mask among masks, and an empty one among heat maps. It is judged first,
+            # since a faint heat map may also look black on white.
+            if counts[Cue.GRADED] > counts[Cue.BRIGHT] and self._is_common(Cue.GRADED):
+                yield Cue.FAINT, True
+                yield Cue.ZERO_AND_ONE, True
+            elif counts[Cue.BRIGHT]:
+                yield Cue.FAINT, self._is_common(Cue.FAINT)
+            yield Cue.DARK_ON_LIGHT, counts[Cue.DARK_ON_LIGHT] >= counts[Cue.LIGHT_ON_DARK]
+            yield Cue.TWO_COLOURS, self._is_common(Cue.TWO_COLOURS)
+            yield Cue.SEVERAL_GREYS, self._is_common(Cue.SEVERAL_GREYS)
+        if stated.exif_frame is None and self.shown_exif_frame() != UPRIGHT:
+            yield Cue.EITHER_FRAME, self._is_common(Cue.EITHER_FRAME) or self.shown_exif_frame() == STORED
+        if not stated.stretch_masks:
+            yield Cue.SIDEWAYS, self._is_common(Cue.SIDEWAYS)
+        if stated.box_frame is None:
+            yield from ((cue, self._is_common(cue, among=Cue.BOX)) for cue in _BOX_CUES)
 
-    def _marking_doubts(self) -> Iterator[_Doubt]:
-        black, white, green, nonzero = (
-            self._spell("mask_color", color) for color in ("black", "white", "green", "nonzero")
-        )
-        yield _Doubt(
-            Cue.DARK_ON_LIGHT,
-            self._counts[Cue.DARK_ON_LIGHT] >= self._counts[Cue.LIGHT_ON_DARK],
-            "masks look black on white",
-            "The white is taken as the edit, as in the other masks",
-            f"A replaced background looks the same. Pass {black} if the black is the edit, or else {white}",
-        )
-        yield _Doubt(
-            Cue.TWO_COLOURS,
-            self._is_common(Cue.TWO_COLOURS),
-            "masks have two colours, and neither is black or white",
-            "The colour that does not fill the border is taken as the edit",
-            f"Name the edit's colour, as in {green}, or save the masks white on black",
-        )
-        yield _Doubt(
-            Cue.SEVERAL_GREYS,
-            self._is_common(Cue.SEVERAL_GREYS),
-            "masks have regions in several greys",
-            "They all count",
-            f"Pass {nonzero} if all are edits, or {self._spell('heat_maps')} if the greys are probabilities",
-        )
-
-    def _heat_doubts(self) -> Iterator[_Doubt]:
-        """A faint picture is a whole mask among masks, and an empty one among heat maps."""
-        counts = self._counts
-        among_heat_maps = counts[Cue.GRADED] > counts[Cue.BRIGHT] and self._is_common(Cue.GRADED)
-        among_bright_masks = counts[Cue.BRIGHT] > 0 and self._is_common(Cue.FAINT)
-        finding = "masks are far fainter than the others"
-        reading = "They are read as masks, and not as low probabilities"
-        advice = (
-            f"Pass {self._spell('heat_maps')} if the values are probabilities from 0 to 255, "
-            f"or else {self._spell('mask_color', 'white')}"
-        )
-        if among_heat_maps or counts[Cue.BRIGHT]:
-            yield _Doubt(Cue.FAINT, among_heat_maps or among_bright_masks, finding, reading, advice)
-        if among_heat_maps:
-            yield _Doubt(Cue.ZERO_AND_ONE, True, finding, reading, advice)
-
-    def _frame_doubt(self) -> _Doubt:
-        stored, upright = (self._spell("exif_frame", frame) for frame in (STORED, UPRIGHT))
-        reading = "They are left out" if self._side == "true" else "They are taken as upright"
-        return _Doubt(
-            Cue.EITHER_FRAME,
-            self._is_common(Cue.EITHER_FRAME) or self.shown_exif_frame() == STORED,
-            "masks or boxes belong to a photograph that its EXIF tag turns, and fit it both ways",
-            f"{reading}, unless you pass {stored} or {upright}",
-            f"Pass {stored} if they follow its stored pixels, or {upright} if they follow it as a viewer shows it",
-        )
-
-    def _sideways_doubt(self) -> _Doubt:
-        return _Doubt(
-            Cue.SIDEWAYS,
-            self._is_common(Cue.SIDEWAYS),
-            "masks have the shape of their image turned on its side",
-            "They are stretched over it",
-            f"Turn them upright, or pass {self._spell('stretch_masks')} if that is the model's own size",
-        )
-
-    def _box_doubts(self) -> Iterator[_Doubt]:
-        thousand, pixels = self._spell("box_frame", 1000), self._spell("box_frame", "pixels")
-        name_frame = f"Name their frame, as in {thousand} for corners from 0 to 1000, or {pixels}"
-        yield _Doubt(
-            Cue.BOX_UNFRAMED,
-            self._is_common(Cue.BOX_UNFRAMED, among=Cue.BOX),
-            "boxes stand in answers that do not say their frame",
-            "They count as missed",
-            name_frame,
-        )
-        yield _Doubt(
-            Cue.BOX_OUTSIDE,
-            self._is_common(Cue.BOX_OUTSIDE, among=Cue.BOX),
-            "boxes reach outside their image",
-            "They are clipped to it",
-            name_frame,
-        )
-        yield _Doubt(
-            Cue.BOX_SWAPPED,
-            self._is_common(Cue.BOX_SWAPPED, among=Cue.BOX),
-            "boxes end before they start, as if they gave a width and a height",
-            "Their corners are put in order",
-            f"Write them as x1, y1, x2, y2, or pass {pixels} if they are corners in another order",
-        )
+    def _blanks(self) -> dict[str, str]:
+        """What fills the braces of a `_Wording`."""
+        return {
+            **{color: self._spell("mask_color", color) for color in MASK_COLORS},
+            **{frame: self._spell("exif_frame", frame) for frame in EXIF_FRAMES},
+            **{switch: self._spell(switch) for switch in ("heat_maps", "stretch_masks")},
+            "thousand": self._spell("box_frame", 1000),
+            "pixels": self._spell("box_frame", "pixels"),
+            "without_frame": "left out" if self._side == "true" else "taken as upright",
+        }
 
     def _is_common(self, cue: Cue, among: Cue = Cue.REGION) -> bool:
         """Rows are odd if they are one among five or more, or at most one in fifty."""

@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 from sofake.core.hashing import seeded
 from sofake.imaging.boxes import Box, Size, convert_box
 from sofake.imaging.images import long_side_size, recompress, resize
-from sofake.imaging.masks import Mask, resize_mask
+from sofake.imaging.masks import Mask, mask_image, resize_mask
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,10 @@ def _pad_onto(width: int, height: int) -> Degradation:
         scale = min(width / picture.image.width, height / picture.image.height)
         inner = _scale(scale)(picture)
         x, y = max(width - inner.image.width, 0) // 2, max(height - inner.image.height, 0) // 2
-        canvas = Image.new("RGB", (width, height))
-        canvas.paste(inner.image, (x, y))
-        mask = None
-        if inner.mask is not None:
-            mask = np.zeros((height, width), dtype=bool)
-            kept = inner.mask[:height, :width]
-            mask[y : y + kept.shape[0], x : x + kept.shape[1]] = kept
+        padded = (-x, -y, width - x, height - y)  # a crop that reaches outside an image is filled with black
+        mask = None if inner.mask is None else np.asarray(mask_image(inner.mask).crop(padded)) > 0
         box = inner.box and (inner.box[0] + x, inner.box[1] + y, inner.box[2] + x, inner.box[3] + y)
-        return AnnotatedImage(canvas, mask, box)
+        return AnnotatedImage(inner.image.crop(padded), mask, box)
 
     return step
 

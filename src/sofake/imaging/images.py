@@ -24,7 +24,7 @@ MAX_FILE_BYTES = 2 << 30
 _TYPICAL_PIXELS = 50_000_000
 _DECODING_BYTES_PER_PIXEL = 12
 # These say nothing of the file, so they stop the run and are never stored as its fault.
-_PASSING_ERRORS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ETIMEDOUT)
+_TRANSIENT_ERRORS = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.ETIMEDOUT)
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | Mapping[str, Any]
 """A path, a file's bytes, a PIL image, or an undecoded `datasets` image."""
@@ -99,7 +99,7 @@ def read_bytes(source: str | os.PathLike[str] | bytes | Mapping[str, Any]) -> by
     except ValueError as error:
         raise BadInput("its name holds a character that no file's can; check the path") from error
     except OSError as error:
-        if error.errno in _PASSING_ERRORS:
+        if error.errno in _TRANSIENT_ERRORS:
             raise
         raise BadInput(f"cannot be read ({error.strerror}); check the path and its permissions") from error
 
@@ -256,10 +256,8 @@ def _to_srgb(image: Image.Image) -> Image.Image:
         image = image.convert("RGB")
     if profile:
         with contextlib.suppress(ImageCms.PyCMSError, OSError):  # a damaged profile is ignored
-            image = (
-                ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
-                or image
-            )
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     if image.mode != "RGB":
         image = image.convert("RGB")
     return image if alpha is None else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)

@@ -10,15 +10,7 @@ from PIL import Image
 from sofake.imaging.boxes import Box, Size, box_in_image, box_iou, frame_size, turn_box
 from sofake.imaging.conventions import STORED, Conventions, Cue
 from sofake.imaging.images import ImageSource, image_size, opened, orientation, turned
-from sofake.imaging.masks import (
-    HeatMap,
-    Mask,
-    MaskPicture,
-    cut_heat,
-    is_same_shape,
-    mask_size,
-    resize_mask,
-)
+from sofake.imaging.masks import HeatMap, Mask, MaskPicture, cut_heat, is_same_shape, mask_size, resize_mask
 
 _BOX_OVERHANG = 0.03
 """The share of a side by which a box in pixels may reach past the image, as a regression's often does."""
@@ -72,9 +64,7 @@ def place_true_mask(picture: MaskPicture, canvas: Canvas | None, conventions: Co
     cues = [Cue.REGION]
     if conventions.mask_color is None:
         cues += picture.marking_cues(mask)
-    if canvas is None or picture.has_own_orientation:
-        return PlacedMask(mask, None, cues)
-    turn, frame_cues = _mask_turn(mask, canvas, conventions)
+    turn, frame_cues = _mask_turn(picture, mask, canvas, conventions)
     return PlacedMask(_turned_map(mask, turn), None, cues + frame_cues)
 
 
@@ -94,11 +84,10 @@ def place_predicted_mask(picture: MaskPicture, canvas: Canvas | None, convention
     if canvas is None:
         return PlacedMask(mask, heat, cues)
 
-    if not picture.has_own_orientation:
-        turn, frame_cues = _mask_turn(mask, canvas, conventions)
-        mask = _turned_map(mask, turn)
-        heat = None if heat is None else _turned_map(heat, turn)
-        cues += frame_cues
+    turn, frame_cues = _mask_turn(picture, mask, canvas, conventions)
+    mask = _turned_map(mask, turn)
+    heat = None if heat is None else _turned_map(heat, turn)
+    cues += frame_cues
     width, height = mask_size(mask)
     if mask.any() and is_same_shape((height, width), canvas.size) and not is_same_shape((width, height), canvas.size):
         cues.append(Cue.SIDEWAYS)
@@ -138,17 +127,16 @@ def place_box(written: WrittenBox, canvas: Canvas, conventions: Conventions, mas
     return PlacedBox(as_stored if is_stored else as_upright, cues + frame_cues)
 
 
-def _mask_turn(mask: Mask, canvas: Canvas, conventions: Conventions) -> tuple[int, list[Cue]]:
+def _mask_turn(picture: MaskPicture, mask: Mask, canvas: Canvas | None, stated: Conventions) -> tuple[int, list[Cue]]:
     """The EXIF orientation that sets the mask upright."""
-    if canvas.orientation == 1:
+    if canvas is None or canvas.orientation == 1 or picture.has_own_orientation:
         return 1, []
     size = mask_size(mask)
-    is_stored, cues = _choose_frame(
-        is_same_shape(size, canvas.size), is_same_shape(size, canvas.stored_size), conventions
-    )
+    fits_upright, fits_stored = is_same_shape(size, canvas.size), is_same_shape(size, canvas.stored_size)
+    is_stored, cues = _choose_frame(fits_upright, fits_stored, stated)
     if Cue.EITHER_FRAME in cues and _is_same_both_ways(mask, canvas.orientation):
         cues = []
-    return canvas.orientation if is_stored else 1, cues
+    return (canvas.orientation if is_stored else 1), cues
 
 
 def _choose_frame(fits_upright: bool, fits_stored: bool, conventions: Conventions) -> tuple[bool, list[Cue]]:

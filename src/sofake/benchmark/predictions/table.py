@@ -20,7 +20,8 @@ from sofake.benchmark.predictions.label_column import (
 )
 from sofake.core.errors import SofakeError
 from sofake.data.columns import TableRow
-from sofake.data.readers.tables import beside, class_names, read_number, read_table, refuse_repeats
+from sofake.data.readers.parquet import class_names
+from sofake.data.readers.tables import beside, read_number, read_table, refuse_repeats
 from sofake.imaging.boxes import CORNERS
 from sofake.metrics.parsing import RawPrediction, parse_prediction
 from sofake.schema.labels import FAKE, LABELS, is_mapped, known_label, may_be_same, read_label

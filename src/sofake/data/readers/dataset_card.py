@@ -11,7 +11,7 @@ import yaml
 from sofake.core.config import validation_problem
 from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.data.readers.text_encoding import text_encoding
-from sofake.data.source import known_split
+from sofake.data.source import first_split, known_split
 
 Patterns = str | list[str]
 
@@ -37,7 +37,7 @@ class CardConfig(pydantic.BaseModel, coerce_numbers_to_str=True):
         splits: dict[str, str] = {}
         for entry in entries:
             if isinstance(entry, str):
-                splits |= {path: split_in_path(path) for path in _matching(inside, entry)}
+                splits |= {path: _split_in_path(path) for path in _matching(inside, entry)}
             else:
                 split = known_split(entry.split) or re.sub(r"\W", "_", entry.split)
                 splits |= dict.fromkeys(_matching(inside, entry.path), split)
@@ -83,10 +83,9 @@ class UpstreamCard(pydantic.BaseModel, coerce_numbers_to_str=True):
         return next((config for config in self.configs or [] if name in (None, config.config_name)), CardConfig())
 
 
-def split_in_path(path: str) -> str:
+def _split_in_path(path: str) -> str:
     """The first word of the path that names a split, or else `test`."""
-    splits = (known_split(word) for word in re.split(r"[^a-zA-Z]+", path))
-    return next(filter(None, splits), "test")
+    return first_split(re.split(r"[^a-zA-Z]+", path)) or "test"
 
 
 def _matching(paths: list[str], patterns: Patterns) -> list[str]:

@@ -5,12 +5,15 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, PathLike
 from sofake.core.folders import image_files, listed_files, printable
 from sofake.data.columns import ReadOptions
+from sofake.data.published import PUBLISHED, with_credit
 from sofake.data.readers.listings import folder_source, manifest_source
-from sofake.data.readers.parquet import ParquetFile
+from sofake.data.readers.parquet import ParquetFile, read_schema
 from sofake.data.readers.repositories import hub_repository, local_repository
 from sofake.data.source import DatasetSource, known_split
 from sofake.data.versions import combined, file_versions
@@ -24,13 +27,16 @@ def open_source(
     """List a labelled dataset, and check nothing of its rows. A command opens a user's with `open_dataset`.
 
     Args:
-        name: A workspace's dataset, a Hub id or a copy of a repository, class folders, a Parquet file or a manifest.
+        name: A workspace's dataset, a Hub id or a copy of a repository, class folders, a Parquet file, a manifest,
+            or the short name of a published dataset.
         config: Which config, where there are several. The default is `set`, or the card's own.
         revision: A commit, tag or branch on the Hub.
         read_options: The user's names for columns and labels.
     """
     read_options = read_options or ReadOptions()
-    source = _open(name, config, revision, read_options)
+    if isinstance(name, str) and name in PUBLISHED:
+        name = PUBLISHED[name].repository
+    source = with_credit(_open(name, config, revision, read_options))
     return replace(source, files_version=read_options.version_of(source.files_version))
 
 
@@ -72,15 +78,7 @@ def _holds_images(path: Path, read_options: ReadOptions) -> bool:
 
 def _binary_columns(path: Path) -> list[str] | None:
     """The columns that could hold images. None if the file is not readable as Parquet."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    if not path.is_file():
-        return None
-    try:
-        with path.open("rb") as file:
-            schema = pq.read_schema(file)
-    except (pa.ArrowException, OSError):
+    if (schema := read_schema(path)) is None:
         return None
     kinds = (pa.types.is_struct, pa.types.is_binary, pa.types.is_large_binary)
     return [column.name for column in schema if any(is_kind(column.type) for is_kind in kinds)]

@@ -7,14 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from sofake.core.batching import batched
 from sofake.core.errors import SofakeError
 from sofake.core.folders import check_has_images, image_files, listed_files, printable
 from sofake.core.hashing import digest
 from sofake.core.secrets import without_secrets
 from sofake.data.columns import NAME, PLACE, SUBSET, ColumnMap, ReadOptions, TableRow
 from sofake.data.readers.class_folders import has_class_folders, read_class_folders
-from sofake.data.readers.tables import beside, class_names, read_table, refuse_repeats
-from sofake.data.source import PART_ROWS, DatasetSource, ListedPart, known_split
+from sofake.data.readers.parquet import class_names
+from sofake.data.readers.tables import beside, read_table, refuse_repeats
+from sofake.data.source import PART_ROWS, DatasetSource, ListedPart, first_split, known_split
 from sofake.data.versions import InputVersion, file_versions
 from sofake.schema.labels import REAL, TAMPERED
 
@@ -29,7 +31,7 @@ def folder_source(root: Path, read_options: ReadOptions) -> DatasetSource:
     check_has_images(root)
     paths = list(listed_files(root))
     tables = sorted(path for name in _METADATA for depth in ("", "*/", "*/*/") for path in root.glob(depth + name))
-    if tables and _says_more_than_folders(tables[0], has_class_folders(root, paths, read_options), read_options):
+    if tables and (not has_class_folders(root, paths, read_options) or _has_labels_and_masks(tables[0], read_options)):
         return _image_folder(root, tables, read_options)
     listing = read_class_folders(root, paths, read_options)
     if not listing.records:
@@ -68,9 +70,7 @@ def _read_pair(second: str) -> TableRow:
     return {"label": TAMPERED, "mask": second} if Path(second).suffix else {"label": second}
 
 
-def _says_more_than_folders(table: Path, has_classes: bool, read_options: ReadOptions) -> bool:
-    if not has_classes:
-        return True
+def _has_labels_and_masks(table: Path, read_options: ReadOptions) -> bool:
     try:
         column_map = ColumnMap(tuple(next(read_manifest(table, read_options), {})), read_options)
     except SofakeError:
@@ -85,7 +85,7 @@ def _image_folder(root: Path, tables: Sequence[Path], read_options: ReadOptions)
         folder = table.parent.relative_to(root)
         for record in read_manifest(table, read_options):
             name = printable(folder / (record[NAME] or ""))
-            split = next(filter(None, map(known_split, Path(name).parent.parts)), None)
+            split = first_split(Path(name).parent.parts)
             stated = {"split": record.get("split") or split, NAME: name, PLACE: f"{printable(folder)}:{record[PLACE]}"}
             records.append({"id": record[NAME] if split and folder.name else None} | record | stated)
     listed = {value for record in records for value in record.values() if isinstance(value, Path)}
@@ -98,12 +98,9 @@ def _listed(path: Path, records: list[TableRow], read_options: ReadOptions) -> D
     if not records:
         raise SofakeError(f"{path} lists no images.")
     columns = dict.fromkeys(name for record in records for name in record if name not in (NAME, PLACE))
-    column_map = ColumnMap(tuple(columns), read_options)
-    column_map.check(path)
-    column_map = replace(column_map, class_names=class_names(path).get(column_map.columns_for("label")[0], ()))
-    refuse_repeats(
-        path, ((column_map.text(row, "split"), name) for row in records if (name := column_map.text(row, "id")))
-    )
+    column_map = ColumnMap.checked(path, columns, class_names(path), read_options)
+    ids = ((column_map.text(row, "split"), name) for row in records if (name := column_map.text(row, "id")))
+    refuse_repeats(path, ids)
     return _source(path, column_map, records)
 
 
@@ -118,14 +115,15 @@ def _source(path: Path, column_map: ColumnMap, records: list[TableRow]) -> Datas
 def _parts(path: Path, column_map: ColumnMap, records: list[TableRow]) -> list[ListedPart]:
     by_split: dict[str, list[TableRow]] = defaultdict(list)
     for record in records:
-        split = column_map.text(record, "split") or "test"
-        if known_split(split) is None:
-            raise SofakeError(f"{path} names the split '{split}'. Use train, validation or test.")
-        by_split[known_split(split) or split].append(record)
+        stated = column_map.text(record, "split") or "test"
+        split = known_split(stated)
+        if split is None:
+            raise SofakeError(f"{path} names the split '{stated}'. Use train, validation or test.")
+        by_split[split].append(record)
     return [
-        ListedPart(f"{split}-{start}", split, column_map, rows[start : start + PART_ROWS])
+        ListedPart(f"{split}-{number * PART_ROWS}", split, len(batch), column_map, batch)
         for split, rows in by_split.items()
-        for start in range(0, len(rows), PART_ROWS)
+        for number, batch in enumerate(batched(rows, PART_ROWS))
     ]
 
 

@@ -1,5 +1,6 @@
 """How a dataset was understood, worked out before any long run depends on it."""
 
+import contextlib
 import itertools
 import math
 from collections import Counter
@@ -15,7 +16,7 @@ from sofake.data.columns import ReadOptions
 from sofake.data.readers.hub_files import HubFile
 from sofake.data.readers.parquet import RowGroup
 from sofake.data.source import DatasetSource, ListedPart, Part, read_samples_as_drawn, read_summaries, sample_name
-from sofake.imaging.conventions import ConventionSurvey, Cue
+from sofake.imaging.conventions import ConventionSurvey
 from sofake.imaging.masks import MaskPicture
 from sofake.imaging.placement import place_true_mask
 from sofake.schema.labels import FAKE, TAMPERED
@@ -144,17 +145,12 @@ def _count_masks(part: Part, labels: Sequence[object], tally: _Tally, survey: Co
         if labels[row] not in (TAMPERED, FAKE):
             continue
         if mask is not None and _is_remote(part):
-            survey.add(_mask_cues(mask, survey), f"{part.name}:{row}")
+            with contextlib.suppress(BadInput):  # it is reported with the other faulty masks
+                placed = place_true_mask(MaskPicture.read(mask), None, survey.conventions)
+                survey.add(placed.cues, f"{part.name}:{row}")
         elif mask is not None or column_map.value(record, "bbox") is not None:
             annotated.add(row)
     return annotated
-
-
-def _mask_cues(mask: object, survey: ConventionSurvey) -> list[Cue]:
-    try:
-        return place_true_mask(MaskPicture.read(mask), None, survey.conventions).cues
-    except BadInput:  # it is reported with the other faulty masks
-        return []
 
 
 def _is_remote(part: Part) -> bool:

@@ -6,10 +6,12 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.data.columns import ColumnMap, ReadOptions, TableRow
+from sofake.data.columns import ClassNames, ColumnMap, ReadOptions, TableRow, column_name
 from sofake.data.readers.hub_files import HubFile
 from sofake.data.source import Part
 
@@ -23,27 +25,18 @@ class ParquetFile:
 
     def parts(self) -> Sequence[Part]:
         with _opened(self.file) as parquet:
-            schema, metadata = parquet.schema_arrow, parquet.metadata
-            stated = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        column_map = ColumnMap.of_features(
-            self.name, schema.names, stated.get("info", {}).get("features") or {}, self.read_options
-        )
+            schema, footer = parquet.schema_arrow, parquet.metadata
+        column_map = ColumnMap.checked(self.name, schema.names, schema_class_names(schema), self.read_options)
         return [
-            RowGroup(
-                self.file, index, f"{self.name}#{index}", self.split, metadata.row_group(index).num_rows, column_map
-            )
-            for index in range(metadata.num_row_groups)
+            RowGroup(f"{self.name}#{index}", self.split, footer.row_group(index).num_rows, column_map, self.file, index)
+            for index in range(footer.num_row_groups)
         ]
 
 
 @dataclass(frozen=True)
-class RowGroup:
+class RowGroup(Part):
     file: Path | HubFile
     index: int
-    name: str
-    split: str
-    rows: int
-    column_map: ColumnMap
 
     def read(self, columns: Sequence[str] | None = None) -> Iterator[TableRow]:
         with _opened(self.file) as parquet:
@@ -52,15 +45,32 @@ class RowGroup:
             yield from batch.to_pylist()
 
 
-@contextlib.contextmanager
-def _opened(file: Path | HubFile) -> Iterator[Any]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def read_schema(path: Path) -> pa.Schema | None:
+    """None if the file is not readable as Parquet."""
+    with contextlib.suppress(SofakeError), _opened(path) as parquet:
+        return parquet.schema_arrow
+    return None
 
+
+def class_names(path: Path) -> ClassNames:
+    """Those of a table in any format. Only Parquet that `datasets` wrote states any."""
+    return schema_class_names(read_schema(path) or pa.schema([]))
+
+
+def schema_class_names(schema: pa.Schema) -> ClassNames:
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {column_name(name): tuple(each["names"]) for name, each in features.items() if "names" in each}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return {}
+
+
+@contextlib.contextmanager
+def _opened(file: Path | HubFile) -> Iterator[pq.ParquetFile]:
     name = file.path if isinstance(file, HubFile) else file
     try:
-        if isinstance(file, Path) and file.is_fifo():
-            raise OSError("it is a pipe")
+        if isinstance(file, Path) and file.exists() and not file.is_file():
+            raise OSError("it is a pipe, a device or a folder")
         with file.open("rb") as stream:
             footer = _footer(file) if isinstance(file, HubFile) else None
             yield pq.ParquetFile(stream, metadata=footer, pre_buffer=False)
@@ -71,8 +81,6 @@ def _opened(file: Path | HubFile) -> Iterator[Any]:
 
 
 @functools.lru_cache(maxsize=64)
-def _footer(file: HubFile) -> Any:
-    import pyarrow.parquet as pq
-
+def _footer(file: HubFile) -> pq.FileMetaData:
     with file.open() as stream:
         return pq.read_metadata(stream)

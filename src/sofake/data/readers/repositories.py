@@ -13,7 +13,7 @@ from sofake.core.folders import all_files, printable, real_path
 from sofake.data.columns import ColumnMap, ReadOptions, TableRow
 from sofake.data.readers.dataset_card import UpstreamCard
 from sofake.data.readers.hub_files import HubFile, list_repository
-from sofake.data.readers.parquet import ParquetFile
+from sofake.data.readers.parquet import ParquetFile, schema_class_names
 from sofake.data.source import PART_ROWS, DatasetSource, Part, known_split
 from sofake.data.versions import combined, file_versions
 from sofake.storage.configs import ConfigRecord, Upstream
@@ -49,7 +49,7 @@ def hub_repository(repo: str, revision: str | None, config: str | None, read_opt
     splits = load_with_datasets(repo, config, revision=listing.commit)
     loaded_config = next(iter(splits.values())).config_name
     variant = None if loaded_config == "default" else loaded_config
-    return DatasetSource(repo, list(_slices(repo, splits, read_options)), listing.commit, upstream, variant=variant)
+    return DatasetSource(repo, list(_loaded_parts(repo, splits, read_options)), listing.commit, upstream, variant)
 
 
 def load_with_datasets(repo: str, config: str | None, **options: object) -> Any:
@@ -101,7 +101,7 @@ def _their_config(
     if not splits:
         raise SofakeError(f"{upstream.name} has no Parquet files where its card says. Check that the copy is whole.")
     shards = [ParquetFile(files[path], path, split, read_options) for path, split in splits.items()]
-    return DatasetSource(upstream.name, shards, upstream.revision or "", upstream, variant=variant)
+    return DatasetSource(upstream.name, shards, upstream.revision or "", upstream, variant)
 
 
 def _pick_config(name: str, config: str | None, configs: Sequence[str]) -> str:
@@ -111,28 +111,23 @@ def _pick_config(name: str, config: str | None, configs: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True)
-class _Slice:
+class _LoadedPart(Part):
     """Rows of a dataset that `datasets` has downloaded and mapped from its cache."""
 
     dataset: Any
     start: int
-    name: str
-    split: str
-    rows: int
-    column_map: ColumnMap
 
     def read(self, columns: Sequence[str] | None = None) -> Iterator[TableRow]:
         dataset = self.dataset.select_columns(list(columns)) if columns else self.dataset
         yield from dataset.with_format("arrow")[self.start : self.start + self.rows].to_pylist()
 
-    def parts(self) -> Sequence[Part]:
-        return [self]
 
-
-def _slices(repo: str, splits: Any, read_options: ReadOptions) -> Iterator[_Slice]:
+def _loaded_parts(repo: str, splits: Any, read_options: ReadOptions) -> Iterator[Part]:
     for name, dataset in splits.items():
-        column_map = ColumnMap.of_features(repo, dataset.column_names, dataset.features.to_dict(), read_options)
+        class_names = schema_class_names(dataset.features.arrow_schema)
+        column_map = ColumnMap.checked(repo, dataset.column_names, class_names, read_options)
         # `datasets` calls the files of a repository without splits "train".
         split = "test" if list(splits) == ["train"] else known_split(name) or name
         for start in range(0, len(dataset), PART_ROWS):
-            yield _Slice(dataset, start, f"{name}-{start}", split, min(PART_ROWS, len(dataset) - start), column_map)
+            rows = min(PART_ROWS, len(dataset) - start)
+            yield _LoadedPart(f"{name}-{start}", split, rows, column_map, dataset, start)

@@ -10,11 +10,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from sofake.core.errors import BadInput, SofakeError, first_line
 from sofake.core.text import from_spreadsheet_text, some
 from sofake.data.columns import TableRow, column_name
 from sofake.data.readers.text_encoding import text_encoding
-from sofake.data.readers.workbooks import Cells, workbook_rows
+from sofake.data.readers.workbooks import SheetRow, workbook_rows
 
 COMMAS = ("decimal", "thousands")
 MAX_TEXT_BYTES = 1 << 30
@@ -46,19 +48,6 @@ def read_table(path: Path, keys: Collection[str], unnamed: Sequence[str] = ()) -
         raise SofakeError(f"Cannot read {path}: {error.strerror or first_line(error)}. Check the path.") from error
     except (csv.Error, ValueError, RecursionError) as error:
         raise SofakeError(f"{path} is damaged: {first_line(error)}. Export it again.") from error
-
-
-def class_names(path: Path) -> dict[str, tuple[str, ...]]:
-    """The names of the integers in each `ClassLabel` column, if this is Parquet that `datasets` wrote."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with path.open("rb") as file:
-            features = json.loads(pq.read_schema(file).metadata[b"huggingface"])["info"]["features"]
-        return {column_name(name): tuple(each["names"]) for name, each in features.items() if "names" in each}
-    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return {}
 
 
 def read_number(value: object, *, probability: bool = False, comma: str | None = None) -> float:
@@ -102,8 +91,6 @@ def _cell(value: object) -> object:
 
 
 def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
-    import pyarrow.parquet as pq
-
     if path.is_fifo():
         raise SofakeError(f"{path} is a pipe. Save the table as a file.")
     with path.open("rb") as file:
@@ -136,7 +123,7 @@ def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
 def _workbook(path: Path, keys: Collection[str]) -> Iterator[TableRow]:
     image_keys = set(keys) - {"label"}  # a sheet that only counts the labels is a summary, and lists no images
 
-    def has_table(rows: Sequence[Cells]) -> bool:
+    def has_table(rows: Sequence[SheetRow]) -> bool:
         headers = (number for number, cells in enumerate(rows[:_TITLE_LINES]) if _has_key(cells, image_keys))
         return any(any(cells) for header in headers for cells in rows[header + 1 :])
 

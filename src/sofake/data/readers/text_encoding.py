@@ -22,7 +22,7 @@ def text_encoding(data: bytes) -> str:
     """
     import chardet
 
-    sample = _telling_lines(data)
+    sample = _sample_lines(data)
     # Lone accents are Latin: chardet would take the French word "à" for the Russian one that has its byte.
     code_pages = _CODE_PAGES if re.search(rb"[\x80-\xff]{2}", sample) else _LATIN_CODE_PAGES
     best, *others = chardet.detect_all(
@@ -41,7 +41,7 @@ def text_encoding(data: bytes) -> str:
     return encoding
 
 
-def _telling_lines(data: bytes) -> bytes:
+def _sample_lines(data: bytes) -> bytes:
     """The first line and those that are not ASCII. Much English makes chardet take any code page for Western."""
     if b"\0" in data:  # UTF-16, which cannot be cut at single bytes
         return data

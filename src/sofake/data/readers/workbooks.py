@@ -7,12 +7,12 @@ from pathlib import Path
 
 from sofake.core.errors import SofakeError, first_line
 
-Cells = list[str]
+SheetRow = list[str]
 
 _MAX_UNPACKED_BYTES = 1 << 30
 
 
-def workbook_rows(path: Path, has_table: Callable[[Sequence[Cells]], bool]) -> list[Cells]:
+def workbook_rows(path: Path, has_table: Callable[[Sequence[SheetRow]], bool]) -> list[SheetRow]:
     """The rows of the one sheet that `has_table`, or else of the first sheet. A formula gives its stored value."""
     try:
         sheets = dict(_sheets(path))
@@ -31,7 +31,7 @@ def workbook_rows(path: Path, has_table: Callable[[Sequence[Cells]], bool]) -> l
     return sheets[titles[0]] if titles else next(iter(sheets.values()), [])
 
 
-def _sheets(path: Path) -> Iterator[tuple[str, list[Cells]]]:
+def _sheets(path: Path) -> Iterator[tuple[str, list[SheetRow]]]:
     import openpyxl
 
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # they are about styles

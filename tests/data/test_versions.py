@@ -12,9 +12,9 @@ from PIL import Image
 from sofake.data import versions
 from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
-from sofake.data.quick_hashes import quick_digest
 from sofake.data.readers import overview
 from sofake.data.readers.dispatch import open_source
+from sofake.data.versions import quick_digest
 from sofake.imaging.images import encode
 from support.pictures import class_folders
 
