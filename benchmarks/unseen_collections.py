@@ -48,7 +48,7 @@ def judge(heads, rows):
         for line, head in enumerate(heads):
             head.model.extract = lambda *inputs, features=features: features
             [finding] = head.find([prepared])
-            doubt = finding.uncertain or finding.unfamiliar
+            doubt = finding.uncertain
             flagged = finding.label != REAL and not doubt
             outcomes[line, column] = 1 - finding.scores[REAL], flagged, doubt, iou(row, finding.mask, prepared.size)
     return outcomes

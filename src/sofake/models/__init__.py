@@ -1,1 +1,1 @@
-"""Vision-language models, grounding, SAM 2, the evidence head and the detectors made of them."""
+"""Networks and clients: the evidence head, vision-language models, grounding, SAM 2 and paid services."""

@@ -6,7 +6,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, link
 from sofake.core.folders import shareable_name
 from sofake.data.versions import InputVersion, file_versions
-from sofake.models.image_hashes import carry_training_hashes
+from sofake.models.image_hashes import TRAINING_HASHES_FILE
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import ModelRecord, PolicyRecord
 from sofake.storage.records import Stored
@@ -43,14 +43,13 @@ def is_demonstration(folder: Path) -> bool:
 
 def carry(model: Path, target: Path) -> None:
     """Put one model inside another's folder, so that the two travel together."""
-    for pattern in ("*config.json", "*.safetensors*", MARKER):
+    for pattern in ("*config.json", "*.safetensors*", MARKER, TRAINING_HASHES_FILE):
         for file in model.glob(pattern):
             link(file.resolve(), target / file.name)
-    carry_training_hashes(model, target)
 
 
 def local_version(name: str) -> list[InputVersion]:
-    """Follows from the content of a local model's weights. It is empty for a Hub id."""
+    """The content hashes of a local model's weights. It is empty for a Hub id."""
     weights = {file.name: file for file in sorted(Path(name).glob("*.safetensors"))}
     return list(file_versions(Path(name), weights.items())) if weights else []
 

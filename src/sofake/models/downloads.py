@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.files import MARKER, PathLike, read_json
 from sofake.core.hashing import digest, file_digest
+from sofake.core.retries import is_transient
 from sofake.models.image_hashes import TRAINING_HASHES_FILE
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,6 @@ _OTHER_COPIES = ("checkpoint*/*", "runs/*", "onnx/*", "openvino/*", "original/*"
 _TOKENIZER_FILES = ("tokenizer*", "*_tokens*.json", "vocab.*", "merges.txt", "chat_template.*")
 _PROCESSING_FILES = ("*_config.json", "*.index.json", *_TOKENIZER_FILES)
 _PATIENCE_SECONDS = 10
-_PASSING_STATUSES = (429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,13 @@ def _download(repository: str, revision: str | None, files: Sequence[str]) -> Pa
 
     wanted: dict[str, Any] = {"revision": revision, "allow_patterns": [*files], "ignore_patterns": [*_OTHER_COPIES]}
     try:
-        # Asked first because it is asked once. With no network, a download would go on trying for a minute.
+        # This request is not retried, so it fails fast. With no network, a download would go on trying for a minute.
         HfApi().model_info(repository, revision=revision, timeout=_PATIENCE_SECONDS)
     except (httpx2.TransportError, ConnectionError, HfHubHTTPError) as error:
         with contextlib.suppress(OSError):
             return Path(snapshot_download(repository, **wanted, local_files_only=True))
-        status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
-        if not (status in _PASSING_STATUSES or isinstance(error, httpx2.ReadTimeout)):
+        server_is_busy = isinstance(error, HfHubHTTPError | httpx2.ReadTimeout) and is_transient(error)
+        if not server_is_busy:
             raise
     plan: Any = snapshot_download(repository, **wanted, dry_run=True, tqdm_class=_NoBar)
     size = sum(file.file_size or 0 for file in plan if file.will_download)

@@ -1,7 +1,6 @@
 """Finding objects: Grounding DINO for any phrase, DETR for its own classes."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 from transformers import (
@@ -15,8 +14,7 @@ from sofake.imaging.boxes import Box, tidy_box
 from sofake.models.loading import inference, pick_device, pretrained, weights
 
 
-@dataclass(frozen=True)
-class Detection:
+class Detection(NamedTuple):
     name: str
     box: Box
     score: float

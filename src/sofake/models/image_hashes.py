@@ -7,17 +7,16 @@ import array
 import base64
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from sofake.core.batching import batched
 from sofake.core.errors import BadInput, Damaged, first_line
 from sofake.core.files import link
 from sofake.core.hashing import digest
+from sofake.data.prefetch import map_ahead
 from sofake.imaging.images import open_image
 from sofake.schema.sample import Drop, Sample
 from sofake.storage.records import Stored
@@ -29,19 +28,15 @@ Hashes = NDArray[np.uint64]
 
 _STORED_TYPE = np.dtype("<u8")
 _HASHES_IN_A_ROW = 3
-_DECODED_AT_ONCE = 4
 _OUR_DIGEST = re.compile(r"[0-9a-f]{20}")
 
 
 def hash_rows(samples: Iterable[Sample | Drop]) -> Hashes:
     """A row of hashes for each readable sample. Two samples that share any hash show the same image."""
     readable = (sample for sample in samples if isinstance(sample, Sample))
-    shown = iter(tqdm(readable, "Hashing images", unit="image", leave=False, delay=2))
     hashes = array.array("Q")
-    with ThreadPoolExecutor(_DECODED_AT_ONCE) as pool:
-        for batch in batched(shown, _DECODED_AT_ONCE):
-            for row in pool.map(hash_sample, batch):
-                hashes.extend(row)
+    for row in tqdm(map_ahead(hash_sample, readable), "Hashing images", unit="image", leave=False, delay=2):
+        hashes.extend(row)
     return np.frombuffer(hashes, dtype=np.uint64).reshape(-1, _HASHES_IN_A_ROW)
 
 

@@ -6,10 +6,13 @@ from typing import Any, Protocol
 
 from PIL import Image
 
+from sofake.core.errors import BadInput
+from sofake.core.text import data_uri
 from sofake.imaging.images import encode, resize, shrink
-from sofake.models.services.client import PaidService
-from sofake.models.services.completions import Completions
+from sofake.models.services.client import Answer, PaidService
 from sofake.models.vlm_families import FAMILIES
+
+_REASONING_TOKENS = 8192
 
 
 class Chat(Protocol):
@@ -61,12 +64,52 @@ class LocalChat:
 
 
 class EndpointChat:
+    """Replies from an OpenAI-compatible endpoint. Raises `BadInput` if the model refuses, or says nothing.
+
+    No list of reasoning models stays true, so one is recognised by how it answers, and is then given more tokens.
+    """
+
     def __init__(self, name: str, service: PaidService, side: int | None = None) -> None:
-        self._complete, self._side = Completions(service, name), side
+        self._model, self._service, self._side = name, service, side
+        self._client = service.openai_client()
+        self._takes_temperature = True
+        self._reasons = False
 
     def __call__(self, images: Sequence[Image.Image], prompts: Sequence[str], max_tokens: int) -> list[str]:
-        return [self._ask(image, prompt, max_tokens) for image, prompt in zip(images, prompts, strict=True)]
+        return [self._reply(image, prompt, max_tokens) for image, prompt in zip(images, prompts, strict=True)]
 
-    def _ask(self, image: Image.Image, prompt: str, max_tokens: int) -> str:
-        sent = encode(resize(image, (self._side, self._side)) if self._side else shrink(image, 1024))
-        return self._complete(sent, prompt, max_tokens)
+    def _reply(self, image: Image.Image, prompt: str, max_tokens: int) -> str:
+        png = encode(resize(image, (self._side, self._side)) if self._side else shrink(image, 1024))
+        url = data_uri("image/png", png)
+        content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": prompt}]
+        messages = [{"role": "user", "content": content}]
+        answer = self._service.answer([self._model, png, prompt, max_tokens], lambda: self._ask(messages, max_tokens))
+        return answer.content.decode(errors="replace").strip()
+
+    def _ask(self, messages: object, max_tokens: int) -> Answer:
+        reply = self._create(messages, max_tokens)
+        choice = reply.choices[0]
+        if text := (choice.message.content or "").strip():
+            return Answer(text.encode(errors="replace"), reply.model)
+        if choice.finish_reason != "length" or self._reasons:
+            raise BadInput(f"the model gave no reply ({choice.message.refusal or choice.finish_reason})")
+        self._reasons = True  # its hidden reasoning used up every token
+        if self._service.ledger:
+            self._service.ledger.spend()
+        return self._ask(messages, max_tokens)
+
+    def _create(self, messages: object, max_tokens: int) -> Any:
+        import openai
+
+        try:
+            return self._client.chat.completions.create(
+                model=self._model,
+                messages=messages,
+                max_completion_tokens=max_tokens + (_REASONING_TOKENS if self._reasons else 0),
+                temperature=0 if self._takes_temperature else openai.omit,
+            )
+        except openai.BadRequestError as error:
+            if error.param != "temperature" or not self._takes_temperature:
+                raise
+        self._takes_temperature, self._reasons = False, True
+        return self._create(messages, max_tokens)

@@ -22,11 +22,11 @@ class HeldOutScores(Record):
     auroc_synthetic: OrAbsent[float] = None
     """Of real images against the fully synthetic."""
     flagged: OrAbsent[float] = None
-    """The share of the rows whose chance of forgery is above the threshold for a flag without doubt."""
+    """The share of the rows whose probability of forgery is above `sure_threshold`."""
 
 
 class HeldOut(HeldOutScores):
-    """Scores on rows that the ensemble which judged them never saw."""
+    """Out-of-fold scores."""
 
     propagated: HeldOutScores | None
     by_generator: dict[str, HeldOutScores]

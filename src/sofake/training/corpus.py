@@ -70,6 +70,10 @@ class Corpus:
     def parts(self) -> Iterator[Part]:
         return self.source.parts(self.split)
 
+    def samples(self) -> Iterator[Sample]:
+        """The readable rows. It says nothing of the others, which are reported where they are trained on."""
+        return (row for part in self.parts() for row in read_samples(part) if isinstance(row, Sample))
+
     def summaries(self) -> Iterator[RowSummary]:
         for part in self.parts():
             yield from filter(None, read_summaries(part))

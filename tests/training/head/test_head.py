@@ -14,13 +14,13 @@ import sofake
 from sofake.core.errors import SofakeError
 from sofake.imaging.degradations import AnnotatedImage
 from sofake.imaging.images import encode
-from sofake.models.head.members import Member
-from sofake.models.head.modeling import EvidenceModel
-from sofake.models.head.predictor import HeadPredictor, call_with_doubt
+from sofake.models.head.modeling import EvidenceModel, Member
+from sofake.models.head.predictor import HeadPredictor
+from sofake.models.head.thresholds import call_with_doubt
 from sofake.schema.sample import Sample
-from sofake.training.head import HeadRecipe, extraction, fit, lora, steps, zero_shot
-from sofake.training.head.augmentation import level
-from sofake.training.head.examples import ExampleMaker, Original
+from sofake.training.head import HeadRecipe, features, fit, lora, zero_shot
+from sofake.training.head import train as steps
+from sofake.training.head.examples import ExampleMaker, SourceRow, level
 from sofake.training.head.features import read_rows
 from support.pictures import block, class_folders, photo
 from support.workspaces import rows_of
@@ -105,7 +105,7 @@ def test_a_stopped_training_resumes_to_the_same_weights(train, tmp_path, monkeyp
 
 def test_no_member_learns_from_or_calibrates_on_a_collection_that_it_lacks(train, tmp_path, monkeypatch):
     learnt, judges = {}, {}
-    learn, predict = fit._learn, steps.out_of_fold_predict
+    learn, predict = fit._backward, steps.out_of_fold_predict
 
     def record_learning(member, left_out, batch, *rest):
         seen = []
@@ -117,7 +117,7 @@ def test_no_member_learns_from_or_calibrates_on_a_collection_that_it_lacks(train
                 learnt.setdefault(left_out, set()).add(row.collection)
         return loss
 
-    monkeypatch.setattr(fit, "_learn", record_learning)
+    monkeypatch.setattr(fit, "_backward", record_learning)
     monkeypatch.setattr(
         steps, "out_of_fold_predict", lambda members, *rest: judges.update(members) or predict(members, *rest)
     )
@@ -222,11 +222,11 @@ def test_rows_left_out_are_scored_and_set_no_threshold(train, tmp_path, monkeypa
     first = train(data=data, leave_out=["maker0"], output="first")
 
     def spoil(*arguments):
-        trials = predict(*arguments)
-        for trial in trials:
-            if trial.row.generator == "maker0":
-                trial.logits = [0.0, -50.0, -50.0]
-        return trials
+        predictions = predict(*arguments)
+        for prediction in predictions:
+            if prediction.row.generator == "maker0":
+                prediction.logits = [0.0, -50.0, -50.0]
+        return predictions
 
     monkeypatch.setattr(steps, "out_of_fold_predict", spoil)
     second = train(data=data, leave_out=["maker0"], output="second")
@@ -324,9 +324,9 @@ def test_an_image_of_any_shape_gives_its_examples(size):
     for number in range(10):
         image = photo(number, size) if number % 2 else Image.new("RGB", size)
         sample = Sample(str(number), encode(image), "real", "group")
-        examples = list(maker.examples(Original(sample, sample, "collection", 0)))
+        examples = list(maker.examples(SourceRow(sample, sample, "collection", 0)))
         assert [example.row.variant for example in examples[:2]] == ["plain", "restyled"]
-        assert all(twin.image.size == examples[0].image.size for twin in examples[2:])
+        assert all(twin.picture.image.size == examples[0].picture.image.size for twin in examples[2:])
 
 
 def test_workers_store_the_same_features_and_other_seeds_reuse_them(train, tmp_path, monkeypatch):
@@ -340,7 +340,7 @@ def test_workers_store_the_same_features_and_other_seeds_reuse_them(train, tmp_p
     assert len(shards) == 2
     for path, tensors in shards.items():
         torch.testing.assert_close(load_file(path), tensors)
-    monkeypatch.setattr(extraction, "_prepare", None)
+    monkeypatch.setattr(features, "_encode", None)
     train(**varied, seed=1, output="other")
 
 
@@ -427,8 +427,8 @@ def test_photographs_that_are_all_of_one_group_are_refused(train, tmp_path):
 
 
 def test_a_guided_policy_trains_on_out_of_fold_findings(workspace, monkeypatch):
-    judge, folds = EvidenceModel.judge, []
-    monkeypatch.setattr(EvidenceModel, "judge", lambda *args, fold: folds.append(fold) or judge(*args, fold=fold))
+    forward, folds = EvidenceModel.forward, []
+    monkeypatch.setattr(EvidenceModel, "forward", lambda *args, fold: folds.append(fold) or forward(*args, fold=fold))
     sofake.prepare("smolvlm-256m", out=workspace, overrides={"balance": False}, replace=True)
     model = EvidenceModel.from_pretrained(workspace / "sofake-evidence")
     assert folds == [model.fold_of(row.group) for row in rows_of(workspace, split="train")]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sofake.models.head.smoothing import smooth_heat
+from sofake.models.head.modeling import smooth_heat
 
 
 def test_heat_spreads_over_a_thing_and_not_beyond_it():

@@ -1,8 +1,7 @@
-"""Running a trained evidence head on images. Detection and the training view both come in by this door."""
+"""Running a trained evidence head on images."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,16 +12,17 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from sofake.imaging.boxes import Box, Size, convert_box
+from sofake.imaging.boxes import Size, convert_box
 from sofake.imaging.images import long_side_size
 from sofake.imaging.masks import Mask, mask_box, mask_size
-from sofake.models.head.modeling import EvidenceModel, Judgement
-from sofake.models.head.thresholds import ThresholdedLabel, call_label, threshold_for
+from sofake.models.head.modeling import EvidenceModel, EvidenceOutput
+from sofake.models.head.thresholds import call_label, call_with_doubt, threshold_for
 from sofake.models.loading import pick_device, weights
-from sofake.schema.labels import REAL, TAMPERED
-from sofake.schema.verdicts import Verdict
+from sofake.schema.labels import TAMPERED
+from sofake.schema.verdicts import Evidence, Verdict
 
 _LONGEST_MASK_SIDE = 1024
+_OUT_OF_DISTRIBUTION = "The image is unlike those that the head was trained on, so its scores mean little."
 
 
 class HeadInput(NamedTuple):
@@ -30,23 +30,6 @@ class HeadInput(NamedTuple):
 
     size: Size
     tensors: tuple[Tensor, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Finding:
-    """What the head makes of one image."""
-
-    label: str
-    scores: dict[str, float]
-    uncertain: bool
-    mask: Mask
-    """The most suspect region, whatever the label. It has the image's shape, and may be smaller."""
-    box: Box | None
-    """Around the largest piece of the mask, in the image's pixels. A guided policy's prompt names it."""
-    heat: NDArray[np.float32]
-    """On a square grid over the image, the chance that each cell was edited if the image was."""
-    unfamiliar: bool = False
-    """The image is unlike those that the head was trained on."""
 
 
 class HeadPredictor:
@@ -63,66 +46,53 @@ class HeadPredictor:
         self, folder: Path, device: str | None = None, false_alarm_rate: float | None = None, model: Any = None
     ) -> None:
         self.model = model or weights(EvidenceModel, folder, pick_device(device))
-        self._chosen_threshold = None
+        self.batch_size: int = self.model.batch_size
+        self.threshold: float | None = self.model.config.sure_threshold
+        """The probability of forgery above which an image is flagged; None where the likeliest class simply wins."""
+        self._has_own_rule = false_alarm_rate is None
         if false_alarm_rate is not None:
-            self._chosen_threshold = threshold_for(self.model.config.real_quantiles, false_alarm_rate)
-
-    @property
-    def threshold(self) -> float | None:
-        """The chance of forgery above which an image is flagged; None where the likeliest class simply wins."""
-        own: float | None = self.model.config.sure_threshold
-        return own if self._chosen_threshold is None else self._chosen_threshold
-
-    @property
-    def batch_size(self) -> int:
-        """On a CPU, larger batches only spill out of its cache."""
-        return 4 if self.model.device.type == "cpu" else 32
+            self.threshold = threshold_for(self.model.config.real_quantiles, false_alarm_rate)
 
     def prepare(self, image: Image.Image) -> HeadInput:
         """The work on one image that needs no network. It is safe in any thread."""
         return HeadInput(image.size, self.model.preprocess(image))
 
-    def find(self, batch: Sequence[HeadInput], fold: int | None = None) -> list[Finding]:
-        """A finding for each image; with `fold`, from the member that never saw that fold."""
+    def find(self, batch: Sequence[HeadInput], fold: int | None = None) -> list[Evidence]:
+        """The evidence on each image; with `fold`, from the member that never saw that fold.
+
+        Whatever the label, the mask is the most suspect region, and the box surrounds its largest piece.
+        """
         columns = zip(*(entry.tensors for entry in batch), strict=True)
         with torch.no_grad():
-            judgement = self.model.judge(*map(torch.cat, columns), fold=fold)
-        images = zip(*(values.cpu() for values in judgement), strict=True)
-        return [self._finding(entry.size, Judgement(*values)) for entry, values in zip(batch, images, strict=True)]
+            output = self.model(*map(torch.cat, columns), fold=fold)
+        rows = zip(*(values.cpu() for values in output), strict=True)
+        return [self._evidence(entry.size, EvidenceOutput(*row)) for entry, row in zip(batch, rows, strict=True)]
 
     def out_of_fold(self, image: Image.Image, group: str, collection: str | None = None) -> Verdict:
-        """What a guided policy is told of a training row: the finding of a member that never saw it."""
-        [finding] = self.find([self.prepare(image)], self.model.fold_of(group, collection))
-        return Verdict(finding.label, finding.scores, finding.box)
+        """What a guided policy is told of a training row: the prediction of a member that never saw it."""
+        [evidence] = self.find([self.prepare(image)], self.model.fold_of(group, collection))
+        return Verdict(evidence.label, evidence.scores, evidence.bbox)
 
-    def _finding(self, size: Size, judgement: Judgement) -> Finding:
+    def _evidence(self, size: Size, output: EvidenceOutput) -> Evidence:
         config = self.model.config
-        scores = dict(zip(config.classes, judgement.probabilities.tolist(), strict=True))
-        call = call_label(scores, self._chosen_threshold)
-        if self._chosen_threshold is None and config.sure_threshold is not None:
-            call = call_with_doubt(scores, config.sure_threshold)
-        # An edit is mostly a photograph. Where training had only forgeries of this subject, the subject is the "edit".
-        unproven = call.label == TAMPERED and not judgement.resembles_photographs
+        scores = dict(zip(config.classes, output.probabilities.tolist(), strict=True))
+        call = call_label(scores, self.threshold)
+        if self._has_own_rule and self.threshold is not None:
+            call = call_with_doubt(scores, self.threshold)
+        # If all the similar training images were forged, the head may be taking the subject itself for an edit.
+        unproven = call.label == TAMPERED and not output.has_real_neighbour
         small_size = long_side_size(size, min(max(size), _LONGEST_MASK_SIDE))
-        mask = heat_mask(judgement.heat.numpy(), small_size, config.mask_threshold)
+        mask = heat_mask(output.heat.numpy(), small_size, config.mask_threshold)
         box = mask_box(_largest_piece(mask))
-        return Finding(
+        return Evidence(
             label=call.label,
             scores=scores,
-            uncertain=call.uncertain or unproven,
             mask=mask,
-            box=box and convert_box(box, mask_size(mask), size),
-            heat=judgement.heat.sigmoid().numpy(),
-            unfamiliar=bool(judgement.unfamiliar),
+            heat=output.heat.sigmoid().numpy(),
+            bbox=box and convert_box(box, mask_size(mask), size),
+            uncertain=call.uncertain or unproven or bool(output.out_of_distribution),
+            warnings=(_OUT_OF_DISTRIBUTION,) if output.out_of_distribution else (),
         )
-
-
-def call_with_doubt(scores: Mapping[str, float], sure_threshold: float) -> ThresholdedLabel:
-    """The likeliest class. A forgery is in doubt unless its chance is above what held-out photographs reached."""
-    likeliest = call_label(scores)
-    if 1 - scores[REAL] > sure_threshold and likeliest.label != REAL:
-        return ThresholdedLabel(likeliest.label, uncertain=False)
-    return ThresholdedLabel(likeliest.label, uncertain=likeliest.uncertain or likeliest.label != REAL)
 
 
 def heat_mask(logits: NDArray[Any], size: Size, threshold: float) -> Mask:

@@ -22,10 +22,10 @@ def call_label(scores: Mapping[str, float], threshold: float | None = None) -> T
 
     Args:
         scores: probabilities of `real` and of at least one other class.
-        threshold: the chance of forgery above which an image is flagged. Without one, the likeliest class wins.
+        threshold: the probability of forgery above which an image is flagged. Without one, the likeliest class wins.
 
     Returns:
-        The label. It is uncertain when the runner-up is close, or the chance of forgery is close to the threshold.
+        The label. It is uncertain when the runner-up is close, or the probability is close to the threshold.
     """
     if threshold is None:
         return _likeliest(scores)
@@ -37,11 +37,19 @@ def call_label(scores: Mapping[str, float], threshold: float | None = None) -> T
     return ThresholdedLabel(kind.label, near or kind.uncertain)
 
 
+def call_with_doubt(scores: Mapping[str, float], sure_threshold: float) -> ThresholdedLabel:
+    """The likeliest class. A forgery is uncertain unless the probability of forgery is above `sure_threshold`."""
+    likeliest = _likeliest(scores)
+    if likeliest.label == REAL:
+        return likeliest
+    return ThresholdedLabel(likeliest.label, uncertain=1 - scores[REAL] <= sure_threshold)
+
+
 def threshold_for(real_scores: Sequence[float], false_alarm_rate: float) -> float:
-    """The chance of forgery that a new real image exceeds no more often than `false_alarm_rate`.
+    """The probability of forgery that a new real image exceeds no more often than `false_alarm_rate`.
 
     Args:
-        real_scores: the chances that real images were given, in rising order.
+        real_scores: real images' probabilities of forgery, in rising order.
         false_alarm_rate: the share of real images that may be flagged.
     """
     count = len(real_scores)

@@ -1,7 +1,6 @@
 """Which rows each member learns from, and how much each row counts."""
 
 import contextlib
-import itertools
 import logging
 import sqlite3
 from collections import Counter, defaultdict
@@ -19,10 +18,10 @@ from sofake.training.head.recipe import HeadRecipe
 
 logger = logging.getLogger(__name__)
 
-LeftOut = tuple[int, ...]
+HeldOutFolds = tuple[int, ...]
 """The folds that one member never sees."""
 
-# A rehearsal leaves two folds out, and must still have every class to learn from.
+# Calibration uses members that lack two folds, and they must still have every class to learn from.
 _FEWEST_COLLECTIONS = 3
 _FULL_COLLECTION = 40
 
@@ -30,14 +29,14 @@ _FULL_COLLECTION = 40
 def assign_collections(corpora: Sequence[Corpus], folds: int, seed: int) -> dict[str, int]:
     """A fold for each collection that can be held out whole, with each class's collections spread evenly.
 
-    One cannot if it shares groups with another, or has a class that too few collections have.
+    A collection cannot be if it shares groups with another, or has a class that too few collections have.
     """
-    labels, entangled = _survey(corpora)
-    having = Counter(label for found in labels.values() for label in found)
+    labels, overlapping = _survey(corpora)
+    holders = Counter(label for found in labels.values() for label in found)
     whole = [
         name
         for name, found in labels.items()
-        if name not in entangled and min(having[label] for label in found) >= _FEWEST_COLLECTIONS
+        if name not in overlapping and min(holders[label] for label in found) >= _FEWEST_COLLECTIONS
     ]
     if not any(REAL in labels[name] for name in whole):
         logger.warning(
@@ -66,13 +65,8 @@ def _survey(corpora: Sequence[Corpus]) -> tuple[dict[str, set[str]], set[str]]:
                 if row.group:
                     database.execute("insert or ignore into seen values (?, ?)", (f"{dataset}/{row.group}", collection))
         shared = "select grp from seen group by grp having count(*) > 1"
-        entangled = database.execute(f"select distinct collection from seen where grp in ({shared})").fetchall()
-    return labels, {name for (name,) in entangled}
-
-
-def out_of_fold_members(folds: int) -> list[LeftOut]:
-    """A member for each two folds. Those that lack one fold are the ensemble as it would be without that fold."""
-    return list(itertools.combinations(range(folds), 2))
+        overlapping = database.execute(f"select distinct collection from seen where grp in ({shared})").fetchall()
+    return labels, {name for (name,) in overlapping}
 
 
 class FoldPlan:
@@ -84,17 +78,17 @@ class FoldPlan:
 
     def __init__(self, model: EvidenceModel, recipe: HeadRecipe, shards: Iterable[Path]) -> None:
         self._model, self._recipe = model, recipe
-        cells = Counter(self._cell(row) for shard in shards for row in read_rows(shard) if self.is_used(row))
-        self.rows = cells.total()
+        counts = Counter(self._stratum(row) for shard in shards for row in read_rows(shard) if self.is_used(row))
+        self.rows = counts.total()
         totals = {}
-        for (label, dataset, collection), count in cells.items():
+        label_totals: dict[str, float] = defaultdict(float)
+        for stratum, count in counts.items():
+            label, dataset, _ = stratum
             size = min(count, _FULL_COLLECTION) if recipe.hold_out == "collections" else count
-            totals[label, dataset, collection] = size * recipe.data[dataset].weight
-        by_label: dict[str, float] = defaultdict(float)
-        for (label, _, _), total in totals.items():
-            by_label[label] += total
-        class_total = self.rows / max(len(by_label), 1)
-        self._weights = {cell: class_total * total / by_label[cell[0]] / cells[cell] for cell, total in totals.items()}
+            totals[stratum] = size * recipe.data[dataset].weight
+            label_totals[label] += totals[stratum]
+        per_label = self.rows / max(len(label_totals), 1)
+        self._weights = {key: per_label * total / label_totals[key[0]] / counts[key] for key, total in totals.items()}
 
     def is_used(self, row: ExampleInfo) -> bool:
         """A row of a generator that is left out is scored, and has no part in any weight or threshold."""
@@ -103,19 +97,19 @@ class FoldPlan:
     def fold(self, row: ExampleInfo) -> int:
         return self._model.fold_of(row.group, row.collection)
 
-    def teaches(self, row: ExampleInfo, left_out: LeftOut) -> bool:
-        return self.is_used(row) and self.fold(row) not in left_out
+    def trains_on(self, row: ExampleInfo, held_out: HeldOutFolds) -> bool:
+        return self.is_used(row) and self.fold(row) not in held_out
 
     def weight(self, row: ExampleInfo) -> float:
         """It averages 1 over the rows that are used."""
-        return self._weights[self._cell(row)] if self.is_used(row) else 0
+        return self._weights[self._stratum(row)] if self.is_used(row) else 0
 
     @staticmethod
-    def _cell(row: ExampleInfo) -> tuple[str, int, str | None]:
+    def _stratum(row: ExampleInfo) -> tuple[str, int, str | None]:
         return row.label, row.dataset, row.generator if row.variant == "paired" else row.collection
 
 
-def check_teachable(plan: FoldPlan, shards: Iterable[Path], labels: Collection[str]) -> None:
+def check_trainable(plan: FoldPlan, shards: Iterable[Path], labels: Collection[str]) -> None:
     """Refuse stored rows that lack one of the data's `labels`, or that leave a member without real or forged rows."""
     readable, real_folds, forged_folds = set(), set[int](), set[int]()
     for shard in shards:

@@ -15,10 +15,9 @@ from tqdm import trange
 from sofake.core.errors import SofakeError
 from sofake.core.files import atomic_folder, write_json
 from sofake.core.hashing import digest, seeded
-from sofake.data.source import read_samples
+from sofake.data.prefetch import map_ahead
 from sofake.imaging.degradations import AnnotatedImage
 from sofake.imaging.images import shrink
-from sofake.models.checkpoints import local_version
 from sofake.models.head.backbones import shape_of
 from sofake.models.head.modeling import EvidenceModel
 from sofake.models.image_hashes import hash_rows, hash_sample
@@ -26,13 +25,11 @@ from sofake.models.loading import mixed_precision, pick_device
 from sofake.schema.labels import REAL
 from sofake.schema.sample import Sample
 from sofake.storage.head import TunedBackbone
-from sofake.storage.steps import check_outputs, finish
+from sofake.storage.steps import finish, reusable
 from sofake.training.corpus import Corpus, picture_of, samples
-from sofake.training.head.assembly import backbone_identity, new_model
-from sofake.training.head.augmentation import LEVELLED_SIDES, level
-from sofake.training.head.checkpoints import restore_checkpoint, save_checkpoint
-from sofake.training.head.examples import map_ahead
-from sofake.training.head.pairs import SMALLEST_SIDE, Forger
+from sofake.training.head.examples import SMALLEST_SIDE, WORKING_SIDE, PairGenerator, level
+from sofake.training.head.features import backbone_identity, new_model
+from sofake.training.head.fit import restore_checkpoint, save_checkpoint
 from sofake.training.head.recipe import HeadRecipe, Tuning
 from sofake.training.vlm.outcome import check_finite
 
@@ -69,25 +66,19 @@ def shared_photographs(photographs: Corpus, corpora: Sequence[Corpus]) -> list[s
 
 
 def _real_rows(corpus: Corpus) -> Iterator[Sample]:
-    rows = (row for part in corpus.parts() for row in read_samples(part))
-    return (row for row in rows if isinstance(row, Sample) and row.label == REAL)
+    return (row for row in corpus.samples() if row.label == REAL)
 
 
 def tune_backbone(
     recipe: HeadRecipe, tuning: Tuning, photographs: Corpus, excluded: Sequence[str], cache: Path
 ) -> tuple[Path, TunedBackbone]:
     """The folder of the tuned backbone, with the adapter merged into it, and its record. A stopped run goes on."""
-    base = backbone_identity(recipe.backbone)
-    autoencoder = local_version(tuning.pairs.autoencoder) if tuning.pairs.autoencoder else None
+    base, autoencoder = backbone_identity(recipe.backbone), tuning.pairs.autoencoder_version()
     settings = tuning.model_dump(mode="json", exclude={"save_steps"}), recipe.layers, recipe.image_size
     fingerprint = digest(base, autoencoder, photographs.source.version, settings, *excluded)
     folder, checkpoint = cache / fingerprint, cache / f"{fingerprint}.safetensors"
-    try:
-        record = TunedBackbone.read(folder)
-        check_outputs(record, folder)
+    if record := reusable(TunedBackbone, folder):
         return folder, record
-    except SofakeError:
-        pass  # absent or damaged, and only a cache
     model = new_model(recipe, pick_device(recipe.device))
     torch.manual_seed(0)
     blocks = [name for name, module in model.backbone.named_modules() if _is_in_block(name, module)]
@@ -110,15 +101,15 @@ def _is_in_block(name: str, module: nn.Module) -> bool:
 def _train(
     model: EvidenceModel, tuning: Tuning, photographs: Corpus, excluded: Collection[str], checkpoint: Path
 ) -> list[float]:
-    """A linear reader says of each patch whether it is forged. It only serves to teach the backbone."""
-    reader = nn.Linear(len(model.config.layers) * shape_of(model.backbone).channels, 1, device=model.device)
-    network = nn.ModuleDict({"backbone": model.backbone, "reader": reader})
+    """Train the adapter through a linear classifier of patches, which is then thrown away."""
+    classifier = nn.Linear(len(model.config.layers) * shape_of(model.backbone).channels, 1, device=model.device)
+    network = nn.ModuleDict({"backbone": model.backbone, "reader": classifier})  # the names in a checkpoint
     trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
     optimizer = torch.optim.AdamW(trained.values(), tuning.learning_rate, weight_decay=0)
     losses = restore_checkpoint(checkpoint, network, optimizer)
-    forger = Forger(tuning.pairs, str(model.device))
+    generator = PairGenerator(tuning.pairs, str(model.device))
     drawn = itertools.islice(enumerate(_photographs(photographs, excluded)), len(losses) * tuning.batch_size, None)
-    pairs = map_ahead(lambda numbered: _pair(model, forger, *numbered), drawn)
+    pairs = map_ahead(lambda numbered: _pair(model, generator, *numbered), drawn)
     for step in trange(len(losses), tuning.steps, desc="Tuning the backbone", unit="step"):
         batch = [pair for pair in itertools.islice(pairs, tuning.batch_size) if pair]
         if not batch:
@@ -128,7 +119,7 @@ def _train(
             )
         pixel_values, residuals, forged = (torch.cat(column) for column in zip(*batch, strict=True))
         with mixed_precision(model.device):
-            logits = reader(model.encode(pixel_values, residuals).tokens)[..., 0]
+            logits = classifier(model.encode(pixel_values, residuals).tokens)[..., 0]
         loss = functional.binary_cross_entropy_with_logits(logits.float(), forged.to(model.device))
         optimizer.zero_grad()
         loss.backward()
@@ -153,14 +144,13 @@ def _photographs(corpus: Corpus, excluded: Collection[str]) -> Iterator[tuple[Sa
             raise SofakeError(f"The split '{corpus.split}' of {corpus.source.name} has no real rows to tune on.")
 
 
-def _pair(model: EvidenceModel, forger: Forger, number: int, rows: tuple[Sample, Sample]) -> _Pair | None:
-    original, donor = map(picture_of, rows)
-    if original is None or donor is None:
+def _pair(model: EvidenceModel, generator: PairGenerator, number: int, rows: tuple[Sample, Sample]) -> _Pair | None:
+    sample, donor = rows
+    original = picture_of(sample)
+    if original is None:
         return None
-    photograph = shrink(original.image, 2 * LEVELLED_SIDES[1])
-    if min(photograph.size) < SMALLEST_SIDE:
-        return None
-    forgery = forger.forge(photograph, donor.image, seeded("pair", number))
+    photograph = shrink(original.image, WORKING_SIDE)
+    forgery = generator.forge(photograph, donor, seeded("pair", number))
     if forgery is None:
         return None
     real, twin = (level(picture, seeded("level", number)) for picture in (AnnotatedImage(photograph), forgery.picture))

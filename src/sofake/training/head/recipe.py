@@ -3,15 +3,19 @@
 A key's default is how a recipe without that key has always behaved. The shipped recipe sets what measured best.
 """
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PositiveFloat, PositiveInt, model_validator
 
 from sofake.core.config import Recipe, Settings
 from sofake.core.names import HEAD
+from sofake.models.checkpoints import local_version, portable_model
 from sofake.training.corpus import TrainingSplit
 
 Share = Annotated[float, Field(ge=0, le=1)]
+ModelName = Annotated[str, PlainSerializer(portable_model, when_used="json")]
+"""A Hub id or a folder. A stored recipe holds no path of the machine that trained it."""
 Editor = Literal["retouch", "splice", "removal", "patch-fill", "redraw", "redraw-region"]
 
 
@@ -32,7 +36,7 @@ class Pairs(Settings):
 
     share: Share = 0.5
     editors: tuple[Editor, ...] = Field(("retouch", "splice"), min_length=1)
-    autoencoder: str | None = None
+    autoencoder: ModelName | None = None
     subfolder: str | None = None
 
     @model_validator(mode="after")
@@ -40,6 +44,9 @@ class Pairs(Settings):
         if self.autoencoder is None and any(editor.startswith("redraw") for editor in self.editors):
             raise ValueError("redrawing needs an `autoencoder`, such as stabilityai/sd-vae-ft-mse")
         return self
+
+    def autoencoder_version(self) -> object:
+        return local_version(str(Path(self.autoencoder, self.subfolder or ""))) if self.autoencoder else None
 
 
 class Tuning(Settings):
@@ -60,7 +67,7 @@ class HeadRecipe(Recipe):
     output: str = HEAD
     leave_out: tuple[str, ...] = ()
 
-    backbone: str = "facebook/dinov2-small"
+    backbone: ModelName = "facebook/dinov2-small"
     layers: tuple[PositiveInt, ...] | None = None
     image_size: PositiveInt = 336
     components: PositiveInt | None = None

@@ -9,18 +9,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from sofake.core.errors import SofakeError, first_line
-from sofake.core.files import atomic
 from sofake.core.hashing import digest
 from sofake.models.loading import inference, pretrained, weights
 from sofake.storage.steps import is_intact
-from sofake.training.head.assembly import backbone_identity
+from sofake.training.head.features import backbone_identity, save_tensors
 from sofake.training.head.recipe import HeadRecipe
 
 logger = logging.getLogger(__name__)
@@ -75,8 +74,7 @@ def caption_direction(backbone: str, device: torch.device, cache: Path) -> Tenso
         tokenizer = _load_tokenizer(backbone)
         tower = weights(AutoModel, backbone, torch.device("cpu"), dtype=torch.float32).text_model.to(device)
         direction = _mean_embedding(tower, tokenizer, _GENERATED) - _mean_embedding(tower, tokenizer, _PLAIN)
-        with atomic(file) as partial:
-            save_file({"direction": direction}, partial)
+        save_tensors(file, {"direction": direction})
     return load_file(file)["direction"]
 
 

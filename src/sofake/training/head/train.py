@@ -1,36 +1,27 @@
-"""The course of the head's training, from the data to the stored model."""
+"""The steps of the head's training, from the data to the stored model."""
 
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import cast
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from sofake.core.errors import SofakeError
 from sofake.core.files import atomic_folder
 from sofake.core.hashing import seeded
-from sofake.data.source import read_samples
 from sofake.models.checkpoints import portable_model
-from sofake.models.head.members import Member
-from sofake.models.head.modeling import EvidenceModel
 from sofake.models.image_hashes import write_training_hashes
 from sofake.models.loading import pick_device, revision_of
 from sofake.schema.labels import FAKE, LABELS, REAL
-from sofake.schema.sample import Sample
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import History, TrainingData
 from sofake.storage.records import RecipeValues
 from sofake.storage.steps import finish
 from sofake.training.corpus import Corpus, combine
-from sofake.training.head.assembly import new_model
 from sofake.training.head.calibration import calibrate, out_of_fold_predict, score
-from sofake.training.head.extraction import extract_features
-from sofake.training.head.features import batches
-from sofake.training.head.fit import fit_members
-from sofake.training.head.folds import FoldPlan, LeftOut, assign_collections, check_teachable, out_of_fold_members
-from sofake.training.head.probe import ZeroShot, fit_probe
+from sofake.training.head.features import batches, extract_features, new_model
+from sofake.training.head.fit import fit_members, fit_probe
+from sofake.training.head.folds import FoldPlan, assign_collections, check_trainable
 from sofake.training.head.recipe import HeadRecipe
 from sofake.training.head.zero_shot import caption_direction, uses_captions
 
@@ -65,19 +56,19 @@ def make_head(
 
     shards = extract_features(model, recipe, corpora, runs / "features")
     plan = FoldPlan(model, recipe, shards)
-    check_teachable(plan, shards, data.labels)
+    check_trainable(plan, shards, data.labels)
     checkpoints = runs / "evidence" / fingerprint
-    members, losses = _train_members(model, recipe, plan, shards, checkpoints / "members.safetensors")
+    members, losses = fit_members(model, recipe, plan, shards, checkpoints / "members.safetensors")
     history["evidence"] = _curve(losses)
-    if recipe.ridge:
-        zero_shot = _zero_shot(model, captions, recipe.zero_shot)
-        for left_out, member in members.items():
-            fit_probe(member, left_out, plan, shards, recipe.ridge, zero_shot)
+    if recipe.ridge and model.reducer:
+        caption_weights = None if captions is None else model.reducer.weights_for(captions)
+        for held_out, member in members.items():
+            fit_probe(member, held_out, recipe, plan, shards, caption_weights)
     model.members = nn.ModuleList(members[(fold,)] for fold in range(recipe.folds))
-    out_of_fold = {left_out: member for left_out, member in members.items() if len(left_out) > 1} or members
+    out_of_fold = {held_out: member for held_out, member in members.items() if len(held_out) > 1} or members
     stored = batches(shards, recipe.batch_size, model.device, seeded(recipe.seed))
-    trials = out_of_fold_predict(out_of_fold, plan, stored, recipe.smoothing)
-    calibrate(model, trials, plan, recipe)
+    predictions = out_of_fold_predict(out_of_fold, plan, stored, recipe.smoothing)
+    calibrate(model, predictions, plan, recipe)
 
     record = HeadRecord(
         fingerprint=fingerprint,
@@ -86,11 +77,12 @@ def make_head(
         trained_on=data,
         recipes={"evidence": settings},
         history=history,
-        held_out=score(model, trials),
+        held_out=score(model, predictions),
     )
     with atomic_folder(workspace / recipe.output) as folder:
         model.save_pretrained(folder)
-        write_training_hashes(folder, _fitted_rows(recipe, corpora, photographs))
+        rows = (row for corpus in (*corpora, photographs) if corpus for row in corpus.samples())
+        write_training_hashes(folder, (row for row in rows if row.generator not in recipe.leave_out))
         record = finish(record, folder)
     shutil.rmtree(checkpoints)
     return record
@@ -109,36 +101,11 @@ def _describe(corpora: Sequence[Corpus], recipe: HeadRecipe) -> TrainingData:
     return data.model_copy(update={"generators": generators})
 
 
-def _fitted_rows(recipe: HeadRecipe, corpora: Sequence[Corpus], photographs: Corpus | None) -> Iterator[Sample]:
-    """Every row that has a part in the weights or in a threshold."""
-    parts = (part for corpus in (*corpora, photographs) if corpus for part in corpus.parts())
-    rows = (row for part in parts for row in read_samples(part))
-    return (row for row in rows if isinstance(row, Sample) and row.generator not in recipe.leave_out)
-
-
 def _classes(labels: Collection[str]) -> list[str]:
     """Where some rows are only known to be fake, the head names a kind only if it has seen both."""
     if FAKE in labels and not all(label in labels for label in LABELS):
         return [REAL, FAKE]
     return list(LABELS)
-
-
-def _train_members(
-    model: EvidenceModel, recipe: HeadRecipe, plan: FoldPlan, shards: Sequence[Path], checkpoint: Path
-) -> tuple[dict[LeftOut, Member], list[float]]:
-    """The members that are shipped, which lack one fold, and those of the rehearsal. Two folds allow no rehearsal."""
-    left_out: list[LeftOut] = [(fold,) for fold in range(recipe.folds)]
-    if recipe.folds > 2:
-        left_out += out_of_fold_members(recipe.folds)
-    torch.manual_seed(recipe.seed)
-    members = model.new_members(len(left_out)).to(model.device)
-    losses = fit_members(members, left_out, recipe, plan, shards, checkpoint)
-    return dict(zip(left_out, cast(Sequence[Member], members), strict=True)), losses
-
-
-def _zero_shot(model: EvidenceModel, captions: Tensor | None, strength: float) -> ZeroShot | None:
-    assert model.reducer
-    return None if captions is None else ZeroShot(model.reducer.weights_for(captions), strength)
 
 
 def _curve(losses: Sequence[float]) -> list[dict[str, int | float | None]]:
