@@ -1,5 +1,6 @@
 """A loaded panel, as a function from images to verdicts."""
 
+import contextlib
 import functools
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -143,11 +144,9 @@ class Detector:
         if self.spec.pixels_only:
             entry.data = None
         for source in self.sources:
-            try:
-                if source.name not in entry.evidence:
+            if source.name not in entry.evidence:
+                with contextlib.suppress(Exception):  # it fails again when the source is asked, and is reported then
                     entry.derive(source.prepare)
-            except Exception:  # it fails again when the source is asked, and is reported then
-                continue
 
     def _judge(self, panel_run: PanelRun, batch: InputBatch) -> Iterator[Verdict]:
         panel_run.gather([entry for entry in batch if isinstance(entry, Input)])

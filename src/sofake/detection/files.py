@@ -5,7 +5,6 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,22 +21,16 @@ from sofake.storage.disk_dict import DiskDict, open_disk_dict
 _MASKS, _OVERLAYS, _UNFINISHED = "masks", "overlays", ".unfinished"
 
 
-@dataclass(frozen=True, eq=False)
-class FileVerdict:
+class FileVerdict(NamedTuple):
     path: Path
     row: VerdictRow
-    region: Mask | Path | None
-    """The mask, or the file that holds it."""
-
-    def mask(self) -> Mask | None:
-        return read_mask(self.region) if isinstance(self.region, Path) else self.region
+    mask: Mask | None
 
 
 class _Lookup(NamedTuple):
     path: Path
     key: str
-    row: VerdictRow | None
-    """What the journal holds for the file."""
+    stored: FileVerdict | None
 
 
 def list_files(given: Sequence[Path], out: Path | None = None) -> Iterator[Path]:
@@ -67,9 +60,9 @@ def judge_into(table: Path, detector: Detector, files: Iterable[Path]) -> Iterat
     with exclusive(work), open_disk_dict(work / "journal.sqlite") as journal:
         with (work / table.name).open("w", encoding="utf-8", errors="replace", newline="") as file:
             file.write(table_format.header)
-            for path, row in _resumed(journal, detector, files, table.parent):
-                file.write(table_format.line(row))
-                yield FileVerdict(path, row, row["mask"] and table.parent / row["mask"])
+            for judged in _resumed(journal, detector, files, table.parent):
+                file.write(table_format.line(judged.row))
+                yield judged
             file.flush()
             os.fsync(file.fileno())
         (work / table.name).replace(table)
@@ -80,13 +73,11 @@ def _row(path: Path, verdict: Verdict, mask: str | None) -> VerdictRow:
     return {"path": printable(path)} | verdict.to_dict(mask)
 
 
-def _resumed(
-    journal: DiskDict, detector: Detector, files: Iterable[Path], out: Path
-) -> Iterator[tuple[Path, VerdictRow]]:
+def _resumed(journal: DiskDict, detector: Detector, files: Iterable[Path], out: Path) -> Iterator[FileVerdict]:
     lookups = (_look_up(journal, detector, path, out) for path in files)
-    for is_new, stretch in itertools.groupby(lookups, key=lambda lookup: lookup.row is None):
+    for is_new, stretch in itertools.groupby(lookups, key=lambda lookup: lookup.stored is None):
         if not is_new:
-            yield from ((lookup.path, lookup.row) for lookup in stretch if lookup.row)
+            yield from (lookup.stored for lookup in stretch if lookup.stored)
             continue
         waiting, ahead = itertools.tee(stretch)
         for lookup, verdict in zip(waiting, detector.stream(each.path for each in ahead), strict=True):
@@ -94,14 +85,15 @@ def _resumed(
             row = _row(lookup.path, verdict, mask)
             if verdict.status and not any(evidence.failed for evidence in verdict.evidence):  # a failure may pass
                 journal.put(lookup.key, row)
-            yield lookup.path, row
+            yield FileVerdict(lookup.path, row, verdict.mask)
 
 
 def _look_up(journal: DiskDict, detector: Detector, path: Path, out: Path) -> _Lookup:
     key = digest(detector.fingerprint, printable(path), _version_of(path))
     row = journal.get(key)
-    is_usable = isinstance(row, dict) and (not row["mask"] or (out / row["mask"]).exists())
-    return _Lookup(path, key, row if is_usable else None)
+    if not isinstance(row, dict) or (row["mask"] and not (out / row["mask"]).exists()):
+        return _Lookup(path, key, None)
+    return _Lookup(path, key, FileVerdict(path, row, row["mask"] and read_mask(out / row["mask"])))
 
 
 def _version_of(path: Path) -> object:

@@ -7,6 +7,7 @@ import time
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -32,14 +33,9 @@ class Guard:
         self._bytes_in_requests = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
+        if scope["type"] != "http":
             await self._app(scope, receive, send)
-        elif scope["type"] == "http":
-            await self._measured(scope, receive, send)
-        else:
-            await send({"type": "websocket.close"})
-
-    async def _measured(self, scope: Scope, receive: Receive, send: Send) -> None:
+            return
         start, status = time.perf_counter(), 500
 
         async def sending(message: Message) -> None:
@@ -50,6 +46,8 @@ class Guard:
         try:
             refusal = self._refusal(scope)
             await (refusal or self._with_limits)(scope, receive, sending)
+        except ClientDisconnect:
+            await Response(status_code=499)(scope, receive, sending)  # as nginx logs it; nobody receives it
         finally:
             route = getattr(scope.get("route"), "path", "other")  # not the path itself, which the client wrote
             seconds = time.perf_counter() - start

@@ -121,7 +121,7 @@ def with_report(judged: Iterable[FileVerdict], detector: Detector, target: Path)
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as cards:  # on disk, however many there are
         cards.execute("create table cards (risk real, heading text, html text)")
         for each in judged:
-            made = card(each.row, _bytes_of(each.path), each.mask(), detector.threshold)
+            made = card(each.row, _bytes_of(each.path), each.mask, detector.threshold)
             cards.execute("insert into cards values (?, ?, ?)", (made.risk, made.heading, made.html))
             yield each
         counts = cards.execute("select heading, count(*) from cards group by heading order by max(risk) desc")

@@ -1,5 +1,6 @@
 """Running the application on a port."""
 
+import contextlib
 import errno
 import ipaddress
 import logging
@@ -26,15 +27,10 @@ def read_token(host: str = LOOPBACK) -> str | None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if token:
         return token
-    try:
-        is_loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        is_loopback = False
-    if not is_loopback:
-        raise SofakeError(
-            f"Other machines can reach '{host}'. Set a secret in {TOKEN_VARIABLE}, or stay on {LOOPBACK}."
-        )
-    return None
+    with contextlib.suppress(ValueError):  # a name, and not an address
+        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
+            return None
+    raise SofakeError(f"Other machines can reach '{host}'. Set a secret in {TOKEN_VARIABLE}, or stay on {LOOPBACK}.")
 
 
 class Server:

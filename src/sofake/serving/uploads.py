@@ -17,7 +17,6 @@ from sofake.serving.queues import Busy, QueuedDetector
 T = TypeVar("T")
 
 _MOST_FILES = 64
-_CLIENT_LEFT = 499  # as nginx logs it; nobody receives it
 _NOT_A_FILE = "Each part named `file` must be an uploaded file, as in `curl -F file=@photo.jpg`. No URL is fetched."
 
 
@@ -40,17 +39,14 @@ class Uploads:
         """What `present` makes of each of the request's files and its verdict, in order."""
         if not self._service.queues["verdicts"].has_room():  # before the body is read
             raise Busy
-        try:
-            uploads = await self._read(request)
-        except ClientDisconnect:
-            raise HTTPException(_CLIENT_LEFT, "The client left.") from None
+        uploads = await self._read(request)
         verdicts = self._service.submit([upload.data for upload in uploads], explain=explain)
         answers = asyncio.gather(*(self._answer(*each, present) for each in zip(uploads, verdicts, strict=True)))
         departure = asyncio.ensure_future(request.receive())  # after the body, only a disconnection can come
         try:
             await asyncio.wait([answers, departure], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
             if not answers.done():
-                raise HTTPException(_CLIENT_LEFT, "The client left.")
+                raise ClientDisconnect
             return list(answers.result())
         finally:
             departure.cancel()

@@ -103,12 +103,9 @@ class PolicySource(PanelSource):
         return Segmenter(str(folder), self._device)
 
     def examine(self, inputs: Sequence[Input]) -> list[Evidence]:
-        prompts = [self._prompt(entry) for entry in inputs]
+        prompts = [self._policy.prompt(self._finding(entry), entry.size, entry.image) for entry in inputs]
         replies = self.chat([entry.image for entry in inputs], prompts, self._policy.max_tokens)
         return [self._evidence(reply, entry) for reply, entry in zip(replies, inputs, strict=True)]
-
-    def _prompt(self, entry: Input) -> str:
-        return self._policy.prompt(self._finding(entry), entry.image.size, entry.image)
 
     def _finding(self, entry: Input) -> Verdict | None:
         if self._guide is None:
@@ -118,10 +115,9 @@ class PolicySource(PanelSource):
 
     def _evidence(self, reply: str, entry: Input) -> Evidence:
         evidence = Evidence.from_verdict(Verdict.from_answer(reply, self._policy.box_frame, entry.size))
-        if told := finding_facts(
-            self._finding(entry), entry.image
-        ):  # scoring checks the rationale's account against it
-            evidence = replace(evidence, details={"told": asdict(told)})
+        # Scoring checks the rationale's account of the head's finding against this.
+        if facts := finding_facts(self._finding(entry), entry.image):
+            evidence = replace(evidence, details={"told": asdict(facts)})
         if evidence.label == TAMPERED and self._guide and self._policy.mask_from == "heat_map":
             return replace(evidence, mask=entry.evidence[self._guide].mask)
         if evidence.bbox is None:
