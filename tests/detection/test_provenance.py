@@ -1,6 +1,7 @@
 import contextlib
 import io
 import json
+import tracemalloc
 import zlib
 
 import c2pa
@@ -12,7 +13,7 @@ from PIL import Image
 import sofake
 from sofake.imaging.images import encode
 from support.commands import python
-from support.marks import IPTC, SETTINGS, Authority, png_with, with_exif, with_xmp
+from support.marks import IPTC, SETTINGS, Authority, png_with, with_exif, with_xmp, xmp
 from support.pictures import photo
 
 SYNTHETIC, EDITED = "trainedAlgorithmicMedia", "compositeWithTrainedAlgorithmicMedia"
@@ -176,6 +177,36 @@ def test_a_file_that_names_an_address_opens_no_connection(services):
     with contextlib.suppress(c2pa.C2paError):  # left to its defaults the library does connect, so this test can fail
         c2pa.Reader.try_create("jpg", io.BytesIO(remote))
     assert services.requests == [("GET", "/manifest.c2pa")]
+
+
+def read_with_peak(file):
+    tracemalloc.start()
+    try:
+        return read(file), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("tag", "make"),
+    [
+        ("XML:com.adobe.xmp", lambda: xmp(source_type(EDITED), "<a/>" * 2_000_000)),
+        ("prompt", lambda: "[" + "[]," * 2_000_000 + "[]]"),
+    ],
+)
+def test_a_tag_of_millions_of_parts_is_passed_over_with_a_warning_and_the_others_are_read(tag, make):
+    verdict, peak = read_with_peak(png_with(**{tag: make()}, parameters=SETTINGS))
+    assert (verdict.label, len(verdict.evidence[0].details["claims"])) == ("full_synthetic", 1)
+    assert f"'{tag}' is too large" in verdict.warnings[0]
+    assert peak < 80e6
+
+
+def test_a_long_history_or_a_long_namespace_hides_no_mark_and_takes_little_memory():
+    history = "".join(f"<long:a{number}>{'0' * 1000}</long:a{number}>" for number in range(3000))
+    mark = f"<iptc:DigitalSourceType>{EDITED}</iptc:DigitalSourceType>"
+    verdict, peak = read_with_peak(with_xmp(f'xmlns:long="{"x" * 100_000}"', history + mark, format="PNG"))
+    assert (verdict.status, verdict.label) == ("declared", "tampered")
+    assert peak < 80e6
 
 
 def test_hostile_text_in_a_tag_stays_text(cli, tmp_path):

@@ -22,7 +22,7 @@ _KEY_USAGES += ("key_cert_sign", "crl_sign", "encipher_only", "decipher_only")
 def png_with(**texts):
     info = PngImagePlugin.PngInfo()
     for name, text in texts.items():
-        info.add_text(name, text)
+        info.add_text(name, text, zip=len(text) > 10**6)
     return encode(photo(0), pnginfo=info)
 
 

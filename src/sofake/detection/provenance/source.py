@@ -7,7 +7,7 @@ from pathlib import Path
 from sofake.core.hashing import digest
 from sofake.core.version import __version__
 from sofake.detection.inputs import Input
-from sofake.detection.provenance.claims import OriginClaim
+from sofake.detection.provenance.claims import OriginClaim, excerpt
 from sofake.detection.provenance.credentials import Credentials, CredentialsReader
 from sofake.detection.provenance.tags import read_tags
 from sofake.detection.sources.base import PanelSource
@@ -17,6 +17,7 @@ from sofake.schema.verdicts import Evidence
 
 _NO_MARK = "No mark of origin was found. Most sites strip them, so that says nothing about the image."
 _UNREAD = "The file's Content Credentials were not read: {}."
+_TOO_LARGE = "The file's tag '{}' is too large to read, so any mark of origin in it was passed over."
 _DECODED = "The image was passed already decoded, so Content Credentials could not be read. Pass its path or bytes."
 
 
@@ -34,8 +35,10 @@ class ProvenanceSource(PanelSource):
     def prepare(self, entry: Input) -> Evidence:
         credentials = self._reader.read(entry.data, entry.format) if entry.data else None
         with opened(entry.original) as image:
-            claims = [*(credentials.claims if credentials else ()), *read_tags(image, entry.data)]
+            tags = read_tags(image, entry.data)
+        claims = [*(credentials.claims if credentials else ()), *tags.claims]
         warnings = list(_warnings(credentials)) if credentials else []
+        warnings += [_TOO_LARGE.format(excerpt(name)) for name in tags.too_large]
         if entry.data is None and entry.format:
             warnings.append(_DECODED)
         claim = _strongest(claims)

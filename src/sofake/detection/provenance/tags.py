@@ -4,8 +4,11 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+from xml.sax import ContentHandler, SAXException
+from xml.sax.xmlreader import AttributesImpl
 
-from defusedxml import ElementTree
+import defusedxml.sax
 from PIL import ExifTags, Image
 from sd_parsers.parsers import AUTOMATIC1111Parser, FooocusParser, InvokeAIParser, NovelAIParser
 
@@ -19,6 +22,11 @@ _SETTINGS = "generation settings"
 # Called directly: the package's manager remembers a JPEG's comment by the image's `id`, and so mixes files up.
 _PARSERS = (FooocusParser(), AUTOMATIC1111Parser(), InvokeAIParser(), NovelAIParser())
 _LONGEST_SETTINGS = 1 << 16  # their patterns take quadratic time on hostile text
+# A parser's time and memory go by the elements, attributes and values in a text, and each needs one of these signs.
+# A compressed tag can hold millions in a few kilobytes. Its length is no guide: an editing history may be very long.
+_STRUCTURE_SIGNS = "<=&[{,\\"
+_MOST_SIGNS = 1_000_000
+_XMP = "XML:com.adobe.xmp"
 _EXIF_TAGS = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.Artist, ExifTags.Base.ImageDescription)
 _XMP_FIELDS = ("DigitalSourceType", "AIGC", "AISystemUsed", "CreatorTool")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -26,14 +34,26 @@ _AIGC_LABELS = {"1": "generated", "2": "possibly generated", "3": "suspected to 
 _PNG_TEXT_CHUNKS = (b"tEXt", b"iTXt", b"zTXt", b"eXIf")
 
 
-def read_tags(image: Image.Image, data: bytes | None) -> list[OriginClaim]:
+class TagClaims(NamedTuple):
+    claims: list[OriginClaim]
+    too_large: list[str]
+    """The names of the tags that were passed over."""
+
+
+def read_tags(image: Image.Image, data: bytes | None) -> TagClaims:
     """The claims in an opened image's metadata. `data` is its file. Damaged tags are passed over."""
     if image.format == "PNG" and (data is None or _text_follows_pixels(data)):
         image.load()
     tags = {name: value for name, value in image.info.items() if isinstance(name, str) and isinstance(value, str)}
-    tags |= _exif(image) | _xmp(image)
+    tags |= _exif(image)
+    if isinstance(packet := image.info.get("xmp"), bytes):
+        tags[_XMP] = packet.decode(errors="surrogateescape")  # the parser gets the same bytes back
+    too_large = [name for name, text in tags.items() if sum(map(text.count, _STRUCTURE_SIGNS)) > _MOST_SIGNS]
+    for name in too_large:
+        del tags[name]
+    tags |= _xmp(tags.pop(_XMP, ""))
     readers = (_iptc, _aigc, _generation_settings, _comfyui, _exif_signatures)
-    return [claim for reader in readers for claim in reader(tags)]
+    return TagClaims([claim for reader in readers for claim in reader(tags)], too_large)
 
 
 def _text_follows_pixels(data: bytes) -> bool:
@@ -61,28 +81,46 @@ def _comment_text(comment: bytes, endian: str | None) -> str:
     return comment.removeprefix(b"ASCII").strip(b"\0").decode(errors="replace")
 
 
-def _xmp(image: Image.Image) -> dict[str, str]:
-    packet = image.info.get("xmp") or image.info.get("XML:com.adobe.xmp")
-    if not isinstance(packet, bytes | str):
-        return {}
+def _xmp(packet: str) -> dict[str, str]:
+    fields = _XmpFields()
     try:
-        root = ElementTree.fromstring((packet.encode() if isinstance(packet, str) else packet).strip(b"\0 \r\n"))
-    except (ElementTree.ParseError, ValueError, LookupError):
+        defusedxml.sax.parseString(packet.encode(errors="surrogateescape").strip(b"\0 \r\n"), fields)
+    except (SAXException, ValueError, LookupError):
         return {}
-    found: dict[str, str] = {}
-    for element in root.iter():
-        for name, value in element.attrib.items():
-            if _local_name(name) in _XMP_FIELDS:
-                found.setdefault(f"xmp:{_local_name(name)}", value)
-        key = f"xmp:{_local_name(element.tag)}"
-        if _local_name(element.tag) in _XMP_FIELDS and key not in found:
+    return fields.found
+
+
+class _XmpFields(ContentHandler):
+    """Takes the first value of each field that we read, as an attribute or as an element. It builds no tree."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: dict[str, str] = {}
+        self._element: str | None = None
+        self._text: list[str] = []
+        self._resource = ""
+
+    def startElement(self, name: str, attrs: AttributesImpl) -> None:
+        attributes = {key: value for key, value in attrs.items() if not key.startswith("xmlns")}
+        for key, value in attributes.items():
+            if _local_name(key) in _XMP_FIELDS:
+                self.found.setdefault(f"xmp:{_local_name(key)}", value)
+        if self._element is None and _local_name(name) in _XMP_FIELDS:
             # Without text, the value is in an attribute such as rdf:resource.
-            found[key] = "".join(element.itertext()).strip() or next(iter(element.attrib.values()), "")
-    return found
+            self._element, self._text, self._resource = name, [], next(iter(attributes.values()), "")
+
+    def characters(self, content: str) -> None:
+        if self._element:
+            self._text.append(content)
+
+    def endElement(self, name: str) -> None:
+        if name == self._element:
+            self.found.setdefault(f"xmp:{_local_name(name)}", "".join(self._text).strip() or self._resource)
+            self._element = None
 
 
 def _local_name(qualified: str) -> str:
-    return qualified.rpartition("}")[2]
+    return qualified.rpartition(":")[2]
 
 
 def _iptc(tags: Tags) -> Iterator[OriginClaim]:
