@@ -96,6 +96,17 @@ def model_folder(name: PathLike, revision: str | None = None, files: Sequence[st
         ) from error
 
 
+def revision_of(name: str) -> str | None:
+    """The commit of a Hub model that is in the local cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for file in () if Path(name).exists() else ("config.json", "model_index.json"):
+        with contextlib.suppress(ValueError):  # not a Hub id
+            if isinstance(path := try_to_load_from_cache(name, file), str):
+                return Path(path).parent.name
+    return None
+
+
 def _files_digest(folder: Path) -> str:
     files = sorted([*folder.rglob("*.safetensors"), *folder.rglob("config.json"), *folder.glob(MARKER)])
     return digest([file_digest(file) for file in files])

@@ -68,14 +68,3 @@ def with_adapter(model: Any, adapter: Path) -> Any:
         return PeftModel.from_pretrained(model, str(adapter)).eval()
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise SofakeError(f"The adapter {adapter} does not fit its base: {first_line(error)}") from error
-
-
-def revision_of(name: str) -> str | None:
-    """The commit of a Hub model that is in the local cache."""
-    from huggingface_hub import try_to_load_from_cache
-
-    for file in () if Path(name).exists() else ("config.json", "model_index.json"):
-        with contextlib.suppress(ValueError):  # not a Hub id
-            if isinstance(path := try_to_load_from_cache(name, file), str):
-                return Path(path).parent.name
-    return None

@@ -9,7 +9,7 @@ from PIL import Image
 from sofake.core.errors import BadInput
 from sofake.core.text import data_uri
 from sofake.imaging.images import encode, resize, shrink
-from sofake.models.services.client import Answer, PaidService
+from sofake.models.services.client import PaidService, ServiceResponse
 from sofake.models.vlm_families import FAMILIES
 
 _REASONING_TOKENS = 8192
@@ -86,11 +86,11 @@ class EndpointChat:
         answer = self._service.answer([self._model, png, prompt, max_tokens], lambda: self._ask(messages, max_tokens))
         return answer.content.decode(errors="replace").strip()
 
-    def _ask(self, messages: object, max_tokens: int) -> Answer:
+    def _ask(self, messages: object, max_tokens: int) -> ServiceResponse:
         reply = self._create(messages, max_tokens)
         choice = reply.choices[0]
         if text := (choice.message.content or "").strip():
-            return Answer(text.encode(errors="replace"), reply.model)
+            return ServiceResponse(text.encode(errors="replace"), reply.model)
         if choice.finish_reason != "length" or self._reasons:
             raise BadInput(f"the model gave no reply ({choice.message.refusal or choice.finish_reason})")
         self._reasons = True  # its hidden reasoning used up every token

@@ -14,6 +14,7 @@ from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, Ge
 from sofake.forge.backends.built_in import as_floats, as_image
 from sofake.imaging.images import shrink
 from sofake.models.checkpoints import portable_model
+from sofake.models.downloads import revision_of
 from sofake.schema.sample import Provenance
 from sofake.storage.steps import is_intact
 
@@ -53,7 +54,6 @@ class Autoencoder(GeneratorConfig):
 
     def open(self, context: BuildContext, editing: bool) -> Backend:
         from sofake.models.autoencoders import Redrawer
-        from sofake.models.loading import revision_of
 
         redraw = Redrawer(self.model or self._fitted(context), self.device, self.subfolder, self.revision)
         provenance = Provenance(model=f"a toy '{self.fit}' autoencoder, fitted for {self.fit_steps} steps")

@@ -14,6 +14,7 @@ from sofake.forge.backends.base import Backend, BuildContext, GeneratedImage, Pr
 from sofake.imaging.boxes import Size
 from sofake.imaging.images import resize
 from sofake.models.checkpoints import portable_model
+from sofake.models.downloads import revision_of
 from sofake.schema.sample import Provenance
 
 # Below this, an inpainter starts from the old pixels and leaves the old object showing. SD 3's default is 0.6.
@@ -42,8 +43,6 @@ class Diffusion(Prompted):
         return self.edit_model if editing and self.edit_model else self.model
 
     def open(self, context: BuildContext, editing: bool) -> Backend:
-        from sofake.models.loading import revision_of
-
         name = self.weights(editing)
         pipeline = self._load(name, editing)
         for message in unknown_options(self.name, self.options, pipeline.__call__):

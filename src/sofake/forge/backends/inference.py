@@ -17,7 +17,7 @@ from sofake.forge.backends.base import (
 )
 from sofake.imaging.images import encode, open_image
 from sofake.models.checkpoints import portable_model
-from sofake.models.services.client import NO_KEY, Answer, PaidService
+from sofake.models.services.client import NO_KEY, PaidService, ServiceResponse
 from sofake.models.services.keys import HUB_KEY
 
 _TIMEOUT_SECONDS = 600
@@ -50,9 +50,9 @@ class Inference(Prompted):
         client = InferenceClient(self.base_url or self.model, provider=provider, token=token, timeout=_TIMEOUT_SECONDS)
 
         def make(request: Request) -> GeneratedImage:
-            def send() -> Answer:
+            def send() -> ServiceResponse:
                 image = client.text_to_image(request.prompt, seed=request.seed, **self.options)
-                return Answer(encode(open_image(image)))
+                return ServiceResponse(encode(open_image(image)))
 
             identity = [without_secrets(self.model), without_secrets(self.options), request.prompt, request.seed]
             answer = service.answer(identity, lambda: with_retries(send), open_image)

@@ -24,7 +24,7 @@ from sofake.forge.backends.base import (
 from sofake.imaging.boxes import Size
 from sofake.imaging.images import encode, open_image
 from sofake.models.checkpoints import portable_model
-from sofake.models.services.client import Answer, PaidService
+from sofake.models.services.client import PaidService, ServiceResponse
 from sofake.models.services.keys import OPENAI_KEY
 
 # From the SDK's openai/types/image_model.py.
@@ -86,11 +86,11 @@ class OpenAI(Prompted):
             arguments = {"model": model, "prompt": request.prompt, **request.options}
             files = _edit_files(request.image, request.mask) if request.mask else {}
 
-            def send() -> Answer:
+            def send() -> ServiceResponse:
                 uploads = {name: (f"{name}.png", data, "image/png") for name, data in files.items()}
                 reply = (images.edit if editing else images.generate)(**arguments, **uploads)
                 encoded = reply.data[0].b64_json if reply.data else None
-                return Answer(base64.b64decode(encoded or ""), getattr(reply, "model", None))
+                return ServiceResponse(base64.b64decode(encoded or ""), getattr(reply, "model", None))
 
             # The API takes no seed, but the seed still tells one row's request from another's.
             asked = {"model": model, "prompt": request.prompt, **without_secrets(request.options)}

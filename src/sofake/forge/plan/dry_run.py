@@ -11,6 +11,7 @@ from sofake.forge.backends.folder import Folder, missing_images
 from sofake.forge.backends.openai import missing_sdk
 from sofake.forge.plan.index import InputIndex
 from sofake.forge.recipe import BuildRecipe
+from sofake.models.downloads import revision_of
 from sofake.schema.labels import LABELS
 from sofake.storage.records import Record
 
@@ -95,8 +96,6 @@ def _weights(recipe: BuildRecipe) -> Iterator[str]:
 
 
 def _is_downloaded(name: str) -> bool:
-    from sofake.models.loading import revision_of
-
     return Path(name).exists() or revision_of(name) is not None
 
 

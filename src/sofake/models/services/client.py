@@ -36,7 +36,7 @@ _MODERATION_WORDS = re.compile(r"nsfw|content.(policy|moderation)|moderated|safe
 
 
 @dataclass(frozen=True)
-class Answer:
+class ServiceResponse:
     """What a service sent, and the model that it says made it."""
 
     content: bytes
@@ -75,7 +75,9 @@ class Ledger:
                 )
             write_file(count, str(spent + 1))
 
-    def answer(self, name: str, request: Callable[[], Answer], check: Callable[[bytes], object]) -> Answer:
+    def answer(
+        self, name: str, request: Callable[[], ServiceResponse], check: Callable[[bytes], object]
+    ) -> ServiceResponse:
         """The stored answer of this name, or else that of `request`, which is then stored. So is a refusal."""
         file = self.folder / name[:2] / name
         if stored := _stored_answer(file, check):
@@ -91,7 +93,7 @@ class Ledger:
         return answer
 
 
-def _stored_answer(file: Path, check: Callable[[bytes], object]) -> Answer | None:
+def _stored_answer(file: Path, check: Callable[[bytes], object]) -> ServiceResponse | None:
     try:
         receipt = _Receipt.read(file.with_suffix(".json"))
     except Damaged:  # release 0.1.0 wrote none, and `check` is then the only test
@@ -102,7 +104,7 @@ def _stored_answer(file: Path, check: Callable[[bytes], object]) -> Answer | Non
         return None
     content = file.read_bytes()
     if receipt.digest == digest(content) or (receipt.digest is None and _passes(check, content)):
-        return Answer(content, receipt.model)
+        return ServiceResponse(content, receipt.model)
     logger.warning("The stored answer %s is damaged, so its request is sent again.", file)
     return None
 
@@ -163,8 +165,11 @@ class PaidService:
         return openai.OpenAI(base_url=self.base_url, api_key=key, default_headers=headers, max_retries=ATTEMPTS - 1)
 
     def answer(
-        self, identity: Sequence[object], request: Callable[[], Answer], check: Callable[[bytes], object] = bool
-    ) -> Answer:
+        self,
+        identity: Sequence[object],
+        request: Callable[[], ServiceResponse],
+        check: Callable[[bytes], object] = bool,
+    ) -> ServiceResponse:
         """Send a request, unless the ledger has its answer.
 
         Args:
@@ -177,7 +182,7 @@ class PaidService:
             SofakeError: for any other failure, which says nothing of the input and so is never stored.
         """
 
-        def send() -> Answer:
+        def send() -> ServiceResponse:
             try:
                 answer = request()
             except Exception as error:  # each client library wraps HTTP errors in classes of its own

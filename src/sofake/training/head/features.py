@@ -29,9 +29,10 @@ from sofake.data.prefetch import map_ahead
 from sofake.data.source import Part, read_samples
 from sofake.imaging.masks import Mask, mask_image
 from sofake.models.checkpoints import local_version, portable_model
+from sofake.models.downloads import revision_of
 from sofake.models.head.backbones import load_backbone, pixel_statistics, run_backbone, shape_of
 from sofake.models.head.modeling import STEPS_PER_DEVIATION, EvidenceConfig, EvidenceModel, Features
-from sofake.models.loading import inference, pick_device, revision_of
+from sofake.models.loading import inference, pick_device
 from sofake.schema.labels import REAL
 from sofake.schema.sample import Sample
 from sofake.storage.steps import is_intact

@@ -10,8 +10,9 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import atomic_folder
 from sofake.core.hashing import seeded
 from sofake.models.checkpoints import portable_model
+from sofake.models.downloads import revision_of
 from sofake.models.image_hashes import write_training_hashes
-from sofake.models.loading import pick_device, revision_of
+from sofake.models.loading import pick_device
 from sofake.schema.labels import FAKE, LABELS, REAL
 from sofake.storage.head import HeadRecord
 from sofake.storage.models import History, TrainingData

@@ -6,7 +6,7 @@ from sofake.core.errors import SofakeError, suggest
 from sofake.core.files import atomic_folder, link
 from sofake.core.hashing import digest
 from sofake.models.checkpoints import HEAD_FOLDER, SEGMENTER_FOLDER, carry, local_version, portable_model, read_model
-from sofake.models.downloads import model_folder
+from sofake.models.downloads import model_folder, revision_of
 from sofake.models.image_hashes import carry_training_hashes
 from sofake.models.vlm_families import FAMILIES
 from sofake.schema.answers import question
@@ -41,7 +41,7 @@ def prepare_policy(recipe: PrepareRecipe, workspace: Path, *, replace: bool) -> 
     from transformers import AutoConfig, AutoProcessor
 
     from sofake.models.head.predictor import HeadPredictor
-    from sofake.models.loading import pretrained, revision_of
+    from sofake.models.loading import pretrained
 
     config = pretrained(AutoConfig, recipe.model)
     if (family := FAMILIES.get(config.model_type)) is None:
