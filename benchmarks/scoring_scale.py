@@ -11,7 +11,7 @@ import time
 import numpy as np
 from measure import isolated
 
-from sofake.benchmark.outcomes import CleanOutcome, Prediction
+from sofake.benchmark.outcomes import CleanOutcome, VerdictLine
 from sofake.benchmark.results import compile_result
 from sofake.metrics.comparison import compare
 from sofake.storage.results import EvalProtocol, ScoredModel, ScoredSplit
@@ -32,7 +32,7 @@ def outcomes(count):
             group=name,
             comparison=comparison,
             failure=None,
-            prediction=Prediction(id=name, label=comparison.predicted.label, mask=None),
+            prediction=VerdictLine(id=name, label=comparison.predicted.label, mask=None),
             note=None,
             subset=generator,
             slices={

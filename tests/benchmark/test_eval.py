@@ -11,6 +11,7 @@ from sofake.schema.answers import write_answer
 from support import detectors
 from support.commands import call
 from support.pictures import class_folders
+from support.workspaces import rows_of
 
 RIGHT, LAZY = "support.detectors:by_marks", "support.detectors.always_real"
 
@@ -28,6 +29,29 @@ def test_no_column_but_the_image_reaches_a_detector(data, tmp_path):
         (type(image).__name__, image.format, str(image.info), getattr(image, "filename", None))
         for image in detectors.seen
     } == {("Image", None, "{}", None)}
+
+
+def test_the_evaluate_module_gives_the_scores_that_eval_does(data, tmp_path, monkeypatch):
+    import evaluate
+
+    def imperfect(image):
+        found = detectors.by_marks(image)
+        if len(detectors.seen) % 5 == 0:
+            return {"label": "real", "scores": {"real": 0.6, "full_synthetic": 0.3, "tampered": 0.1}}
+        mask = None if found["mask"] is None else np.roll(found["mask"], 5, axis=1)
+        return found | {"mask": mask, "explanation": "Much of the picture is red. The top left was edited."}
+
+    detectors.seen.clear()
+    monkeypatch.setattr(detectors, "always_real", imperfect)
+    sofake.init(tmp_path)
+    sofake.pull(data, out=tmp_path, config="set")
+    result = sofake.evaluate(LAZY, out=tmp_path)
+    folder, rows = Path(result["folder"]), {row.id: vars(row) for row in rows_of(tmp_path)}
+    metric = evaluate.load(str(tmp_path / "sofake-metrics"), keep_in_memory=True)
+    for line in map(json.loads, (folder / "predictions.jsonl").read_text().splitlines()):
+        metric.add(prediction=line | {"mask": line["mask"] and folder / line["mask"]}, reference=rows[line["id"]])
+    assert metric.compute() == pytest.approx(result["scores"])
+    assert all(0 < result["scores"][key] < 1 for key in ("accuracy", "iou", "box_iou", "explanation_faithfulness"))
 
 
 def test_robustness_moves_the_truth_with_the_image(tmp_path):

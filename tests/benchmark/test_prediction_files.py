@@ -18,7 +18,7 @@ ALL_SCORES = "score_real,score_full_synthetic,score_tampered"
 def read(tmp_path, text):
     (tmp_path / "p").write_text(text)
     predictions, notes, _ = PredictionFile(tmp_path / "p", two_class=True).read()
-    return [predicted.entry for predicted in predictions.values()], notes
+    return list(predictions.values()), notes
 
 
 def table(columns, cells, labels=TRUTH):

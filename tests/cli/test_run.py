@@ -40,7 +40,7 @@ def test_the_chain_writes_its_scores_cards_and_report(chain):
     assert [(r["model"]["name"], r["dataset"]["split"]) for r in summary["results"]] == [
         (model, split) for model in ("sofake-evidence", "sofake-r1") for split in ("validation", "test")
     ]
-    for result in summary["results"]:  # the `evaluate` module and the benchmark agree
+    for result in summary["results"]:
         assert result["scores"] == pytest.approx(
             json.loads((chain / result["folder"] / "result.json").read_text())["scores"]
         )

@@ -126,7 +126,7 @@ def test_a_box_with_a_width_and_a_height_is_refused(score):
 def read(tmp_path, text, **options):
     (tmp_path / "p").write_text(text)
     predictions, notes, _ = PredictionFile(tmp_path / "p", **options).read()
-    return [predicted.entry for predicted in predictions.values()], notes
+    return list(predictions.values()), notes
 
 
 @pytest.mark.parametrize(
@@ -150,12 +150,15 @@ def test_the_user_says_what_a_comma_means(tmp_path):
     text = "id;label;x1;y1;x2;y2\na;tampered;1;1;1,234;5"
     with pytest.raises(sofake.SofakeError, match="--comma thousands or --comma decimal"):
         read(tmp_path, text)
-    assert [read(tmp_path, text, comma=comma)[0][0].box[2] for comma in ("thousands", "decimal")] == [1234, 1.234]
+    assert [read(tmp_path, text, comma=comma)[0][0].box.corners[2] for comma in ("thousands", "decimal")] == [
+        1234,
+        1.234,
+    ]
 
 
 def test_a_point_among_decimal_commas_is_asked_about(tmp_path):
     text = "id;label;x1;y1;x2;y2\na;tampered;1,5;1;2.000;5"
     with pytest.raises(sofake.SofakeError, match="could be 2000"):
         read(tmp_path, text)
-    assert read(tmp_path, text, comma="decimal")[0][0].box == (1.5, 1, 2000, 5)
-    assert read(tmp_path, text.replace("1,5", "1.5"))[0][0].box == (1.5, 1, 2, 5)
+    assert read(tmp_path, text, comma="decimal")[0][0].box.corners == (1.5, 1, 2000, 5)
+    assert read(tmp_path, text.replace("1,5", "1.5"))[0][0].box.corners == (1.5, 1, 2, 5)

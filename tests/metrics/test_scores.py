@@ -6,12 +6,12 @@ from PIL import Image
 from rouge_score.rouge_scorer import RougeScorer
 from sklearn import metrics as sk
 
+from sofake.benchmark.slices import UNNAMED, NameColumn, score_generators
 from sofake.forge.stages.explain import rationale, row_facts
 from sofake.imaging.conventions import Conventions
 from sofake.metrics.bootstrap import percentiles, replicates, score_replicates
 from sofake.metrics.comparison import compare
 from sofake.metrics.explanation.rouge import rouge_l
-from sofake.metrics.generators import NONE, score_generators
 from sofake.metrics.scores import summarise
 from sofake.metrics.table import tabulate
 from sofake.schema.labels import LABELS
@@ -99,10 +99,13 @@ def test_pixel_auroc_needs_a_heat_map_and_both_kinds_of_pixel():
 def test_each_generator_agrees_with_scikit_learn_on_the_real_images_of_its_subset(seed, levels):
     rng, count = np.random.default_rng(seed), 60
     fake, chances = np.arange(count) % 2 == 1, rng.integers(0, levels + 1, count) / levels
-    subsets = np.where(fake, rng.integers(0, 4, count), rng.integers(NONE, 3, count))  # the last has no real image
-    generators = np.where(fake, subsets % 3 if seed % 2 else subsets, NONE)  # one may be in two subsets
+    subsets = np.where(fake, rng.integers(0, 4, count), rng.integers(UNNAMED, 3, count))  # the last has no real image
+    generators = np.where(fake, subsets % 3 if seed % 2 else subsets, UNNAMED)  # one may be in two subsets
     table = tabulate(map(compare, chances.tolist(), fake * 1), css_model=None)
-    ours, theirs = score_generators(table, np.zeros(count, int), generators, subsets), []
+    names, theirs = NameColumn(), []
+    for generator in generators:
+        names.append(None if generator == UNNAMED else str(generator))
+    ours, mean = score_generators(table, np.zeros(count, int), names, subsets)
     for generator in np.unique(generators[fake]):
         own = ~fake & np.isin(subsets, subsets[generators == generator])
         rows = (generators == generator) | (own if own.any() else ~fake)
@@ -113,9 +116,9 @@ def test_each_generator_agrees_with_scikit_learn_on_the_real_images_of_its_subse
                 sk.balanced_accuracy_score(fake[rows], chances[rows] > 0.5),
             ]
         )
-        assert list(ours.each[generator].scores.values()) == close(theirs[-1])
-        assert ours.real_rows[generator] == (rows & ~fake).sum()
-    assert list(ours.mean.scores.values()) == close(np.mean(theirs, axis=0).tolist())
+        assert list(ours[str(generator)].scores.values()) == close(theirs[-1])
+        assert ours[str(generator)].real_rows == (rows & ~fake).sum()
+    assert list(mean.scores.values()) == close(np.mean(theirs, axis=0).tolist())
 
 
 @settings(max_examples=10)

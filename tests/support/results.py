@@ -1,6 +1,6 @@
 """Results for made-up answers, with no image behind them."""
 
-from sofake.benchmark.outcomes import CleanOutcome, Prediction
+from sofake.benchmark.outcomes import CleanOutcome, VerdictLine
 from sofake.benchmark.results import compile_result
 from sofake.metrics.comparison import compare
 from sofake.storage.results import EvalProtocol, ScoredModel, ScoredSplit
@@ -14,7 +14,7 @@ def result_of(name, predictions, references, *, groups=None, generators=None, so
             group=str(groups[row] if groups else row),
             comparison=compare(prediction, reference),
             failure=None,
-            prediction=Prediction(id=str(row), label=None, mask=None),
+            prediction=VerdictLine(id=str(row), label=None, mask=None),
             note=None,
             slices={"generator": generators and generators[row], "source": sources and sources[row]},
             explained_by=None,

@@ -8,8 +8,7 @@ from sofake.data.audit.headers import guess_labels
 from sofake.metrics.ranking import Array
 from sofake.metrics.scores import KEYS, summarise
 from sofake.metrics.significance import ROUNDING
-from sofake.metrics.table import CODES, Table
-from sofake.schema.labels import REAL, TAMPERED
+from sofake.metrics.table import REAL_CODE, TAMPERED_CODE, Table
 from sofake.storage.results import Intervals, ResultSummary, Scores
 
 Baselines = Mapping[str, Scores | None]
@@ -32,14 +31,13 @@ def headline(scores: Scores) -> str:
 def score_baselines(table: Table, headers: Array, groups: Array) -> dict[str, Scores | None]:
     """The baselines' scores on the table's images. There is none for whole images unless a true region is known."""
     labels, classes = table["true"], np.unique(table["true"])
-    real = CODES.index(REAL)
     found: dict[str, Scores | None] = {
-        COMMONEST_CLASS: _labels_only(table, np.bincount(labels).argmax(), np.mean(labels != real)),
+        COMMONEST_CLASS: _labels_only(table, np.bincount(labels).argmax(), np.mean(labels != REAL_CODE)),
         FILE_HEADERS: None,
     }
     chances = guess_labels(headers, labels, groups)
     if chances is not None:
-        found[FILE_HEADERS] = _labels_only(table, classes[chances.argmax(1)], chances[:, classes != real].sum(1))
+        found[FILE_HEADERS] = _labels_only(table, classes[chances.argmax(1)], chances[:, classes != REAL_CODE].sum(1))
     if not np.isnan(table["box_iou"]).all():
         found[WHOLE_IMAGE] = _whole_image(table)
     return found
@@ -52,9 +50,9 @@ def comparable_baselines(result: ResultSummary) -> dict[str, Scores]:
     return {name: scores for name, scores in known.items() if any(scores.get(key) is not None for key in keys)}
 
 
-def unbeaten(name: str, scores: Scores, intervals: Intervals, baselines: Baselines) -> Iterator[str]:
+def baseline_warnings(name: str, scores: Scores, intervals: Intervals, baselines: Baselines) -> Iterator[str]:
     """A warning for each baseline that the detector called `name` is not clearly above."""
-    for baseline, key, theirs in _hurdles(scores, baselines):
+    for baseline, key, theirs in _baseline_scores(scores, baselines):
         ours = scores.get(key)
         if ours is None or theirs is None:
             continue
@@ -65,17 +63,14 @@ def unbeaten(name: str, scores: Scores, intervals: Intervals, baselines: Baselin
             yield f"{name} {how} the baseline '{baseline}'{meaning}: {key} {ours:.3f} against {theirs:.3f}."
 
 
-def _hurdles(scores: Scores, baselines: Baselines) -> Iterator[tuple[str, str, float | None]]:
+def _baseline_scores(scores: Scores, baselines: Baselines) -> Iterator[tuple[str, str, float | None]]:
     """Each baseline's name, the score that it is compared on, and its value."""
+    region_key = "box_iou" if scores.get("iou") is None else "iou"
     for baseline, its_scores in baselines.items():
-        key = _region_key(scores) if baseline == WHOLE_IMAGE else headline(scores)
+        key = region_key if baseline == WHOLE_IMAGE else headline(scores)
         yield baseline, key, (its_scores or {}).get(key)
     for kind in ("shuffled", "constant"):
         yield f"{kind}_text", "explanation_faithfulness", scores.get(f"explanation_faithfulness_{kind}")
-
-
-def _region_key(scores: Scores) -> str:
-    return "box_iou" if scores.get("iou") is None else "iou"
 
 
 def _labels_only(table: Table, predicted: Array | np.integer, forged: Array | np.floating) -> Scores:
@@ -92,7 +87,7 @@ def _labels_only(table: Table, predicted: Array | np.integer, forged: Array | np
 def _whole_image(table: Table) -> Scores:
     """It is a baseline for regions alone, so its other scores are left out."""
     guessed = table.copy()
-    guessed["predicted"] = CODES.index(TAMPERED)
+    guessed["predicted"] = TAMPERED_CODE
     guessed["shared"], guessed["found"], guessed["marked"] = table["wanted"], table["area"], 1
     guessed["has_mask"] = guessed["has_box"] = guessed["has_heat"] = True
     guessed["pixel_auroc"] = np.where(np.isnan(table["pixel_auroc"]), np.nan, 0.5)

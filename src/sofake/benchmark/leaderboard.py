@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sofake.benchmark.baselines import unbeaten
+from sofake.benchmark.baselines import baseline_warnings
 from sofake.benchmark.wording import FEWEST_GROUPS, MEANINGS, groups_of_rarest_class, overlap_in_words, too_few_groups
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
@@ -121,7 +121,7 @@ def rank(results: Sequence[Result], by: str | None = None) -> Leaderboard:
     baselines = _baselines(results)
     dataset = next((result.dataset for result in results if result.dataset.groups_by_label), results[0].dataset)
     shown = (by, *BESIDE_FAITHFULNESS, *_SHOWN) if by == "explanation_faithfulness" else (by, *_SHOWN)
-    unbeaten_by = (unbeaten(row.model, row.scores, row.intervals, baselines) for row in rows)
+    unbeaten_by = (baseline_warnings(row.model, row.scores, row.intervals, baselines) for row in rows)
     return Leaderboard(
         by=by,
         dataset=dataset,

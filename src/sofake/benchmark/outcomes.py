@@ -1,47 +1,36 @@
 """What became of each row, kept on disk: one file for each part of the dataset under each condition."""
 
-# ruff: noqa: RUF012 (a record's migrations are never changed)
 import json
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import TypeVar
 
 from sofake.core.errors import BadInput, Damaged
 from sofake.core.files import write_file, write_lines
 from sofake.core.hashing import digest
 from sofake.data.audit.headers import header_features
 from sofake.data.source import Selection, sample_name
-from sofake.imaging.boxes import Box, Size
+from sofake.imaging.boxes import Size
 from sofake.imaging.conventions import ALREADY_PLACED, PREDICTED_OPTIONS, UPRIGHT, Conventions, OptionNames
-from sofake.imaging.images import open_image
-from sofake.imaging.masks import Mask, mask_png
+from sofake.imaging.masks import mask_png
+from sofake.imaging.placement import Canvas
 from sofake.metrics.comparison import Comparison, compare
+from sofake.metrics.parsing import Reference, parse_reference
 from sofake.metrics.review import PredictionReview
 from sofake.schema.sample import Drop, Sample
-from sofake.schema.verdicts import UNREADABLE, Verdict
+from sofake.schema.verdicts import Problem, Verdict
 from sofake.storage.records import Record, Stored
 from sofake.storage.steps import is_intact
 
 logger = logging.getLogger(__name__)
 
 CLEAN = "clean"
-NO_PREDICTION = "no prediction"
 _OF_A_SAMPLE = Conventions(exif_frame=UPRIGHT, box_frame="pixels")
 
 
-def _with_id_and_failure(values: Any) -> Any:
-    prediction = values.get("prediction", {})
-    return values | {"id": prediction.get("id"), "failure": _failure(prediction.get("error"))}
-
-
-def _failure(error: str | None) -> str | None:
-    """A reply that cannot be parsed is a wrong answer. Any other error is a failure."""
-    return None if error == UNREADABLE else error
-
-
-class Prediction(Record):
+class VerdictLine(Record):
     """A line of `predictions.jsonl`: the row's id, and every field of its verdict."""
 
     id: str
@@ -51,19 +40,17 @@ class Prediction(Record):
 
 
 class Outcome(Stored):
-    id: str | None
+    id: str
     group: str
     comparison: Comparison
     failure: str | None
     """Why the detector gave no answer. The row counts as wrong, and the next run asks again."""
 
-    migrations = {0: _with_id_and_failure}
-
 
 class CleanOutcome(Outcome):
     """For the image as the dataset holds it, with all that the result and the report need of the row."""
 
-    prediction: Prediction
+    prediction: VerdictLine
     note: str | None
     slices: dict[str, str | None]
     explained_by: str | None
@@ -72,6 +59,8 @@ class CleanOutcome(Outcome):
     subset: str | None = None
     """The part of a benchmark that the row is distributed in, which pairs a generator with its real images."""
     row_name: str | None = None
+    is_missing: bool = False
+    """A file of predictions has none for this row."""
 
 
 class Skipped(Stored):
@@ -80,21 +69,8 @@ class Skipped(Stored):
     skipped: str
     cause: str
 
-    migrations = {0: lambda values: values}
 
-
-Line = TypeVar("Line", bound=Outcome | Skipped)
-
-
-class Reference(TypedDict):
-    """The truth about an image, as `compare` takes it."""
-
-    label: str
-    mask: bytes | Mask | None
-    bbox: Box | None
-    explanation: str | None
-    width: int
-    height: int
+T = TypeVar("T", bound=Outcome | Skipped)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,17 +94,17 @@ class Outcomes:
         return self.folder / "parts" / f"{condition.replace(':', '-')}-{chunk.number:06}.jsonl"
 
     def remaining(self, condition: str) -> Iterator[EvalChunk]:
-        """The work left: pieces whose file is missing or damaged, and rows that failed, since a failure may pass."""
+        """The work left: chunks whose file is missing or damaged, and rows that failed, since a failure may pass."""
         for chunk in self.chunks:
             try:
-                lines = self.lines(chunk, condition)
+                lines = self.read_chunk(chunk, condition)
             except Damaged:
                 yield chunk
                 continue
             outcomes = [line for line in lines if isinstance(line, Outcome)]
             failed = {outcome.id for outcome in outcomes if outcome.failure or self._lost_its_mask(outcome)}
             if failed or len(outcomes) < len(lines):
-                answered = frozenset(outcome.id for outcome in outcomes if outcome.id) - failed
+                answered = frozenset(outcome.id for outcome in outcomes) - failed
                 yield replace(chunk, answered=answered)
 
     def _lost_its_mask(self, outcome: Outcome) -> bool:
@@ -138,25 +114,25 @@ class Outcomes:
     def has(self, condition: str) -> bool:
         """Whether every row has an outcome under this condition, failures included."""
         try:
-            return all(len(self.lines(chunk, condition)) == len(chunk) for chunk in self.chunks)
+            return all(len(self.read_chunk(chunk, condition)) == len(chunk) for chunk in self.chunks)
         except Damaged:
             return False
 
     def write(self, chunk: EvalChunk, condition: str, lines: Iterable[Outcome | Skipped]) -> None:
-        """Store a piece's outcomes, with those of the rows that it had already `answered`."""
+        """Store a chunk's outcomes, with those of the rows that it had already `answered`."""
         if chunk.answered:
-            earlier = self.lines(chunk, condition)
+            earlier = self.read_chunk(chunk, condition)
             kept = [line for line in earlier if isinstance(line, Outcome) and line.id in chunk.answered]
             order = {row.id: place for place, row in enumerate(Selection.samples(chunk)) if isinstance(row, Sample)}
             lines = sorted([*kept, *lines], key=lambda line: order.get(getattr(line, "id", ""), len(chunk)))
         write_lines(self.path(chunk, condition), (line.model_dump() for line in lines))
 
-    def read(self, kind: type[Line], condition: str = CLEAN) -> Iterator[Line]:
+    def read(self, kind: type[T], condition: str = CLEAN) -> Iterator[T]:
         for chunk in self.chunks:
-            yield from (line for line in self.lines(chunk, condition) if isinstance(line, kind))
+            yield from (line for line in self.read_chunk(chunk, condition) if isinstance(line, kind))
 
-    def lines(self, chunk: EvalChunk, condition: str) -> list[Outcome | Skipped]:
-        """One for each row of the piece. Raises `Damaged` unless all are there."""
+    def read_chunk(self, chunk: EvalChunk, condition: str) -> list[Outcome | Skipped]:
+        """One for each row of the chunk. Raises `Damaged` unless all are there."""
         path, kind = self.path(chunk, condition), CleanOutcome if condition == CLEAN else Outcome
         try:
             stored = list(map(json.loads, path.read_bytes().splitlines()))
@@ -174,12 +150,12 @@ class Outcomes:
             review.add(outcome.comparison, outcome.row_name or outcome.prediction.id)
         return review
 
-    def scored(self, sample: Sample, reference: Reference, verdict: Verdict, condition: str) -> Outcome:
-        # Colours are checked on the clean image alone, and it is opened only where there is a claim to check.
-        image = open_image(sample.image) if verdict.explanation and condition == CLEAN else None
-        known = {"caption": sample.caption, "generator": sample.generator, "provenance": sample.provenance}
-        comparison = compare(verdict, {**reference, **known, "image": image}, ALREADY_PLACED, _OF_A_SAMPLE)
-        outcome = Outcome(id=sample.id, group=sample.group, comparison=comparison, failure=_failure(verdict.error))
+    def score(self, sample: Sample, reference: Reference, verdict: Verdict, condition: str) -> Outcome:
+        """Compare a verdict with the truth. On a clean image, its mask is also saved."""
+        comparison = compare(verdict, reference, ALREADY_PLACED, _OF_A_SAMPLE)
+        # A reply that cannot be parsed is a wrong answer. Any other error is a failure.
+        failure = None if verdict.error is Problem.UNREADABLE_ANSWER else verdict.error
+        outcome = Outcome(id=sample.id, group=sample.group, comparison=comparison, failure=failure)
         if condition != CLEAN:
             return outcome
         mask = None
@@ -188,12 +164,13 @@ class Outcomes:
             write_file(self.folder / mask, mask_png(verdict.mask))
         return CleanOutcome(
             **dict(outcome),
-            prediction=Prediction(id=sample.id, **verdict.to_dict(mask) | {"note": None}),
+            prediction=VerdictLine(id=sample.id, **verdict.to_dict(mask) | {"note": None}),
             note=verdict.note,
             slices={"generator": sample.generator, "source": sample.source, "category": sample.category},
             subset=str(sample.provenance.get("subset") or sample.generator or "") or None,
             explained_by=sample.provenance.get("explained_by", "the dataset") if sample.explanation else None,
             row_name=sample_name(sample),
+            is_missing=verdict.error is Problem.NO_PREDICTION,
             headers=header_features(sample.image),
             hash=digest(
                 sample.id, sample.image, sample.label, sample.group, sample.mask or b"", sample.bbox, sample.explanation
@@ -201,16 +178,9 @@ class Outcomes:
         )
 
 
-def reference_of(sample: Sample, size: Size) -> Reference:
-    width, height = size
-    return Reference(
-        label=sample.label,
-        mask=sample.mask,
-        bbox=sample.bbox,
-        explanation=sample.explanation,
-        width=width,
-        height=height,
-    )
+def reference_of(sample: Sample, size: Size, **changed: object) -> Reference:
+    """The truth about a row whose upright image has this `size`. `changed` are fields that a degradation has moved."""
+    return replace(parse_reference(vars(sample) | changed), canvas=Canvas(size))
 
 
 def skipped(name: str, cause: str | BadInput) -> Skipped:

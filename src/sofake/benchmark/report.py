@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from sofake.benchmark.baselines import comparable_baselines, headline
-from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, Prediction
+from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcomes, VerdictLine
 from sofake.benchmark.plots import result_plots, training_plots
 from sofake.benchmark.wording import ENOUGH_GROUPS, MEANINGS, key_findings
 from sofake.core.errors import BadInput
@@ -21,15 +21,14 @@ from sofake.imaging.images import encode, open_image, shrink
 from sofake.imaging.masks import fit_mask, overlay, read_mask
 from sofake.metrics.ranking import Array
 from sofake.metrics.scores import ALL_KEYS
-from sofake.metrics.table import CODES, Table
-from sofake.schema.labels import FAKE, REAL, TAMPERED
+from sofake.metrics.table import FAKE_CODE, REAL_CODE, TAMPERED_CODE, UNPARSED_CODE, Table
+from sofake.schema.labels import FAKE, TAMPERED
 from sofake.schema.sample import Sample
 from sofake.storage.models import History
 from sofake.storage.records import Record, Stored
 from sofake.storage.results import Result, ResultSummary
 
 _SHOWN = 6
-_REAL, _TAMPERED, _FAKE, _NONE = map(CODES.index, (REAL, TAMPERED, FAKE, None))
 _UNUSED_MASK = (
     "The region is where the detector found the image most suspect, though it did not call the image tampered. "
     "It is no finding, and earns nothing in iou."
@@ -40,7 +39,7 @@ class ReportExample(Record):
     label: str
     generator: str | None
     reference: str | None
-    prediction: Prediction
+    prediction: VerdictLine
     pictures: dict[str, str]
     """Data URIs, by caption."""
     file: str | None = None
@@ -61,7 +60,7 @@ class ReportSection(Stored):
     file_name = "parts/section.json"
 
 
-def section(result: Result, table: Table, outcomes: Outcomes) -> ReportSection:
+def report_section(result: Result, table: Table, outcomes: Outcomes) -> ReportSection:
     """The part of the page for one result. `table` and `outcomes` are those that it was compiled from."""
     chosen = {
         "The most confident mistakes": _mistakes(table),
@@ -94,14 +93,14 @@ def render_report(sections: Sequence[ReportSection], history: History | None = N
 def _wrong(table: Table) -> Array:
     """Where either side says only `fake`, any kind of forgery on the other is right."""
     true, predicted = table["true"], table["predicted"]
-    both_forged = (true != _REAL) & (predicted != _REAL) & (predicted != _NONE)
-    return np.asarray((predicted != true) & ~(both_forged & ((predicted == _FAKE) | (true == _FAKE))))
+    both_forged = (true != REAL_CODE) & (predicted != REAL_CODE) & (predicted != UNPARSED_CODE)
+    return np.asarray((predicted != true) & ~(both_forged & ((predicted == FAKE_CODE) | (true == FAKE_CODE))))
 
 
 def _mistakes(table: Table) -> list[int]:
     """The wrong labels whose chance of forgery is furthest from the truth. Unreadable answers come last."""
-    distance = np.nan_to_num(np.abs(table["forged"] - (table["true"] != _REAL)), nan=0.5)
-    return _highest(np.where(table["predicted"] == _NONE, -1, distance), among=_wrong(table))
+    distance = np.nan_to_num(np.abs(table["forged"] - (table["true"] != REAL_CODE)), nan=0.5)
+    return _highest(np.where(table["predicted"] == UNPARSED_CODE, -1, distance), among=_wrong(table))
 
 
 def _worst_masks(table: Table) -> list[int]:
@@ -117,7 +116,7 @@ def _highest(values: Array, among: Array) -> list[int]:
 def _first_of_each_class(table: Table) -> list[int]:
     """Good or bad, with more of those that have a region to show."""
     classes = np.unique(table["true"])[::-1]
-    firsts = (np.flatnonzero(table["true"] == code)[: 4 if code == _TAMPERED else 1] for code in classes)
+    firsts = (np.flatnonzero(table["true"] == code)[: 4 if code == TAMPERED_CODE else 1] for code in classes)
     return [int(row) for rows in firsts for row in rows]
 
 
@@ -125,7 +124,7 @@ def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, ReportE
     """The examples at these rows of the table. Only the parts of the dataset that hold one are read."""
     row_numbers = itertools.count()
     for chunk in outcomes.chunks:
-        scored = [line for line in outcomes.lines(chunk, CLEAN) if isinstance(line, CleanOutcome)]
+        scored = [line for line in outcomes.read_chunk(chunk, CLEAN) if isinstance(line, CleanOutcome)]
         wanted = {line.id: (row, line) for line, row in zip(scored, row_numbers, strict=False) if row in rows}
         for sample in chunk.samples() if wanted else ():
             if isinstance(sample, Sample) and sample.id in wanted:

@@ -6,9 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from sofake.benchmark.baselines import score_baselines, unbeaten
-from sofake.benchmark.outcomes import CLEAN, NO_PREDICTION, CleanOutcome, Outcome, Outcomes, Skipped
-from sofake.benchmark.slices import MOST_SLICES, NameColumn, against_real, generator_mean, score_slice, score_slices
+from sofake.benchmark.baselines import baseline_warnings, score_baselines
+from sofake.benchmark.outcomes import CLEAN, CleanOutcome, Outcome, Outcomes, Skipped
+from sofake.benchmark.slices import (
+    MOST_SLICES,
+    NameColumn,
+    score_generators,
+    score_slice,
+    score_slices,
+    with_real_images,
+)
 from sofake.benchmark.wording import too_few_groups, training_rows_warning
 from sofake.core.errors import SofakeError
 from sofake.core.hashing import digest
@@ -17,13 +24,12 @@ from sofake.imaging.degradations import CONDITIONS
 from sofake.metrics.bootstrap import percentiles, score_replicates
 from sofake.metrics.comparison import Comparison
 from sofake.metrics.explanation.embedding import MODEL
-from sofake.metrics.generators import score_generators
 from sofake.metrics.ranking import Array, reliability, roc
 from sofake.metrics.scores import METRIC_VERSION, summarise
 from sofake.metrics.significance import block_tallies
-from sofake.metrics.table import CODES, Table, tabulate
+from sofake.metrics.table import CODES, FAKE_CODE, Table, tabulate
 from sofake.metrics.tallies import forgery_scores
-from sofake.schema.labels import FAKE, LABELS
+from sofake.schema.labels import FAKE, LABELS, REAL
 from sofake.storage.records import Counts
 from sofake.storage.results import (
     Curves,
@@ -39,7 +45,7 @@ from sofake.storage.results import (
 _MOST_NOTES = 20
 
 
-class _Rows:
+class _RowDetails:
     """What a result needs of the outcomes beside their table, gathered in the same pass."""
 
     def __init__(self) -> None:
@@ -70,21 +76,20 @@ class _Rows:
         for kind, name in outcome.slices.items():
             self.slices[kind].append(name)
         self.subsets.append(outcome.subset)
-        for note in outcome.comparison.notes:
-            self.notes[note] += 1
+        self.notes.update(outcome.comparison.notes)
         if outcome.explained_by:
             self.explained_by.add(outcome.explained_by)
         self.hash_sum += int(outcome.hash, 16)
         self.model_note = self.model_note or outcome.note
         self.failures += bool(outcome.failure)
-        if outcome.failure not in (None, NO_PREDICTION) and len(self.notes) < _MOST_NOTES:
+        if outcome.failure and not outcome.is_missing and len(self.notes) < _MOST_NOTES:
             self.notes[f"rows failed: {outcome.failure}"] += 1
 
     def remarks(self) -> Iterator[str]:
         yield from (f"{count} {note}." for note, count in self.notes.items())
         for kind, column in self.slices.items():
-            if len(column.names) > MOST_SLICES:
-                yield f"Of {len(column.names)} names of a {kind}, only the {MOST_SLICES} commonest have a slice."
+            if len(column.number_of) > MOST_SLICES:
+                yield f"Of {len(column.number_of)} names of a {kind}, only the {MOST_SLICES} commonest have a slice."
         yield from self.unreadable
 
 
@@ -111,7 +116,7 @@ def compile_result(
     Returns:
         The result, and the table of the rows that were scored.
     """
-    rows = _Rows()
+    rows = _RowDetails()
     table = tabulate(rows.gather(lines), css_model=MODEL)
     if not len(table):
         raise SofakeError(f"No row of the dataset could be read. {' '.join(rows.unreadable[:1])}")
@@ -121,9 +126,10 @@ def compile_result(
     intervals = percentiles(drawn)
     baselines = score_baselines(table, np.reshape(rows.headers, (len(table), -1)), groups)
     slices = {kind: score_slices(table, groups, column, scores) for kind, column in rows.slices.items()}
-    generators = rows.slices["generator"]
-    by_generator = score_generators(table, groups, generators.numbers, rows.subsets.numbers)
-    slices["generator"] = against_real(slices["generator"], generators.names, by_generator)
+    against_real, mean = score_generators(table, groups, rows.slices["generator"], np.array(rows.subsets.numbers))
+    slices["generator"] = {
+        name: with_real_images(own, against_real.get(name)) for name, own in slices["generator"].items()
+    }
     dataset = ScoredData(
         **dict(split),
         hash=digest(rows.hash_sum),
@@ -144,11 +150,11 @@ def compile_result(
         confusion=_confusion(table),
         curves=_curves(table),
         slices=slices,
-        generator_mean=generator_mean(by_generator) if by_generator else None,
+        generator_mean=mean,
         robustness=dict(robustness),
         warnings=[
             *training_rows_warning(training_overlap),
-            *unbeaten("The detector", scores, intervals, baselines),
+            *baseline_warnings("The detector", scores, intervals, baselines),
             *too_few_groups(dataset),
             *warnings,
         ],
@@ -163,10 +169,10 @@ def compile_result(
 
 def score_conditions(outcomes: Outcomes) -> dict[str, Slice]:
     """The scores under each condition but the clean one, where every row has an outcome."""
-    return {name: _under(outcomes, name) for name in CONDITIONS if name != CLEAN and outcomes.has(name)}
+    return {name: _score_condition(outcomes, name) for name in CONDITIONS if name != CLEAN and outcomes.has(name)}
 
 
-def _under(outcomes: Outcomes, condition: str) -> Slice:
+def _score_condition(outcomes: Outcomes, condition: str) -> Slice:
     groups = []
 
     def comparisons() -> Iterator[Comparison]:
@@ -184,8 +190,8 @@ def _groups_by_label(table: Table, groups: Array) -> Counts:
 
 def _confusion(table: Table) -> dict[str, Counts]:
     true, predicted = table["true"], table["predicted"]
-    two_class = CODES.index(FAKE) in true
-    always_shown = (LABELS[0], FAKE) if two_class else LABELS
+    two_class = FAKE_CODE in true
+    always_shown = (REAL, FAKE) if two_class else LABELS
     verdicts = {
         name or "unparsed": code for code, name in enumerate(CODES) if name in always_shown or code in predicted
     }

@@ -71,15 +71,16 @@ def _model_has_changed(ask: Ask, outcomes: Outcomes) -> bool:
     chunks = spread_over(outcomes.chunks)
     candidates = [row for chunk in chunks for row in _answered_rows(outcomes, chunk)]
     checked = spread_over(candidates)
-    one_row_pieces = [replace(chunk, number=number) for number, (chunk, _) in enumerate(checked)]
+    one_row_chunks = [replace(chunk, number=number) for number, (chunk, _) in enumerate(checked)]
 
     def ask_again() -> Answers:
         with tempfile.TemporaryDirectory(dir=outcomes.folder) as folder:
-            again = Outcomes(Path(folder), one_row_pieces)
+            again = Outcomes(Path(folder), one_row_chunks)
             with contextlib.suppress(SofakeError):  # a row that gets no answer shows no change
                 ask(again, [CLEAN])
             lines = [
-                again.lines(chunk, CLEAN)[0] if again.path(chunk, CLEAN).exists() else None for chunk in again.chunks
+                again.read_chunk(chunk, CLEAN)[0] if again.path(chunk, CLEAN).exists() else None
+                for chunk in again.chunks
             ]
         return [number for line in lines for number in _as_numbers(line)]
 
@@ -87,8 +88,8 @@ def _model_has_changed(ask: Ask, outcomes: Outcomes) -> bool:
 
 
 def _answered_rows(outcomes: Outcomes, chunk: EvalChunk) -> Iterator[tuple[EvalChunk, Outcome]]:
-    """Each answered row as a piece of its own, with its answer."""
-    lines = outcomes.lines(chunk, CLEAN)
+    """Each answered row as a chunk of its own, with its answer."""
+    lines = outcomes.read_chunk(chunk, CLEAN)
     answered = {line.id: line for line in lines if isinstance(line, Outcome) and not line.failure}
     rows = (row for row in range(chunk.part.rows) if row in chunk)
     for row, sample in zip(rows, chunk.samples(), strict=True):
@@ -100,5 +101,9 @@ def _as_numbers(line: Outcome | Skipped | None) -> Answers:
     """Its label, its chance of forgery and the size of its mask."""
     if not isinstance(line, Outcome) or line.failure:
         return [math.nan] * 3
-    said = line.comparison
-    return [CODES.index(said.predicted.label), math.nan if said.forged is None else said.forged, said.marked]
+    comparison = line.comparison
+    return [
+        CODES.index(comparison.predicted.label),
+        math.nan if comparison.forged is None else comparison.forged,
+        comparison.marked,
+    ]

@@ -1,4 +1,4 @@
-"""Running a detector over the pieces of a dataset. It is handed pixels and nothing else."""
+"""Running a detector over the chunks of a dataset. It is handed pixels and nothing else."""
 
 import collections
 import contextlib
@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image
 from tqdm import tqdm
 
-from sofake.benchmark.outcomes import CLEAN, EvalChunk, Outcome, Outcomes, Reference, Skipped, reference_of, skipped
+from sofake.benchmark.outcomes import CLEAN, EvalChunk, Outcome, Outcomes, Skipped, reference_of, skipped
 from sofake.core.errors import BadInput
 from sofake.core.executors import Executor
 from sofake.data.source import sample_name
@@ -20,6 +20,7 @@ from sofake.imaging.conventions import Conventions
 from sofake.imaging.degradations import AnnotatedImage, propagate
 from sofake.imaging.images import open_image
 from sofake.imaging.masks import fit_mask, read_mask
+from sofake.metrics.parsing import Reference
 from sofake.schema.sample import Drop, Sample
 
 
@@ -55,7 +56,7 @@ class _Runner:
                     left_out.append(skipped(sample.name, sample.detail))
                     continue
                 try:
-                    image, reference = _under(sample, condition)
+                    image, reference = _degraded(sample, condition)
                 except BadInput as error:
                     left_out.append(skipped(sample_name(sample), error))
                     continue
@@ -64,11 +65,11 @@ class _Runner:
 
         total = len(chunk) - len(chunk.answered)
         for verdict in tqdm(self._detector.stream(images()), total=total, unit="image", leave=False, delay=2):
-            yield self._outcomes.scored(*waiting.popleft(), verdict, condition)
+            yield self._outcomes.score(*waiting.popleft(), verdict, condition)
         yield from left_out
 
 
-def _under(sample: Sample, condition: str) -> tuple[Image.Image, Reference]:
+def _degraded(sample: Sample, condition: str) -> tuple[Image.Image, Reference]:
     """The image after the condition, and the truth about it."""
     image = open_image(sample.image)
     if condition == CLEAN:
@@ -77,4 +78,5 @@ def _under(sample: Sample, condition: str) -> tuple[Image.Image, Reference]:
     with contextlib.suppress(BadInput):  # the clean pass reports a faulty mask
         mask = fit_mask(read_mask(sample.mask), image.size) if sample.mask else None
     picture = propagate(AnnotatedImage(image, mask, sample.bbox), condition)
-    return picture.image, reference_of(sample, picture.image.size) | {"mask": picture.mask, "bbox": picture.box}
+    # Claims about colour are checked on the clean image alone.
+    return picture.image, reference_of(sample, picture.image.size, mask=picture.mask, bbox=picture.box, image=None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sofake.benchmark.leaderboard import BreakdownRow, BreakdownTable, Leaderboard, in_order
 from sofake.benchmark.outcomes import CLEAN
 from sofake.benchmark.slices import SLICE_KEYS
-from sofake.core.errors import SofakeError, suggest
+from sofake.core.errors import SofakeError
 from sofake.core.resources import render
 from sofake.core.text import csv_text, figure, latex_text
 from sofake.metrics.scores import BESIDE_FAITHFULNESS, LOWER_IS_BETTER
@@ -20,17 +20,10 @@ _NO_CONDITIONS = "No result has scores on degraded copies. Run `sofake eval` wit
 
 
 @dataclass(frozen=True)
-class _Cells:
-    """One detector's scores, by column."""
-
+class _ScoresByColumn:
     model: str
     columns: Mapping[str, Scores]
     stored_mean: Scores
-
-
-def check_table(name: str) -> None:
-    if name not in TABLES:
-        raise SofakeError(f"There is no table '{name}'. {suggest(name, TABLES)}")
 
 
 def with_table(board: Leaderboard, results: Sequence[Result], name: str, by: str | None) -> Leaderboard:
@@ -42,7 +35,7 @@ def with_table(board: Leaderboard, results: Sequence[Result], name: str, by: str
         by: the score in the cells. By default it is the board's, or for generators the best that all results have.
     """
     ranked = zip(board.rows, in_order(results, board.by), strict=True)
-    detectors = [_cells(row.model, result, name) for row, result in ranked]
+    detectors = [_scores_by_column(row.model, result, name) for row, result in ranked]
     if not any(detector.columns for detector in detectors):
         raise SofakeError(_NO_COLUMN.format(name))
     if name == ROBUSTNESS and not any(result.robustness for result in results):
@@ -57,30 +50,30 @@ def with_table(board: Leaderboard, results: Sequence[Result], name: str, by: str
     if name != ROBUSTNESS:
         columns = [*columns, "mean"]
         values = [[*row, _mean(detector, row, key)] for detector, row in zip(detectors, values, strict=True)]
-    grid = _grid(board, name, key, columns, values)
-    return board.model_copy(update={"table": grid, "notes": [*board.notes, *notes]})
+    table = _table(board, name, key, columns, values)
+    return board.model_copy(update={"table": table, "notes": [*board.notes, *notes]})
 
 
 def ranking_table(board: Leaderboard) -> BreakdownTable:
     """The board's own columns, as a table for a paper."""
     values = [[row.scores[key] for key in board.columns] for row in board.rows]
-    return _grid(board, "ranking", None, board.columns, values)
+    return _table(board, "ranking", None, board.columns, values)
 
 
-def table_as_markdown(grid: BreakdownTable) -> str:
-    return render("evaluation/pages/table.md", table=grid)
+def table_as_markdown(table: BreakdownTable) -> str:
+    return render("evaluation/pages/table.md", table=table)
 
 
-def table_as_csv(grid: BreakdownTable) -> str:
+def table_as_csv(table: BreakdownTable) -> str:
     """The numbers stay numbers: a last column lists those in which the row is best."""
-    rows: list[list[object]] = [["model", *grid.columns, "best_in"]]
-    for row in grid.rows:
-        best_in = "; ".join(column for column, best in zip(grid.columns, row.best, strict=True) if best)
+    rows: list[list[object]] = [["model", *table.columns, "best_in"]]
+    for row in table.rows:
+        best_in = "; ".join(column for column, best in zip(table.columns, row.best, strict=True) if best)
         rows.append([row.model, *row.values, best_in])
     return csv_text(rows)
 
 
-def table_as_latex(grid: BreakdownTable) -> str:
+def table_as_latex(table: BreakdownTable) -> str:
     r"""A float for `\input`. It needs booktabs and graphicx, and shrinks if it is wider than the text."""
 
     def cell(value: float | None, best: bool) -> str:
@@ -94,14 +87,14 @@ def table_as_latex(grid: BreakdownTable) -> str:
         r"% Needs \usepackage{booktabs} and \usepackage{graphicx}.",
         r"\begin{table}",
         r"  \centering",
-        rf"  \caption{{{latex_text(grid.caption)}}}",
-        rf"  \label{{tab:{grid.name}}}",
+        rf"  \caption{{{latex_text(table.caption)}}}",
+        rf"  \label{{tab:{table.name}}}",
         r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"  \begin{{tabular}}{{l{'r' * len(grid.columns)}}}",
+        rf"  \begin{{tabular}}{{l{'r' * len(table.columns)}}}",
         r"    \toprule",
-        line(["Detector", *map(latex_text, grid.columns)]),
+        line(["Detector", *map(latex_text, table.columns)]),
         r"    \midrule",
-        *(line([latex_text(row.model), *map(cell, row.values, row.best)]) for row in grid.rows),
+        *(line([latex_text(row.model), *map(cell, row.values, row.best)]) for row in table.rows),
         r"    \bottomrule",
         r"  \end{tabular}}",
         r"\end{table}",
@@ -109,15 +102,17 @@ def table_as_latex(grid: BreakdownTable) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _cells(model: str, result: Result, name: str) -> _Cells:
+def _scores_by_column(model: str, result: Result, name: str) -> _ScoresByColumn:
     if name == ROBUSTNESS:
         conditions = {condition: entry.scores for condition, entry in result.robustness.items()}
-        return _Cells(model, {CLEAN: result.scores} | conditions, {})
+        return _ScoresByColumn(model, {CLEAN: result.scores} | conditions, {})
     columns = {column: entry.scores for column, entry in result.slices.get(name, {}).items()}
-    return _Cells(model, columns, result.generator_mean.scores if name == GENERATOR and result.generator_mean else {})
+    return _ScoresByColumn(
+        model, columns, result.generator_mean.scores if name == GENERATOR and result.generator_mean else {}
+    )
 
 
-def _generator_key(detectors: Sequence[_Cells], by: str | None) -> str:
+def _generator_key(detectors: Sequence[_ScoresByColumn], by: str | None) -> str:
     """A generator's own rows are all fake, so its balanced accuracy is the one that takes in its real images."""
     if by not in (None, "binary_balanced_accuracy"):
         return str(by)
@@ -126,27 +121,29 @@ def _generator_key(detectors: Sequence[_Cells], by: str | None) -> str:
     return next(shared, "binary_accuracy")
 
 
-def _columns(detectors: Sequence[_Cells], key: str) -> list[str]:
+def _columns(detectors: Sequence[_ScoresByColumn], key: str) -> list[str]:
     """Those in which some detector has the score."""
     names = dict.fromkeys(name for detector in detectors for name in detector.columns)
     return [name for name in names if any(each.columns.get(name, {}).get(key) is not None for each in detectors)]
 
 
-def _mean(detector: _Cells, row: Sequence[float | None], key: str) -> float | None:
+def _mean(detector: _ScoresByColumn, row: Sequence[float | None], key: str) -> float | None:
     if key in detector.stored_mean:
         return detector.stored_mean[key]
     defined = [value for value in row if value is not None]
     return statistics.fmean(defined) if len(defined) == len(row) else None
 
 
-def _gaps(detectors: Sequence[_Cells], values: Sequence[Sequence[float | None]], name: str, key: str) -> Iterator[str]:
+def _gaps(
+    detectors: Sequence[_ScoresByColumn], values: Sequence[Sequence[float | None]], name: str, key: str
+) -> Iterator[str]:
     advice = " Run `sofake eval` on it with --robustness." if name == ROBUSTNESS else ""
     for detector, row in zip(detectors, values, strict=True):
         if None in row:
             yield f"{detector.model} has no {key} in {row.count(None)} of the table's columns.{advice}"
 
 
-def _grid(
+def _table(
     board: Leaderboard, name: str, key: str | None, columns: Sequence[str], values: Sequence[Sequence[float | None]]
 ) -> BreakdownTable:
     """`values` has a row for each of the board's. They are of the score `key`, or else of each column's own."""

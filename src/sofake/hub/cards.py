@@ -12,10 +12,11 @@ from sofake.core.names import DATASET, PREVIEW_FILE
 from sofake.core.resources import render
 from sofake.data.published import SO_FAKE
 from sofake.hub.licenses import hub_license
-from sofake.hub.results import held_out_scores, other_metric_version
+from sofake.hub.results import other_metric_version
 from sofake.models.checkpoints import training_note
 from sofake.storage.configs import read_configs
 from sofake.storage.models import ModelRecord, PolicyRecord
+from sofake.storage.results import read_scores
 from sofake.storage.shard_names import shard_patterns
 
 _TAGS = ["image-forensics", "deepfake-detection", "so-fake"]
@@ -60,7 +61,7 @@ def dataset_card(folder: Path, namespace: str | None = None) -> str:
 def model_card(model: ModelRecord, folder: Path, namespace: str | None = None) -> str:
     if model.trained_on is None:
         raise SofakeError(f"{folder} holds a model that has not been trained. Put a merged model there.")
-    name, results, trained = folder.resolve().name, held_out_scores(folder), model.trained_on.dataset
+    name, results, trained = folder.resolve().name, read_scores(folder), model.trained_on.dataset
     measured = [
         EvalResult(
             task_type="image-classification",

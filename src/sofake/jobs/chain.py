@@ -1,6 +1,5 @@
 """`sofake run`: every link, one after another. Each skips what it has already finished."""
 
-import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,15 +12,12 @@ from sofake.core.errors import Conflict, SofakeError, suggest
 from sofake.core.files import PathLike, write_file
 from sofake.core.folders import check_has_images
 from sofake.core.names import DATASET, HEAD, POLICY
-from sofake.data.readers.dispatch import open_source
-from sofake.data.source import read_samples
 from sofake.jobs.datasets import audit, build, pull
 from sofake.jobs.scoring import evaluate
 from sofake.jobs.starter import starter_recipes
 from sofake.jobs.training import merge, prepare, train
 from sofake.jobs.workspace import check_apart, init, locate_recipe
 from sofake.models.checkpoints import read_model, training_note
-from sofake.schema.sample import Sample
 from sofake.storage.configs import read_configs
 from sofake.storage.head import HeadRecord
 from sofake.storage.results import ResultSummary, RunSummary
@@ -60,7 +56,9 @@ def run(
         What `runs/scores.json` holds.
     """
     workspace = Path(out)
-    _check_options(photos, generated, None if source else ood, source, per_class)
+    _check_source(source, per_class, bool(photos or generated))
+    for folder in () if source else filter(None, (photos, generated, ood)):
+        check_has_images(Path(folder))
     check_apart(out, (photos, generated, ood))
     init(workspace)
     recipes = locate_recipe(recipe, out, "trl_recipes")
@@ -110,19 +108,11 @@ class _Steps:
             job(subject, out=self.workspace, replace=True, **options)
 
 
-def _check_options(
-    photos: PathLike | None,
-    generated: PathLike | None,
-    ood: PathLike | None,
-    source: PathLike | None,
-    per_class: int | None,
-) -> None:
-    if source and (photos or generated):
+def _check_source(source: PathLike | None, per_class: int | None, has_own_folders: bool) -> None:
+    if source and has_own_folders:
         raise SofakeError("--from pulls the data, and --photos and --generated build it. Use one way or the other.")
     if bool(source) != (per_class is not None):
         raise SofakeError("--from and --per-class go together, as in: sofake run --from set --per-class 300")
-    for folder in filter(None, (photos, generated, ood)):
-        check_has_images(Path(folder))
 
 
 def _train_policy(steps: _Steps, recipes: Path) -> None:
@@ -135,21 +125,8 @@ def _train_policy(steps: _Steps, recipes: Path) -> None:
 
 
 def _scored(workspace: Path, model: str, config: str) -> ResultSummary:
-    """The scores come from the workspace's own `evaluate` module, just as anyone else's would."""
-    import evaluate as hub_evaluate
-
     values = evaluate(model, DATASET, out=workspace, config=config)
-    result, folder = ResultSummary.model_validate(values), Path(values["folder"])
-    metric = hub_evaluate.load(str(workspace.absolute() / "sofake-metrics"), keep_in_memory=True)
-    parts = open_source(workspace / DATASET, config).parts(result.dataset.split)
-    rows = (row for part in parts for row in read_samples(part) if isinstance(row, Sample))
-    with (folder / "predictions.jsonl").open(encoding="utf-8") as lines:
-        for prediction in map(json.loads, lines):
-            row = next(row for row in rows if row.id == prediction["id"])
-            mask = prediction["mask"] and folder / prediction["mask"]
-            metric.add(prediction=prediction | {"mask": mask}, reference=vars(row), mask_color="white")
-    scores = metric.compute() | {"pixel_auroc": result.scores.get("pixel_auroc")}  # heat maps are not kept on disk
-    return result.model_copy(update={"scores": scores, "folder": folder.relative_to(workspace).as_posix()})
+    return ResultSummary.model_validate(values | {"folder": Path(values["folder"]).relative_to(workspace).as_posix()})
 
 
 def _report(workspace: Path, models: Sequence[str], results: list[ResultSummary]) -> RunSummary:

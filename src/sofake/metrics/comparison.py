@@ -10,14 +10,15 @@ from sofake.imaging.boxes import Box, Size, frame_size, tidy_box
 from sofake.imaging.conventions import Conventions, Cue
 from sofake.imaging.images import open_image
 from sofake.imaging.masks import HeatMap, Mask, MaskPicture, fit_mask, mask_box, mask_size, overlap
-from sofake.imaging.placement import Canvas, PlacedMask, WrittenBox, place_box, place_true_mask
-from sofake.metrics.parsing import UNREADABLE_MASKS, RawPrediction, parse_prediction
-from sofake.metrics.pixels import pixel_auroc
+from sofake.imaging.placement import Canvas, WrittenBox, place_box, place_true_mask
+from sofake.metrics.parsing import RawPrediction, Reference, parse_prediction, parse_reference
+from sofake.metrics.ranking import pixel_auroc
 from sofake.schema.facts import ImageFacts, measure_truth
 from sofake.schema.labels import FAKE, TAMPERED, chance_of_forgery
-from sofake.schema.verdicts import Verdict
+from sofake.schema.verdicts import Problem, Verdict
 
-_UNSAID = Conventions()
+_UNREADABLE_MASKS = "predicted masks cannot be read, and count as empty"
+_UNSTATED = Conventions()
 _ANY_IMAGE = Canvas((1000, 1000))
 """Two boxes that are both shares of their image overlap alike on an image of any size."""
 _CUES_OF_PLACE = (Cue.EITHER_FRAME, Cue.SIDEWAYS, Cue.BOX_UNFRAMED)
@@ -25,7 +26,9 @@ _CUES_OF_PLACE = (Cue.EITHER_FRAME, Cue.SIDEWAYS, Cue.BOX_UNFRAMED)
 
 
 @dataclass(frozen=True)
-class Side:
+class Annotation:
+    """What is kept of a prediction, or of its reference."""
+
     label: str | None
     box: Box | None
     """In the upright image's pixels. While there is an `unplaced_box`, the bounds of the mask."""
@@ -34,15 +37,15 @@ class Side:
     unplaced_box: WrittenBox | None = None
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Side":
+    def from_dict(cls, values: dict[str, Any]) -> "Annotation":
         side, written = cls(**values), values["unplaced_box"]
         return replace(side, unplaced_box=WrittenBox(**written)) if written else side
 
 
 @dataclass(frozen=True)
 class Comparison:
-    predicted: Side
-    true: Side
+    predicted: Annotation
+    true: Annotation
     size: Size | None
     forged: float | None
     """The predicted chance that the image is not real."""
@@ -66,45 +69,43 @@ class Comparison:
     @classmethod
     def from_json(cls, text: str) -> "Comparison":
         values = json.loads(text)
-        sides = {name: Side.from_dict(values[name]) for name in ("predicted", "true")}
+        sides = {name: Annotation.from_dict(values[name]) for name in ("predicted", "true")}
         return cls(**values | sides | {"truth": values["truth"] and ImageFacts.from_dict(values["truth"])})
 
 
 def compare(
-    prediction: Any, reference: Any, of_prediction: Conventions = _UNSAID, of_reference: Conventions = _UNSAID
+    prediction: Any, reference: Any, of_prediction: Conventions = _UNSTATED, of_reference: Conventions = _UNSTATED
 ) -> Comparison:
-    """Compare anything that `parse_prediction` takes, given what the user said of how each side is drawn."""
+    """Compare anything that `parse_prediction` takes, given what the user stated of how each side is drawn."""
     comparison = compare_masks(prediction, reference, of_prediction, of_reference)
     return place_boxes(comparison, of_prediction, of_reference)
 
 
 def compare_masks(prediction: Any, reference: Any, of_prediction: Conventions, of_reference: Conventions) -> Comparison:
     """All of `compare` that needs the pixels. `place_boxes` does the rest, and may be told the boxes' frame later."""
-    predicted, true = parse_prediction(prediction), parse_prediction(reference)
-    if true.label == FAKE and true.mask is not None:  # as a dataset's reader takes it
-        true = replace(true, label=TAMPERED)
-    if true.label is None:
-        raise SofakeError(f"Every reference needs a label, but this has none that can be read: {str(reference)[:80]!r}")
-    notes = list(predicted.notes)
+    predicted, true = parse_prediction(prediction), parse_reference(reference)
+    notes, cues = _found_in_placing(prediction) if isinstance(prediction, Verdict) else ([], [])
     true_mask, true_cues = _true_mask(true, of_reference, notes)
     canvas = true.canvas or (None if true_mask is None else Canvas(mask_size(true_mask)))
     if true_mask is not None and not true_mask.any():
         notes.append("tampered references have an empty mask, and are left out of the mask scores")
         true_mask = None
-    true_box = true.written_box if true.label == TAMPERED else None
-    true_side = Side(true.label, _bounds(true_mask), true.explanation, true_cues, true_box)
+    true_box = true.box if true.label == TAMPERED else None
+    true_side = Annotation(true.label, _bounds(true_mask), true.explanation, true_cues, true_box)
     if canvas and true_box and not true_box.in_answer:
         true_side = _with_box(true_side, canvas, of_reference)
 
-    placed = _predicted_mask(predicted, canvas, of_prediction, notes)
-    mask, heat, cues = placed or (None, None, [])
+    try:
+        placed = predicted.predicted_mask(canvas, of_prediction)
+    except BadInput:
+        placed = None
+        notes.append(_UNREADABLE_MASKS)
+    mask, heat, mask_cues = placed or (None, None, [])
     if predicted.mask is None and isinstance(prediction, Verdict):  # its mask has been decided, even where it is none
         mask = None
-    predicted_side = Side(
-        predicted.label, _bounds(mask), predicted.explanation, [*predicted.cues, *cues], predicted.written_box
-    )
-    if predicted.is_placed and predicted.box:
-        predicted_side = replace(predicted_side, box=tidy_box(predicted.box), unplaced_box=None)
+    predicted_side = Annotation(predicted.label, _bounds(mask), predicted.explanation, cues + mask_cues, predicted.box)
+    if predicted.is_placed and predicted.box and not predicted.box.in_answer:
+        predicted_side = replace(predicted_side, box=tidy_box(predicted.box.corners), unplaced_box=None)
 
     pixels = ranking = None
     if true_mask is not None:
@@ -124,7 +125,7 @@ def compare_masks(prediction: Any, reference: Any, of_prediction: Conventions, o
         notes=notes,
         has_heat=heat is not None,
         pixel_auroc=ranking,
-        truth=_truth(predicted, true, true_side.box, size) if predicted.explanation else None,
+        truth=_image_facts(predicted, true, true_side.box, size) if predicted.explanation else None,
         orientation=canvas.orientation if canvas else 1,
     )
 
@@ -146,7 +147,14 @@ def place_boxes(comparison: Comparison, of_prediction: Conventions, of_reference
     return replace(comparison, predicted=predicted, true=true)
 
 
-def _with_box(side: Side, canvas: Canvas, conventions: Conventions) -> Side:
+def _found_in_placing(verdict: Verdict) -> tuple[list[str], list[Cue]]:
+    """The notes and the cues from when its sources' regions were put on the image."""
+    lost_mask = any(warning is Problem.UNREADABLE_MASK for warning in verdict.warnings)
+    cues = [cue for each in (verdict, *verdict.evidence) for cue in each.cues]
+    return [_UNREADABLE_MASKS] if lost_mask else [], cues
+
+
+def _with_box(side: Annotation, canvas: Canvas, conventions: Conventions) -> Annotation:
     if side.unplaced_box is None:
         return side
     box, cues = place_box(side.unplaced_box, canvas, conventions, side.box)
@@ -154,11 +162,11 @@ def _with_box(side: Side, canvas: Canvas, conventions: Conventions) -> Side:
 
 
 def _without_image(
-    predicted: Side, of_prediction: Conventions, true: Side, of_reference: Conventions
-) -> tuple[Side, Side]:
+    predicted: Annotation, of_prediction: Conventions, true: Annotation, of_reference: Conventions
+) -> tuple[Annotation, Annotation]:
     """Where the image's size is unknown, two boxes can be compared if both are pixels, or if neither is."""
     sides = [(predicted, of_prediction), (true, of_reference)]
-    in_pixels = {_is_in_pixels(side.unplaced_box, said) for side, said in sides if side.unplaced_box}
+    in_pixels = {_is_in_pixels(side.unplaced_box, stated) for side, stated in sides if side.unplaced_box}
     if in_pixels >= {True, False}:
         raise SofakeError("To place a box in another frame, the reference needs its `image`, or `width` and `height`.")
     canvas = _ANY_IMAGE
@@ -175,13 +183,12 @@ def _is_in_pixels(written: WrittenBox, conventions: Conventions) -> bool | None:
     return None if written.in_answer and conventions.box_frame is None else True
 
 
-def _truth(predicted: RawPrediction, true: RawPrediction, box: Box | None, size: Size | None) -> ImageFacts:
-    known, image = true.background, None
-    if known.image is not None:
-        with contextlib.suppress(BadInput):  # without pixels that can be read, claims about colour go uncounted
-            image = open_image(known.image)
-    texts = {"caption": known.caption, "subject": known.subject, "generator": known.generator}
-    return measure_truth(str(true.label), image, box, size, told=predicted.told, **texts)
+def _image_facts(predicted: RawPrediction, true: Reference, box: Box | None, size: Size | None) -> ImageFacts:
+    image = None
+    with contextlib.suppress(BadInput):  # without pixels that can be read, claims about colour go uncounted
+        image = None if true.image is None else open_image(true.image)
+    texts = {"caption": true.caption, "subject": true.subject, "generator": true.generator}
+    return measure_truth(true.label, image, box, size, told=predicted.told, **texts)
 
 
 def _pixel_ranking(
@@ -199,7 +206,7 @@ def _pixel_ranking(
     return (1 + shared / wanted - (found - shared) / untouched) / 2
 
 
-def _true_mask(true: RawPrediction, conventions: Conventions, notes: list[str]) -> tuple[Mask | None, list[Cue]]:
+def _true_mask(true: Reference, conventions: Conventions, notes: list[str]) -> tuple[Mask | None, list[Cue]]:
     if true.mask is None or true.label != TAMPERED:
         return None, []
     try:
@@ -216,16 +223,6 @@ def _true_mask(true: RawPrediction, conventions: Conventions, notes: list[str]) 
         return None, []
     notes.append("reference masks were resized to their image")
     return mask, cues
-
-
-def _predicted_mask(
-    predicted: RawPrediction, canvas: Canvas | None, conventions: Conventions, notes: list[str]
-) -> PlacedMask | None:
-    try:
-        return predicted.predicted_mask(canvas, conventions)
-    except BadInput:
-        notes.append(UNREADABLE_MASKS)
-        return None
 
 
 def _bounds(mask: Mask | None) -> Box | None:

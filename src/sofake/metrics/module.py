@@ -70,7 +70,7 @@ class _MaskOptions:
         color, frame = self.predicted_mask_color, self.predicted_exif_frame
         return Conventions(color, frame, read_frame(box_frame), self.heat_maps, self.stretch_masks)
 
-    def then(self, later: "_MaskOptions") -> "_MaskOptions":
+    def followed_by(self, later: "_MaskOptions") -> "_MaskOptions":
         """With the options of a later call, which may confirm how the rows so far were read, but not change it."""
         given = {name: value for name, value in vars(later).items() if value}
         for name, value in given.items():
@@ -93,7 +93,7 @@ class Scoring:
     parts: tuple[str, ...] = tuple(KEYS)
     _mask_options = _MaskOptions()
     _added = 0
-    _rows_in_hand: Iterable[str] = ()
+    _rows_being_scored: Iterable[str] = ()
 
     def add(self, *, prediction: Any = None, reference: Any = None, **options: Any) -> None:
         """Add one prediction and its reference."""
@@ -102,10 +102,10 @@ class Scoring:
 
     def add_batch(self, *, predictions: Iterable[Any], references: Iterable[Any], **options: Any) -> None:
         """Add predictions and their references. Any iterables will do. If one row is refused, none is added."""
-        said = self._with_options(options)
-        conventions = said.of_predictions(), said.of_references()
+        mask_options = self._with_options(options)
+        conventions = mask_options.of_predictions(), mask_options.of_references()
         pairs = pair_rows(predictions, references)
-        self._store([compare_masks(*pair, *conventions).to_json() for pair in pairs], said)
+        self._store([compare_masks(*pair, *conventions).to_json() for pair in pairs], mask_options)
 
     def compute(self, *, predictions: Any = None, references: Any = None, **options: Any) -> Any:
         """Score what was added, and what is passed. If that is refused, what was added is kept."""
@@ -121,7 +121,7 @@ class Scoring:
             scores = super().compute(**scoring_options)  # type: ignore[misc]
         except BaseException:
             # `evaluate` has closed its file of rows, and the next call would begin an empty one.
-            kept = list(self._rows_in_hand)[:added_before]
+            kept = list(self._rows_being_scored)[:added_before]
             self._forget()
             if kept:
                 self._store(kept, options_before)
@@ -131,7 +131,7 @@ class Scoring:
 
     def _with_options(self, given: dict[str, Any]) -> _MaskOptions:
         later = _MaskOptions.parse(given)
-        return self._mask_options.then(later) if self._added else later
+        return self._mask_options.followed_by(later) if self._added else later
 
     def _store(self, comparisons: list[str], options: _MaskOptions) -> None:
         super().add_batch(predictions=comparisons, references=[""] * len(comparisons))  # type: ignore[misc]
@@ -139,7 +139,7 @@ class Scoring:
         self._mask_options = options
 
     def _forget(self) -> None:
-        self._added, self._mask_options, self._rows_in_hand = 0, _MaskOptions(), ()
+        self._added, self._mask_options, self._rows_being_scored = 0, _MaskOptions(), ()
 
     def _info(self) -> Any:
         import datasets
@@ -160,7 +160,7 @@ class Scoring:
         two_class: bool = False,
         css_model: str | None = MODEL,
     ) -> Scores:
-        self._rows_in_hand = predictions
+        self._rows_being_scored = predictions
         of_predictions = self._mask_options.of_predictions(box_frame)
         of_references = self._mask_options.of_references()
         review = PredictionReview(of_predictions, _PREDICTED_NAMES)

@@ -1,4 +1,4 @@
-"""Reading a prediction or a reference: a label, a raw answer, a dict, a dataset row or a `Verdict`."""
+"""The one parser of predictions and references: a label, a raw answer, a dict, a dataset row or a `Verdict`."""
 
 import contextlib
 import json
@@ -9,70 +9,61 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sofake.core.errors import BadInput, SofakeError
-from sofake.imaging.boxes import Box, read_box
-from sofake.imaging.conventions import ALREADY_PLACED, Conventions, Cue
+from sofake.imaging.boxes import read_box
+from sofake.imaging.conventions import ALREADY_PLACED, Conventions
 from sofake.imaging.images import image_of_array
 from sofake.imaging.masks import HeatMap, MaskPicture, mask_box
 from sofake.imaging.placement import Canvas, PlacedMask, WrittenBox, place_box, place_predicted_mask
 from sofake.schema.answers import parse_answer, parse_chance
 from sofake.schema.facts import HeadFinding
-from sofake.schema.labels import FAKE, LABELS, REAL, known_label, schema_label
-from sofake.schema.verdicts import HEADINGS, UNREADABLE, Verdict
+from sofake.schema.labels import FAKE, LABELS, REAL, TAMPERED, known_label, schema_label
+from sofake.schema.verdicts import HEADINGS, Problem, Verdict
 
-_HEAT_KEYS = ("heat", "heat_map", "heatmap")
-_UNREADABLE_MASK = "The mask cannot be read, so it is left out."
-UNREADABLE_MASKS = "predicted masks cannot be read, and count as empty"
+HEAT_KEYS = ("heat", "heat_map", "heatmap")
 
 
 @dataclass(frozen=True, eq=False)
-class Background:
-    """What else a reference says of its image. An explanation's claims are checked against it."""
+class Reference:
+    """What is true of an image, as a dataset's row or a user gives it."""
 
-    image: Any = None
-    """A file or an image."""
-    caption: str | None = None
-    generator: str | None = None
-    subject: str | None = None
+    label: str
+    box: WrittenBox | None
+    mask: Any
+    explanation: str | None
+    canvas: Canvas | None
+    image: Any
+    """A file or an image. It and the fields after it are what an explanation's claims are checked against."""
+    caption: str | None
+    generator: str | None
+    subject: str | None
     """The object that was edited."""
 
 
 @dataclass(frozen=True, eq=False)
 class RawPrediction:
+    """A prediction whose region is still as it was drawn. `verdict` places it on its image."""
+
     label: str | None = None
     scores: dict[str, float] | None = None
-    box: Box | None = None
-    """As a table or a dict gave it."""
-    framed_box: Box | None = None
-    """From a raw answer, in a frame that the answer does not name."""
+    box: WrittenBox | None = None
     mask: Any = None
-    """As it was given: a file, an image or an array."""
+    """A file, an image or an array."""
+    heat: Any = None
+    """An array of probabilities. A table of predictions names a file, which is read when its row is scored."""
     explanation: str | None = None
-    canvas: Canvas | None = None
     error: str | None = None
     uncertain: bool = False
-    heat: HeatMap | None = None
-    notes: tuple[str, ...] = ()
-    """What a result should say of this entry, after the number of entries that it holds for."""
-    background: Background = Background()
     told: HeadFinding | None = None
     """What a guided policy was told before it wrote its explanation."""
-    cues: tuple[Cue, ...] = ()
-    """What its region showed when it was placed, if it has been."""
     is_placed: bool = False
     """It is a verdict of sofake's own, so nothing need be asked about how its region is drawn."""
 
-    @property
-    def written_box(self) -> WrittenBox | None:
-        if self.box:
-            return WrittenBox(self.box)
-        return self.framed_box and WrittenBox(self.framed_box, in_answer=True)
+    def _conventions(self, stated: Conventions) -> Conventions:
+        return ALREADY_PLACED if self.is_placed else stated
 
-    def conventions(self, said: Conventions) -> Conventions:
-        return ALREADY_PLACED if self.is_placed else said
-
-    def predicted_mask(self, canvas: Canvas | None, said: Conventions) -> PlacedMask | None:
+    def predicted_mask(self, canvas: Canvas | None, stated: Conventions) -> PlacedMask | None:
         """Its mask on the image; or else what its heat map gives. Raises `BadInput` if the mask cannot be read."""
-        conventions = self.conventions(said)
+        conventions = self._conventions(stated)
         if self.mask is None:
             return self._placed_heat(canvas, conventions)
         placed = place_predicted_mask(MaskPicture.read(self.mask), canvas, conventions)
@@ -88,45 +79,39 @@ class RawPrediction:
         as_heat_map = replace(conventions, heat_maps=True, mask_color=None)
         return place_predicted_mask(MaskPicture(self.heat), canvas, as_heat_map)
 
-    def verdict(self, canvas: Canvas, said: Conventions) -> Verdict:
-        """The entry as a verdict on the upright image."""
-        mask, heat, box = None, None, None
-        cues, warnings = list(self.cues), []
+    def verdict(self, canvas: Canvas, stated: Conventions) -> Verdict:
+        """The prediction on the upright image, given what the user stated of how its region is drawn."""
+        warnings: list[str] = []
         try:
-            if placed := self.predicted_mask(canvas, said):
-                mask, heat = placed.mask, placed.heat
-                cues += placed.cues
+            placed = self.predicted_mask(canvas, stated)
         except BadInput:
-            warnings.append(_UNREADABLE_MASK)
-        if written := self.written_box:
-            bounds = None if mask is None else mask_box(mask)
-            box, box_cues = place_box(written, canvas, self.conventions(said), bounds)
-            cues += box_cues
+            placed, warnings = None, [Problem.UNREADABLE_MASK]
+        mask, heat, mask_cues = placed or (None, None, ())
+        bounds = None if mask is None else mask_box(mask)
+        box, box_cues = place_box(self.box, canvas, self._conventions(stated), bounds) if self.box else (None, ())
         return Verdict(
             label=self.label,
             scores=self.scores,
             bbox=box,
             mask=mask,
             explanation=self.explanation,
-            error=None if self.label else self.error or UNREADABLE,
+            error=None if self.label else self.error or Problem.UNREADABLE_ANSWER,
             uncertain=self.uncertain,
             warnings=warnings,
             heat=heat,
-            cues=tuple(cues),
+            cues=(*mask_cues, *box_cues),
         )
 
 
 def parse_prediction(value: Any) -> RawPrediction:
-    """Read whatever a detector returned, or a reference.
+    """Read whatever a detector returned.
 
     Args:
         value: a label or its number; a raw answer; the chance of forgery; a heat map; a pair of a chance or a label
             and a heat map; a `Verdict`; or a dict with the fields of a verdict, `probability` or `heat_map`.
     """
     if isinstance(value, Verdict):
-        notes = (UNREADABLE_MASKS,) if _UNREADABLE_MASK in value.warnings else ()
-        cues = (*value.cues, *(cue for evidence in value.evidence for cue in evidence.cues))
-        return replace(_from_fields(vars(value) | {"answer": None}), notes=notes, cues=cues)
+        return _from_fields(vars(value) | {"answer": None})
     if hasattr(value, "shape"):  # from NumPy or torch
         value = value.item() if math.prod(value.shape) == 1 else {"heat": value}
     if value is None:
@@ -142,12 +127,31 @@ def parse_prediction(value: Any) -> RawPrediction:
     return RawPrediction(schema_label(value, allow_fake=True))
 
 
+def parse_reference(value: Any) -> Reference:
+    """Read anything that `parse_prediction` takes. A dict may also hold the other columns of a dataset's row."""
+    if isinstance(value, Reference):
+        return value
+    parsed = parse_prediction(value)
+    if parsed.label is None:
+        raise SofakeError(f"Every reference needs a label, but this has none that can be read: {str(value)[:80]!r}")
+    label = TAMPERED if parsed.label == FAKE and parsed.mask is not None else parsed.label  # as in a dataset
+    fields = value if isinstance(value, Mapping) else {}
+    image = fields.get("image")
+    if hasattr(image, "shape"):
+        image = image_of_array(image)
+    texts = (fields.get("caption"), fields.get("generator"), _edited_object(fields.get("provenance")))
+    caption, generator, subject = (text if isinstance(text, str) else None for text in texts)
+    canvas = _canvas(image, fields)
+    return Reference(label, parsed.box, parsed.mask, parsed.explanation, canvas, image, caption, generator, subject)
+
+
 def _from_text(text: str) -> RawPrediction:
     chance = parse_chance(text)
     if chance is not None:
         return _from_chance(chance)
     answer = parse_answer(text)
-    return RawPrediction(answer.label, framed_box=answer.box, explanation=answer.reasoning)
+    box = WrittenBox(answer.box, in_answer=True) if answer.box else None
+    return RawPrediction(answer.label, box=box, explanation=answer.reasoning)
 
 
 def _from_chance(chance: float) -> RawPrediction:
@@ -159,36 +163,29 @@ def _from_chance(chance: float) -> RawPrediction:
 
 
 def _from_fields(fields: Mapping[str, Any]) -> RawPrediction:
-    named_heat = next((fields[key] for key in _HEAT_KEYS if fields.get(key) is not None), None)
+    named_heat = next((fields[key] for key in HEAT_KEYS if fields.get(key) is not None), None)
     heat = None if named_heat is None else read_heat_map(named_heat)
-    entry = _judgement(fields, heat)
-    image = fields.get("image")
-    if hasattr(image, "shape"):
-        image = image_of_array(image)
-    status = fields.get("status")
+    judged = _label_and_scores(fields, heat)
+    corners, status, error = read_box(fields.get("bbox")), fields.get("status"), fields.get("error")
     return replace(
-        entry,
-        box=read_box(fields.get("bbox")),
+        judged,
+        box=WrittenBox(corners) if corners else judged.box,
         mask=fields.get("mask"),
         heat=heat,
-        explanation=str(fields.get("explanation") or "").strip() or entry.explanation,
-        canvas=_canvas(image, fields),
-        error=fields.get("error"),
+        explanation=str(fields.get("explanation") or "").strip() or judged.explanation,
+        # A verdict that has been through JSON or CSV holds only the words.
+        error=Problem.UNREADABLE_ANSWER if str(error) == Problem.UNREADABLE_ANSWER else error,
         uncertain=bool(fields.get("uncertain")),
         is_placed=isinstance(status, str) and status in HEADINGS,
-        background=_background(image, fields),
         told=_told(fields.get("evidence")),
     )
 
 
-def _background(image: Any, fields: Mapping[str, Any]) -> Background:
-    provenance = fields.get("provenance")
+def _edited_object(provenance: object) -> object:
     if isinstance(provenance, str):  # as a stored row holds it
         with contextlib.suppress(ValueError, RecursionError):
             provenance = json.loads(provenance)
-    subject = provenance.get("object") if isinstance(provenance, Mapping) else None
-    texts = (fields.get("caption"), fields.get("generator"), subject)
-    return Background(image, *(text if isinstance(text, str) else None for text in texts))
+    return provenance.get("object") if isinstance(provenance, Mapping) else None
 
 
 def _told(evidence: object) -> HeadFinding | None:
@@ -201,15 +198,15 @@ def _told(evidence: object) -> HeadFinding | None:
     return None
 
 
-def _judgement(fields: Mapping[str, Any], heat: HeatMap | None) -> RawPrediction:
-    """The label and the scores, from the most explicit field that there is."""
+def _label_and_scores(fields: Mapping[str, Any], heat: HeatMap | None) -> RawPrediction:
+    """From the most explicit field that there is."""
     scores = _read_scores(fields.get("scores"))
     if scores is None and fields.get("probability") is not None:
         scores = _from_chance(float(fields["probability"])).scores
     if "label" in fields or fields.get("answer") is not None:
         label = fields.get("label")
-        entry = parse_prediction(fields.get("answer") if label is None else label)
-        return replace(entry, scores=scores or entry.scores)
+        parsed = parse_prediction(fields.get("answer") if label is None else label)
+        return replace(parsed, scores=scores or parsed.scores)
     if scores:
         opposite = {FAKE if REAL in scores else REAL: 1 - sum(scores.values())}  # a lone score implies it
         chances = opposite | scores

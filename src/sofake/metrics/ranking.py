@@ -1,9 +1,10 @@
-"""Real against fake, from probabilities."""
+"""How well probabilities rank fake above real: among images, and among the pixels of one."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 Array = NDArray[Any]
 
@@ -11,21 +12,19 @@ RANKING_KEYS = ("auroc", "average_precision", "tpr_at_1pct_fpr")
 """The scores that depend on the order of the images, and so are no sum over them."""
 
 _BINS = 15
+_PIXELS_AT_ONCE = 1 << 20
 
 
-class Ranked:
+class RankedImages:
     """The real images, or some of the fake ones, from the most suspect to the least."""
 
-    def __init__(self, scores: Array, groups: Array | None = None) -> None:
-        """`groups` numbers each image's group from 0. Without it, all are in one."""
+    def __init__(self, scores: Array, groups: Array) -> None:
+        """`groups` numbers each image's group from 0."""
         order = np.argsort(-scores, kind="stable")
-        self.scores = scores[order]
-        self.groups = np.zeros(len(scores), int) if groups is None else groups[order]
+        self.scores, self.groups = scores[order], groups[order]
 
-    def running_count(self, times: Array | None = None) -> Array:
+    def running_count(self, times: Array) -> Array:
         """How many images there are among the first 0, 1, 2 and so on, if each group is taken so many `times`."""
-        if times is None:
-            return np.arange(len(self.scores) + 1.0)
         counts = np.zeros(len(self.scores) + 1, np.int32)
         np.cumsum(times.take(self.groups), dtype=np.int32, out=counts[1:])
         return counts.astype(float)
@@ -38,7 +37,7 @@ class Ranked:
 class RankedPairs:
     """Fake images against real ones. They are sorted once, so that any resample is scored in linear time."""
 
-    def __init__(self, fakes: Ranked, reals: Ranked) -> None:
+    def __init__(self, fakes: RankedImages, reals: RankedImages) -> None:
         self.fakes, self.reals = fakes, reals
         thresholds = np.unique(fakes.scores)[::-1]
         self._fakes_flagged = fakes.above(thresholds, or_equal=True)
@@ -62,8 +61,8 @@ class RankedPairs:
             "tpr_at_1pct_fpr": float(true[strict_thresholds - 1] / fakes) if strict_thresholds else 0.0,
         }
 
-    def resampled(self, times: Array | None = None) -> dict[str, float]:
-        """The scores if each group is taken so many `times`, or once."""
+    def resampled(self, times: Array) -> dict[str, float]:
+        """The scores if each group is taken so many `times`."""
         return self.scores(self.fakes.running_count(times), self.reals.running_count(times))
 
     def auroc_shares(self, groups: int) -> tuple[Array, Array]:
@@ -79,10 +78,10 @@ class RankedPairs:
 
 def rank_pairs(fake: Array, scores: Array, groups: Array) -> RankedPairs:
     """All the fake rows against all the real ones."""
-    return RankedPairs(Ranked(scores[fake], groups[fake]), Ranked(scores[~fake], groups[~fake]))
+    return RankedPairs(RankedImages(scores[fake], groups[fake]), RankedImages(scores[~fake], groups[~fake]))
 
 
-def _midrank(side: Ranked, scores: Array) -> Array:
+def _midrank(side: RankedImages, scores: Array) -> Array:
     return np.asarray((side.above(scores) + side.above(scores, or_equal=True)) / 2)
 
 
@@ -111,4 +110,24 @@ def ranking_scores(fake: Array, scores: Array) -> dict[str, float]:
     """`ece`, and `RANKING_KEYS` if both real and fake images are present."""
     rows, stated, observed = reliability(fake, scores)
     ece = float(rows @ np.abs(stated - observed) / len(scores))
-    return {"ece": ece} | RankedPairs(Ranked(scores[fake]), Ranked(scores[~fake])).resampled()
+    one_group, once = np.zeros(len(scores), int), np.ones(1, np.uint8)
+    return {"ece": ece} | rank_pairs(fake, scores, one_group).resampled(once)
+
+
+def pixel_auroc(heat: Array, edited: Array) -> float:
+    """The chance that an edited pixel is hotter than an untouched one, with a tie counted as half.
+
+    Args:
+        heat: at any size. It is stretched over the mask, bilinearly.
+        edited: the true mask, which must have pixels of both kinds.
+    """
+    if heat.shape != edited.shape:
+        heat = np.asarray(
+            Image.fromarray(heat.astype(np.float32)).resize(edited.shape[::-1], Image.Resampling.BILINEAR)
+        )
+    inside, outside = np.sort(heat[edited]), np.sort(heat[~edited])
+    half_wins = 0
+    for start in range(0, len(inside), _PIXELS_AT_ONCE):
+        values = inside[start : start + _PIXELS_AT_ONCE]
+        half_wins += int(outside.searchsorted(values, "left").sum() + outside.searchsorted(values, "right").sum())
+    return half_wins / (2 * len(inside) * len(outside))

@@ -1,6 +1,7 @@
 """Comparisons as a table of numbers, one row an image, from which any subset can be scored quickly."""
 
 import math
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,25 +17,23 @@ from sofake.metrics.explanation.faithfulness import count_claims
 from sofake.metrics.explanation.rouge import rouge_l
 from sofake.schema.claims import agrees, points_at
 from sofake.schema.facts import ImageFacts, measure_truth
-from sofake.schema.labels import FAKE, FULL_SYNTHETIC, LABELS, TAMPERED
+from sofake.schema.labels import FAKE, FULL_SYNTHETIC, LABELS, REAL, TAMPERED
 
 Table = NDArray[Any]
 """A structured array. NaN stands where a row has no part in a score."""
 
 CODES = (*LABELS, FAKE, None)
-_FLAGS = ("two_class", "has_mask", "has_box", "has_text", "has_heat")
-_NUMBERS = (
-    *("forged", "shared", "found", "wanted", "area", "marked", "pixel_auroc", "box_iou", "true_box_area"),
-    *("rouge_l", "css", "consistency", "grounding"),
-)
-_ROW = np.dtype(
-    [
-        *((name, "i1") for name in ("true", "predicted")),
-        *((name, "?") for name in _FLAGS),
-        *((name, "f8") for name in _NUMBERS),
-        *((name, "u2") for name in CLAIM_COLUMNS),
-    ]
-)
+"""The columns `true` and `predicted` hold a label's place in this."""
+REAL_CODE, TAMPERED_CODE, FAKE_CODE, UNPARSED_CODE = map(CODES.index, (REAL, TAMPERED, FAKE, None))
+_COLUMNS = {
+    **dict.fromkeys(("true", "predicted"), "i1"),
+    **dict.fromkeys(("two_class", "has_mask", "has_box", "has_text", "has_heat"), "?"),
+    **dict.fromkeys(("forged", "shared", "found", "wanted", "area", "marked", "pixel_auroc", "box_iou"), "f8"),
+    **dict.fromkeys(("true_box_area", "rouge_l", "css", "consistency", "grounding"), "f8"),
+    **dict.fromkeys(CLAIM_COLUMNS, "u2"),
+}
+_ROW = np.dtype(list(_COLUMNS.items()))
+_in_column_order = operator.itemgetter(*_COLUMNS)
 _LABEL_ALONE: dict[str | None, ImageFacts] = {label: ImageFacts(label) for label in (*LABELS, FAKE)}
 
 
@@ -42,17 +41,17 @@ def tabulate(comparisons: Iterable[Comparison], *, css_model: str | None = MODEL
     """`css_model` is loaded only if some row has an explanation on both sides."""
     chunks = [np.empty(0, _ROW)]
     explanations: list[str] = []
-    truths: list[ImageFacts] = []
+    facts: list[ImageFacts] = []
     for batch in batched(comparisons, 64):
-        chunk = np.array([_row(comparison) for comparison in batch], _ROW)
+        chunk = np.array([_in_column_order(_row(comparison)) for comparison in batch], _ROW)
         _fill_css(chunk, batch, css_model)
         chunks.append(chunk)
         explanations += [comparison.predicted.explanation or "" for comparison in batch]
-        truths += map(_truth, batch)
+        facts += map(_image_facts, batch)
     table = np.concatenate(chunks)
     _find_three_classes(table)
     if any(explanations):  # all at once, because one baseline shuffles the texts among all the images
-        for column, counts in zip(CLAIM_COLUMNS, count_claims(explanations, truths).T, strict=True):
+        for column, counts in zip(CLAIM_COLUMNS, count_claims(explanations, facts).T, strict=True):
             table[column] = counts
     return table
 
@@ -65,9 +64,8 @@ def leave_regions_out(table: Table, rows: list[int]) -> None:
 
 def _find_three_classes(table: Table) -> None:
     """A detector that names the kind of forgery has three classes, even if it gives one chance for both kinds."""
-    fake = CODES.index(FAKE)
-    names_kinds = np.isin(table["predicted"], [CODES.index(FULL_SYNTHETIC), CODES.index(TAMPERED)]).any()
-    if names_kinds and fake not in table["predicted"] and fake not in table["true"]:
+    names_kinds = np.isin(table["predicted"], [CODES.index(FULL_SYNTHETIC), TAMPERED_CODE]).any()
+    if names_kinds and FAKE_CODE not in table["predicted"] and FAKE_CODE not in table["true"]:
         table["two_class"] = False
 
 
@@ -80,7 +78,7 @@ def _fill_css(chunk: Table, batch: list[Comparison], css_model: str | None) -> N
         chunk["css"][list(pairs)] = similarity(*zip(*pairs.values(), strict=True)) if similarity else -math.inf
 
 
-def _truth(comparison: Comparison) -> ImageFacts:
+def _image_facts(comparison: Comparison) -> ImageFacts:
     """For a row without an explanation, only the label and the box are known."""
     true = comparison.true
     if comparison.truth is None and true.box is None:
@@ -88,32 +86,34 @@ def _truth(comparison: Comparison) -> ImageFacts:
     return comparison.truth or measure_truth(str(true.label), None, true.box, comparison.size)
 
 
-def _row(comparison: Comparison) -> tuple[Any, ...]:
+def _row(comparison: Comparison) -> dict[str, float | None]:
+    """None becomes NaN in the table. `css` and the counts of claims are filled in later, for many rows at once."""
     predicted, true, size = comparison.predicted, comparison.true, comparison.size
     text = predicted.explanation or ""
-    ours, theirs = predicted.box, true.box
-    overlap = grounding = math.nan
-    if theirs:
-        overlap = box_iou(ours, theirs) if ours and predicted.label in (TAMPERED, FAKE) else 0
-        grounding = (points_at(text, theirs, size) or 0) if size else math.nan
-    return (
-        CODES.index(true.label),
-        CODES.index(predicted.label),
-        comparison.two_class,
-        comparison.has_mask,
-        bool(predicted.box),
-        bool(text),
-        comparison.has_heat,
-        math.nan if comparison.forged is None else comparison.forged,
-        *(comparison.pixels or (math.nan,) * 3),
-        size[0] * size[1] if size else math.nan,
-        comparison.marked,
-        math.nan if comparison.pixel_auroc is None else comparison.pixel_auroc,
-        overlap,
-        box_area(theirs) if theirs else math.nan,
-        rouge_l(text, true.explanation) if true.explanation else math.nan,
-        0 if true.explanation else math.nan,
-        agrees(text, predicted.label) if text else 0,
-        grounding,
-        *(0,) * len(CLAIM_COLUMNS),
-    )
+    shared, found, wanted = comparison.pixels or (None, None, None)
+    box_overlap = grounding = None
+    if true.box:
+        box_overlap = box_iou(predicted.box, true.box) if predicted.box and predicted.label in (TAMPERED, FAKE) else 0
+        grounding = (points_at(text, true.box, size) or 0) if size else None
+    return {
+        "true": CODES.index(true.label),
+        "predicted": CODES.index(predicted.label),
+        "two_class": comparison.two_class,
+        "has_mask": comparison.has_mask,
+        "has_box": bool(predicted.box),
+        "has_text": bool(text),
+        "has_heat": comparison.has_heat,
+        "forged": comparison.forged,
+        "shared": shared,
+        "found": found,
+        "wanted": wanted,
+        "area": math.prod(size) if size else None,
+        "marked": comparison.marked,
+        "pixel_auroc": comparison.pixel_auroc,
+        "box_iou": box_overlap,
+        "true_box_area": box_area(true.box) if true.box else None,
+        "rouge_l": rouge_l(text, true.explanation) if true.explanation else None,
+        "css": 0 if true.explanation else None,
+        "consistency": agrees(text, predicted.label) if text else 0,
+        "grounding": grounding,
+    } | dict.fromkeys(CLAIM_COLUMNS, 0)

@@ -11,15 +11,13 @@ import numpy as np
 from sofake.imaging.boxes import iou
 from sofake.metrics.explanation.faithfulness import COLUMNS as CLAIM_COLUMNS
 from sofake.metrics.ranking import Array, calibration_bins
-from sofake.metrics.table import CODES, Table
-from sofake.schema.labels import FAKE, LABELS, REAL, TAMPERED
+from sofake.metrics.table import FAKE_CODE, REAL_CODE, TAMPERED_CODE, UNPARSED_CODE, Table
+from sofake.schema.labels import LABELS
 
 Tallies = dict[str, Array]
 """Each sum, by name: one value for each group, or for each resample. A sum that is 0 throughout is left out."""
 Terms = Iterator[tuple[str, Array]]
 """A sum's name, and what each row adds to it."""
-
-_REAL, _TAMPERED, _FAKE, _NONE = map(CODES.index, (REAL, TAMPERED, FAKE, None))
 
 
 def tally(table: Table, groups: Array | None = None) -> Tallies:
@@ -40,7 +38,7 @@ def forgery_scores(table: Table) -> tuple[Array, Array] | None:
 
     An unreadable answer, and one without a chance, get the worst chance there is.
     """
-    fake, readable = table["true"] != _REAL, table["predicted"] != _NONE
+    fake, readable = table["true"] != REAL_CODE, table["predicted"] != UNPARSED_CODE
     has_chance = readable & ~np.isnan(table["forged"])
     if not gives_chances(int(has_chance.sum()), int(readable.sum())):
         return None
@@ -53,10 +51,10 @@ def gives_chances(with_chance: int, readable: int) -> bool:
 
 def _labels(table: Table) -> Terms:
     true, predicted = table["true"].copy(), table["predicted"].copy()  # a copy is contiguous, and quicker to scan
-    fake, unparsed = true != _REAL, predicted == _NONE
+    fake, unparsed = true != REAL_CODE, predicted == UNPARSED_CODE
     yield "rows", np.ones(len(table))
     yield "fakes", fake
-    yield "fakes_caught", fake & (predicted != _REAL) & ~unparsed
+    yield "fakes_caught", fake & (predicted != REAL_CODE) & ~unparsed
     yield "unparsed", unparsed
     yield "two_class", table["two_class"]
     for code, label in enumerate(LABELS):
@@ -76,14 +74,14 @@ def _chances(table: Table) -> Terms:
 
 
 def _regions(table: Table) -> Terms:
-    flagged = (table["predicted"] == _TAMPERED) | (table["predicted"] == _FAKE)
+    flagged = (table["predicted"] == TAMPERED_CODE) | (table["predicted"] == FAKE_CODE)
     yield "flagged", flagged
     for name in ("has_mask", "has_box", "has_heat"):
         yield name, table[name]
     yield from _mean("box_iou", table["box_iou"])
     yield from _mean("pixel_auroc", table["pixel_auroc"])
     if table["has_mask"].any():
-        yield from _mean("false_mask_area", np.where(table["true"] == _TAMPERED, np.nan, table["marked"]))
+        yield from _mean("false_mask_area", np.where(table["true"] == TAMPERED_CODE, np.nan, table["marked"]))
     shared, found, wanted = table["shared"], table["found"], table["wanted"]
     each = iou(shared, found, wanted)
     yield from _mean("iou", each * flagged)

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
 from typing import Any, Final, Literal
 
 from sofake.imaging.boxes import Box, Size
@@ -11,8 +12,6 @@ from sofake.imaging.masks import HeatMap, Mask
 from sofake.imaging.placement import Canvas, WrittenBox, place_box
 from sofake.schema.answers import parse_answer
 from sofake.schema.labels import TAMPERED
-
-UNREADABLE = "the model's answer could not be read"
 
 Status = Literal["declared", "likely_forged", "no_sign", "inconclusive"]
 DECLARED: Final = "declared"
@@ -31,44 +30,60 @@ HEADINGS: Mapping[Status | None, str] = {
 _SHOWN_EVIDENCE = ("source", "revision", "label", "scores", "summary", "details", "error")
 
 
+class Problem(StrEnum):
+    """The errors and warnings that scoring treats apart from the rest. It knows them by `is`, not by their words."""
+
+    UNREADABLE_ANSWER = "the model's answer could not be read"
+    NO_PREDICTION = "no prediction"
+    UNREADABLE_MASK = "The mask cannot be read, so it is left out."
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What is said of one image: by one source in its `Evidence`, or by a whole detector in its `Verdict`."""
+
+    label: str | None = None
+    """`real`, `full_synthetic`, `tampered`, or `fake` where the last two cannot be told apart."""
+    scores: dict[str, float] | None = None
+    """Probabilities, by label."""
+    bbox: Box | None = None
+    """In the image's pixels."""
+    mask: Mask | None = field(default=None, repr=False)
+    """The suspect region. It has the image's shape; a source may give it at any size."""
+    explanation: str | None = None
+    error: str | None = None
+    """Why the image could not be read or judged."""
+    uncertain: bool = False
+    heat: HeatMap | None = field(default=None, repr=False, kw_only=True)
+    """What the mask was cut from, whatever the label, where the source gives it. JSON leaves it out."""
+    cues: tuple[Cue, ...] = field(default=(), repr=False, kw_only=True)
+    """How a user's detector drew its region, which scoring judges over the whole dataset. JSON leaves them out."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Evidence:
+class Evidence(Prediction):
     """What one source found in one image. With no label and no scores, the source abstains."""
 
     source: str = ""
     """The source's name in its panel. The panel fills it in, and `revision` too."""
     revision: str | None = None
-    label: str | None = None
-    """`real`, `full_synthetic`, `tampered`, or `fake` from a source that cannot tell the last two apart."""
-    scores: dict[str, float] | None = None
-    """Probabilities, by label."""
     summary: str | None = None
     """One plain sentence."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """Anything else worth keeping, as values that JSON can hold."""
-    error: str | None = None
-    mask: Mask | None = field(default=None, repr=False)
-    """The suspect region. It has the image's shape, at any size."""
-    heat: HeatMap | None = field(default=None, repr=False)
-    bbox: Box | None = None
-    """In the image's pixels."""
-    uncertain: bool = False
     declared: bool = False
     """The label is what the file says of itself, and not a judgement of its pixels."""
     warnings: tuple[str, ...] = ()
-    explanation: str | None = None
     answer: str | None = None
     """A language model's reply, as written."""
     failed: bool = False
     """The source broke down, so asking again may give a result. The panel sets it."""
-    cues: tuple[Cue, ...] = field(default=(), repr=False)
-    """How a user's detector drew its region, which scoring judges over the whole dataset. The panel sets it."""
 
     @classmethod
-    def from_verdict(cls, said: "Verdict") -> "Evidence":
+    def from_verdict(cls, verdict: "Verdict") -> "Evidence":
         """What one detector said by itself, as its evidence on a panel."""
-        shared = ("label", "scores", "error", "mask", "heat", "bbox", "uncertain", "explanation", "answer", "cues")
-        return cls(**{name: getattr(said, name) for name in shared}, warnings=tuple(said.warnings))
+        prediction = {each.name: getattr(verdict, each.name) for each in fields(Prediction)}
+        return cls(**prediction, answer=verdict.answer, warnings=tuple(verdict.warnings))
 
     def to_dict(self) -> dict[str, Any]:
         """The evidence as a verdict's JSON holds it."""
@@ -77,17 +92,9 @@ class Evidence:
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
+class Verdict(Prediction):
     """A detector's answer for one image. Read `status` first: `label` is only the best guess."""
 
-    label: str | None = None
-    scores: dict[str, float] | None = None
-    bbox: Box | None = None
-    mask: Mask | None = field(default=None, repr=False)
-    explanation: str | None = None
-    error: str | None = None
-    """Why the image could not be read or judged."""
-    uncertain: bool = False
     note: str | None = None
     """What the model was trained on, to be shown beside the verdict."""
     answer: str | None = None
@@ -97,17 +104,13 @@ class Verdict:
     summary: str | None = None
     evidence: list[Evidence] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    heat: HeatMap | None = field(default=None, repr=False)
-    """What the mask was cut from, whatever the label, where the source gives it. JSON leaves it out."""
-    cues: tuple[Cue, ...] = field(default=(), repr=False)
-    """As those of `Evidence`. JSON leaves them out."""
 
     @classmethod
     def from_answer(cls, reply: str, frame: Size, size: Size) -> "Verdict":
         """A model's reply, whose box is written in `frame`, as a verdict on an image of `size`."""
         answer = parse_answer(reply)
         if answer.label is None:
-            return cls(answer=reply, error=UNREADABLE)
+            return cls(answer=reply, error=Problem.UNREADABLE_ANSWER)
         box = None
         if answer.box and answer.label == TAMPERED:
             written = WrittenBox(answer.box, in_answer=True)
@@ -116,8 +119,8 @@ class Verdict:
 
     def to_dict(self, mask: str | None = None) -> dict[str, Any]:
         """The verdict as JSON holds it. `mask` stands in for the array: the path of its PNG."""
-        fields = {name: value for name, value in vars(self).items() if name not in ("heat", "cues")}
-        return fields | {
+        shown = {name: value for name, value in vars(self).items() if name not in ("heat", "cues")}
+        return shown | {
             "bbox": [round(corner, 2) for corner in self.bbox] if self.bbox else None,
             "mask": mask,
             "evidence": [evidence.to_dict() for evidence in self.evidence],

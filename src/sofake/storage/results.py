@@ -1,5 +1,7 @@
 """The records of a detector's scores: `result.json`, a model's `scores.json`, and the summary of `sofake run`."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -9,7 +11,7 @@ from pydantic import FiniteFloat
 from sofake.core.errors import Damaged
 from sofake.core.files import MARKER, read_json, write_json
 from sofake.core.names import SCORES_FILE
-from sofake.storage.models import ModelRecord
+from sofake.storage.models import ModelRecord, TrainingData
 from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record, Stored
 
 Scores = dict[str, FiniteFloat | None]
@@ -110,17 +112,28 @@ class ResultSummary(Stored):
         """Such a result is no test. Its first warning says so, and it goes on no card or leaderboard."""
         return bool(self.training_overlap)
 
-    def checked_against(self, model: Path) -> Self:
-        """For a result of release 0.1.0: marked if the model in this folder records its split as training data."""
-        if self.training_overlap is not None or not (model / MARKER).is_file():
+    def checked_against(self, *models: Path) -> Self:
+        """For a result of release 0.1.0: marked if a model in these folders records its split as training data."""
+        if self.training_overlap is not None:
             return self
-        try:
-            trained_on = ModelRecord.read(model).trained_on
-        except Damaged:
-            return self
-        if not trained_on or not trained_on.is_named(self.dataset.name, self.dataset.config, self.dataset.split):
+        scored = (short_name(self.dataset.name), self.dataset.config, self.dataset.split)
+        trained_on = (data for model in models for data in _training_splits(model))
+        if scored not in ((short_name(data.dataset), data.config, data.split) for data in trained_on):
             return self
         return self.model_copy(update={"training_overlap": [TrainingOverlap(model=self.model.name, rows=None)]})
+
+
+def short_name(name: str) -> str:
+    """A repository on the Hub and its folder in the workspace are the same thing."""
+    return name.rsplit("/", 1)[-1]
+
+
+def _training_splits(model: Path) -> Iterator[TrainingData]:
+    """Those of the model in this folder, and of the head inside it. Any other folder has none."""
+    for file in (model / MARKER, *model.glob(f"*/{MARKER}")):
+        with contextlib.suppress(Damaged):
+            if data := ModelRecord.read(file).trained_on:
+                yield from data.datasets or [data]
 
 
 class Result(ResultSummary):

@@ -12,12 +12,12 @@ _CLASS_SCORE = re.compile(r"(?:score|prob|probability|p|logit)_(.+)|(.+)_(?:scor
 _MOST_TIED_SHARE = 0.2
 
 
-class Scored(NamedTuple):
+class LabelAndScore(NamedTuple):
     label: str
     score: float
 
 
-class ClassScored(NamedTuple):
+class LabelAndScores(NamedTuple):
     label: str
     scores: Mapping[str, float]
 
@@ -39,7 +39,7 @@ def scored_class(column: str) -> str | None:
     return known_label(match[1] or match[2]) if match else None
 
 
-def score_meaning(rows: Sequence[Scored]) -> ScoreMeaning | None:
+def score_meaning(rows: Sequence[LabelAndScore]) -> ScoreMeaning | None:
     """None if the labels do not follow from the scores in any way."""
     could_be_confidence = _could_be_confidence(rows)
     if could_be_confidence and any(row.label == REAL for row in rows):
@@ -51,19 +51,19 @@ def score_meaning(rows: Sequence[Scored]) -> ScoreMeaning | None:
     return ScoreMeaning.AUTHENTICITY if separate_the_classes(rows) else None
 
 
-def separate_the_classes(rows: Sequence[Scored]) -> bool:
+def separate_the_classes(rows: Sequence[LabelAndScore]) -> bool:
     """Whether one threshold tells the real from the fake, with the higher scores on either side."""
     if len({row.label == REAL for row in rows}) < 2:
         return False
-    return _follow_by_threshold(rows) or _follow_by_threshold([Scored(row.label, -row.score) for row in rows])
+    return _follow_by_threshold(rows) or _follow_by_threshold([LabelAndScore(row.label, -row.score) for row in rows])
 
 
-def follow_from_class_scores(rows: Sequence[ClassScored]) -> bool:
+def follow_from_class_scores(rows: Sequence[LabelAndScores]) -> bool:
     """Whether each label is its row's likeliest class, or else one threshold tells the real from the fake."""
     leads = [_lead(row) for row in rows]
     if min(leads) >= 0 and _are_few(leads.count(0), len(rows)) and max(leads) > 0:
         return True
-    by_forgery = [Scored(row.label, _score_of(FAKE, row.scores)) for row in rows]
+    by_forgery = [LabelAndScore(row.label, _score_of(FAKE, row.scores)) for row in rows]
     return _follow_by_threshold(by_forgery) and all(map(_has_likelier_kind, rows))
 
 
@@ -74,7 +74,7 @@ def are_independent(pairs: Iterable[tuple[str, str]]) -> bool:
     return len(distinct) > max(len(firsts), len(seconds))
 
 
-def _follow_by_threshold(rows: Sequence[Scored]) -> bool:
+def _follow_by_threshold(rows: Sequence[LabelAndScore]) -> bool:
     real = [row.score for row in rows if row.label == REAL]
     fake = [row.score for row in rows if row.label != REAL]
     if not (real and fake):  # some threshold fits any scores of one class, so only the usual one counts
@@ -86,7 +86,7 @@ def _follow_by_threshold(rows: Sequence[Scored]) -> bool:
     return min(real) < threshold < max(fake) and _are_few(tied, len(rows))
 
 
-def _could_be_confidence(rows: Sequence[Scored]) -> bool:
+def _could_be_confidence(rows: Sequence[LabelAndScore]) -> bool:
     """The likeliest of two classes has at least a half. That of three has at least a third, and mostly over a half."""
     highest = max(row.score for row in rows)
     if highest > 100:
@@ -101,7 +101,7 @@ def _are_few(tied: int, rows: int) -> bool:
     return tied <= max(2, _MOST_TIED_SHARE * rows)
 
 
-def _lead(row: ClassScored) -> float:
+def _lead(row: LabelAndScores) -> float:
     """How far the label's score is above that of every other class."""
     has_kinds = row.label != FAKE and row.scores.keys() >= {FULL_SYNTHETIC, TAMPERED}
     if has_kinds:
@@ -121,7 +121,7 @@ def _score_of(label: str, scores: Mapping[str, float]) -> float:
     return 1 - scores[REAL] if REAL in scores and len(kinds) < 2 else sum(kinds)
 
 
-def _has_likelier_kind(row: ClassScored) -> bool:
+def _has_likelier_kind(row: LabelAndScores) -> bool:
     if row.label in (REAL, FAKE) or not row.scores.keys() >= {FULL_SYNTHETIC, TAMPERED}:
         return True
     return row.scores[row.label] == max(row.scores[FULL_SYNTHETIC], row.scores[TAMPERED])

@@ -4,26 +4,18 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from sofake.benchmark.predictions.label_column import (
-    ClassScored,
-    Scored,
-    ScoreMeaning,
-    are_independent,
-    follow_from_class_scores,
-    score_meaning,
-    scored_class,
-    separate_the_classes,
-)
-from sofake.core.errors import SofakeError
+from sofake.benchmark.predictions import label_column
+from sofake.benchmark.predictions.label_column import LabelAndScore, LabelAndScores, ScoreMeaning, scored_class
+from sofake.core.errors import SofakeError, check_choice
 from sofake.data.columns import TableRow
 from sofake.data.readers.parquet import class_names
-from sofake.data.readers.tables import beside, read_number, read_table, refuse_repeats
+from sofake.data.readers.tables import COMMAS, beside, read_number, read_table, refuse_repeats
 from sofake.imaging.boxes import CORNERS
-from sofake.metrics.parsing import RawPrediction, parse_prediction
+from sofake.metrics.parsing import HEAT_KEYS, RawPrediction, parse_prediction
 from sofake.schema.labels import FAKE, LABELS, is_mapped, known_label, may_be_same, read_label
 
 _IDS = ("id", "path", "file", "filename", "file_name", "image", "image_path", "img_id")
@@ -37,31 +29,22 @@ _TRUTHS = ("gt", "gt_label", "ground_truth", "truth", "true_label", "target", "y
 _REPLIES = ("answer", "response", "reply", "completion", "output", "model_output", "verdict", "result")
 _VERDICT_FIELDS = {"uncertain", "error"}
 """What marks the files of `sofake detect` and `eval`, whose label may rest on more than the scores."""
-_FORGED_CHANCES = ("prob_fake", "p_fake", "fake_prob", "fake_probability", "fake_score")
+_PROB_FAKE = "prob_fake"
+_FORGED_CHANCES = (_PROB_FAKE, "p_fake", "fake_prob", "fake_probability", "fake_score")
 _CHANCES = ("probability", "prob", "score")
 """Beside a label, one of these may just as well be the confidence in that label."""
 _OTHER_SCORES = re.compile(
     r"((y|pred|predicted|model|anomaly|forgery|ai)_)?(score|logit|prob|proba|probability)s?|output"
 )
-_HEAT_MAPS = ("heat_map", "heatmap", "heat")
 _DOTTED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _DECIMAL_COMMA = re.compile(r"0,\d+|[\d.]+,(\d{1,2}|\d{4,})")
 _FRACTION = re.compile(r"\d*[.,]\d*[1-9]\d*(e-\d+)?|\d([.,]\d*)?e-\d+|[\d.,]+ ?%", re.IGNORECASE)
 RENAME_LABEL = "If it does, rename it `true_label`. If it holds the detector's, rename it `prediction`."
 
 
-@dataclass(frozen=True)
-class Predicted:
-    """One row of the file. Its `mask` and `heat_map` are not read yet."""
-
-    entry: RawPrediction
-    mask: object = None
-    heat_map: object = None
-
-
 class ReadPredictions(NamedTuple):
-    by_name: dict[str, Predicted]
-    """By the id or file name that each gives."""
+    by_name: dict[str, RawPrediction]
+    """By the id or file name that each gives. Their masks and heat maps are not read yet."""
     notes: list[str]
     """What the user should know of the reading."""
     supposed_confidence: str | None
@@ -79,6 +62,9 @@ class PredictionFile:
     comma: str | None = None
     """What a comma means in a number such as `1,234`: `decimal` or `thousands`."""
 
+    def __post_init__(self) -> None:
+        check_choice(self.comma, COMMAS)
+
     def read(self) -> ReadPredictions:
         records = list(read_table(self.path, _IDS, unnamed=("path", "prediction")))
         if not records:
@@ -95,7 +81,7 @@ class PredictionFile:
         predictions = []
         for number, record in enumerate(records, start=1):
             try:
-                predictions.append((_name(record), self._predicted(record)))
+                predictions.append((_name(record), self._prediction(record)))
             except (SofakeError, ValueError, TypeError, RecursionError) as error:
                 raise SofakeError(f"{self.path}, row {number}: {error}") from error
         refuse_repeats(self.path, ((None, name) for name, _ in predictions))
@@ -123,7 +109,7 @@ class PredictionFile:
         labels = map(_label, records)
         if any(_FRACTION.fullmatch(str(label)) and not is_mapped(label, self.label_map) for label in labels):
             for record in records:
-                record[_FORGED_CHANCES[0]] = _label(record)
+                record[_PROB_FAKE] = _label(record)
                 for column in _LABELS:
                     record.pop(column, None)
 
@@ -140,8 +126,8 @@ class PredictionFile:
             return None
         for column in _score_columns(records):
             if scored := self._scored(records, column):
-                is_confidence = score_meaning(scored) == ScoreMeaning.CONFIDENCE
-                return column if is_confidence and not separate_the_classes(scored) else None
+                is_confidence = label_column.score_meaning(scored) == ScoreMeaning.CONFIDENCE
+                return column if is_confidence and not label_column.separate_the_classes(scored) else None
         return None
 
     def _contradicting_reply(self, records: list[TableRow]) -> str | None:
@@ -158,13 +144,13 @@ class PredictionFile:
 
     def _contradicting_scores(self, records: list[TableRow]) -> str | None:
         """The names of the most explicit columns of scores, unless the labels follow from them."""
-        rows = [ClassScored(label, _class_scores(record)) for label, record in self._labelled(records)]
+        rows = [LabelAndScores(label, _class_scores(record)) for label, record in self._labelled(records)]
         if rows := [row for row in rows if row.scores]:
             names = [f"`{column}`" for column in records[0] if column == "scores" or scored_class(column)]
-            return None if follow_from_class_scores(rows) else " and ".join(names)
+            return None if label_column.follow_from_class_scores(rows) else " and ".join(names)
         for column in _score_columns(records):
             if scored := self._scored(records, column):
-                return None if score_meaning(scored) else f"`{column}`"
+                return None if label_column.score_meaning(scored) else f"`{column}`"
         return None
 
     def _labelled(self, records: list[TableRow]) -> Iterator[tuple[str, TableRow]]:
@@ -180,11 +166,11 @@ class PredictionFile:
             if label:
                 yield label, record
 
-    def _scored(self, records: list[TableRow], column: str) -> list[Scored]:
+    def _scored(self, records: list[TableRow], column: str) -> list[LabelAndScore]:
         if column not in records[0]:
             return []
         scores = ((label, _number(record[column])) for label, record in self._labelled(records))
-        return [Scored(label, score) for label, score in scores if score is not None]
+        return [LabelAndScore(label, score) for label, score in scores if score is not None]
 
     def _settle_chances(self, records: list[TableRow]) -> list[str]:
         """Take a column such as `score` for the chance of forgery, unless the labels beside it say otherwise."""
@@ -199,16 +185,17 @@ class PredictionFile:
                 "but perhaps the confidence in each. If it is that chance, name it `prob_fake`."
             ]
         for record in records:
-            record[_FORGED_CHANCES[0]] = record.pop(column)
+            record[_PROB_FAKE] = record.pop(column)
         return []
 
-    def _predicted(self, record: TableRow) -> Predicted:
+    def _prediction(self, record: TableRow) -> RawPrediction:
         mask = record.get("mask") or record.get("mask_path")
-        heat_map = next((record[column] for column in _HEAT_MAPS if record.get(column) is not None), None)
+        heat_map = next((record[column] for column in HEAT_KEYS if record.get(column) is not None), None)
         mask, heat_map = (beside(self.path, each) if isinstance(each, str) else each for each in (mask, heat_map))
-        return Predicted(self._entry(record), mask, heat_map)
+        return replace(parse_prediction(self._fields(record)), mask=mask, heat=heat_map)
 
-    def _entry(self, record: TableRow) -> RawPrediction:
+    def _fields(self, record: TableRow) -> TableRow:
+        """The row under the names that `parse_prediction` takes."""
         fields: TableRow = {name: record[name] for name in ("answer", "error", "bbox", "explanation") if name in record}
         if record.keys() >= _VERDICT_FIELDS:
             fields["status"] = record.get("status")
@@ -221,8 +208,8 @@ class PredictionFile:
             if FAKE in scores and not self.two_class:
                 raise SofakeError("A score for 'fake' makes these two-class predictions. Pass --two-class.")
             fields["scores"] = scores
-        elif _FORGED_CHANCES[0] in record:
-            fields["probability"] = _chance(record[_FORGED_CHANCES[0]])
+        elif _PROB_FAKE in record:
+            fields["probability"] = _chance(record[_PROB_FAKE])
         is_blank = not fields.keys() & {"label", "answer", "scores"} and fields.get("probability") is None
         if is_blank and any(map(_holds_chances, record)):
             fields["label"] = None  # the row counts as unanswered
@@ -232,7 +219,7 @@ class PredictionFile:
             raise SofakeError(
                 f"It has no `label`, `answer`, `probability` or scores, only: {', '.join(record)}. Rename a column."
             )
-        return parse_prediction(fields)
+        return fields
 
     def _read_label(self, value: object) -> str:
         label = read_label(value, self.label_map, allow_fake=True)
@@ -262,7 +249,7 @@ def _label_may_be_true(records: list[TableRow]) -> bool:
         return False
     for truth in columns & set(_TRUTHS):
         labelled = (record for record in records if None not in (record["label"], record[truth]))
-        if are_independent((str(record["label"]), str(record[truth])) for record in labelled):
+        if label_column.are_independent((str(record["label"]), str(record[truth])) for record in labelled):
             return False
     return True
 
@@ -302,8 +289,8 @@ def _chance(value: object) -> float | None:
     return chance
 
 
-def _are_chances_of_forgery(rows: list[Scored]) -> bool:
-    return score_meaning(rows) == ScoreMeaning.FORGERY and all(0 <= row.score <= 1 for row in rows)
+def _are_chances_of_forgery(rows: list[LabelAndScore]) -> bool:
+    return label_column.score_meaning(rows) == ScoreMeaning.FORGERY and all(0 <= row.score <= 1 for row in rows)
 
 
 def _class_scores(record: TableRow) -> dict[str, float]:

@@ -9,9 +9,10 @@ from typing import Any
 from sofake.core.files import MARKER, link, read_json, write_json
 from sofake.core.names import SCORES_FILE
 from sofake.core.secrets import names_credential, without_secrets
-from sofake.hub.results import clean_result, held_out_scores
+from sofake.hub.results import clean_result
 from sofake.models.checkpoints import HEAD_FOLDER, SEGMENTER_FOLDER, read_model
 from sofake.models.image_hashes import TRAINING_HASHES_FILE
+from sofake.storage.results import read_scores
 from sofake.storage.steps import Checksum, Outputs, check_outputs
 
 _SENT_AS_THEY_ARE = (
@@ -29,7 +30,7 @@ def copy_model(folder: Path, copy: Path) -> None:
     for part in (HEAD_FOLDER, SEGMENTER_FOLDER, ""):  # the model's own record vouches for its parts' weights too
         _copy_folder(folder / part, copy / part)
     if (folder / SCORES_FILE).exists():
-        write_json(copy / SCORES_FILE, [clean_result(result) for result in held_out_scores(folder)])
+        write_json(copy / SCORES_FILE, [clean_result(result) for result in read_scores(folder)])
 
 
 def _copy_folder(folder: Path, copy: Path) -> None:
