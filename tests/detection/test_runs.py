@@ -62,6 +62,66 @@ def test_a_failure_is_tried_again_and_a_damaged_journal_is_begun_again(tmp_path)
     assert len(list(sofake.detect(folders, **options, replace=True))) == len(detectors.seen)
 
 
+def files_in(out):
+    return {file.relative_to(out).as_posix(): file.read_bytes() for file in out.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("report", [None, "review.html"])
+@pytest.mark.parametrize("folder", ["masks", "overlays"])
+def test_an_emptied_picture_is_made_again_on_resuming(tmp_path, folder, report):
+    data, out = class_folders(tmp_path / "data") / "tampered", tmp_path / "out"
+    whole = list(sofake.detect(data, model=RIGHT, out=tmp_path / "whole"))
+    stop_after(3, data, model=RIGHT, out=out)
+    min((out / folder).iterdir()).write_bytes(b"")
+    assert list(sofake.detect(data, model=RIGHT, out=out, report=report and tmp_path / report)) == whole
+    assert (files_in(out), len(detectors.seen)) == (files_in(tmp_path / "whole"), 2)
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_only_this_runs_pictures_and_the_users_own_files_stay(tmp_path, format, stopped):
+    data, out = class_folders(tmp_path / "data") / "tampered", tmp_path / "out"
+    options = {"model": RIGHT, "format": format, "replace": True}
+    stop_after(3 if stopped else None, data, out=out, **options)
+    changed, removed, *_ = sorted(data.iterdir())
+    photo(0).save(changed)
+    removed.unlink()
+    own = dict.fromkeys(("masks/mine-0123abcd.png", "overlays/mine-0123abcd.jpg", "notes.txt"), b"mine")
+    for name, content in own.items():
+        (out / name).write_bytes(content)
+    for place in (out, tmp_path / "fresh"):
+        list(sofake.detect(data, out=place, **options))
+    assert files_in(out) == files_in(tmp_path / "fresh") | own
+
+
+def test_an_edited_table_deletes_no_other_file_and_another_formats_pictures_stay(tmp_path):
+    data, out = class_folders(tmp_path / "data", 1), tmp_path / "out"
+    list(sofake.detect(data / "tampered", model=RIGHT, out=out, format="csv"))
+    (out / "verdicts.jsonl").write_text('junk\n{"mask": "masks/../../data/real/0.png"}\n')
+    before = files_in(out)
+    list(sofake.detect(data / "tampered", model=RIGHT, out=out, replace=True))
+    list(sofake.detect(data / "real", model=RIGHT, out=out, replace=True))
+    assert (files_in(out).keys(), (data / "real/0.png").exists()) == (before.keys(), True)
+
+
+@pytest.mark.parametrize("keeps", [{}, {"out": "out"}, {"out": "out", "report": "review.html"}])
+@pytest.mark.parametrize("disturb", [os.unlink, lambda path: photo(0).save(path)])
+def test_an_image_that_goes_or_changes_while_it_is_judged_is_that_rows_error(tmp_path, monkeypatch, disturb, keeps):
+    first, second = sorted((class_folders(tmp_path / "data", 2) / "tampered").iterdir())
+
+    def judge(image, by_marks=detectors.by_marks):
+        if not detectors.seen:
+            disturb(first)
+        return by_marks(image)
+
+    detectors.seen.clear()
+    monkeypatch.setattr(detectors, "by_marks", judge)
+    monkeypatch.chdir(tmp_path)
+    gone, other = sofake.detect([first, second], model=RIGHT, **keeps)
+    assert (gone["path"], gone["label"], gone["mask"]) == (str(first), None, None)
+    assert ("while it was judged" in gone["error"], other["label"]) == (True, "tampered")
+
+
 def test_a_killed_run_goes_on(tmp_path):
     photo_folder(tmp_path / "in", 6)
     (tmp_path / "dies.py").write_text(

@@ -8,23 +8,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sofake.core.files import exclusive, file_stamp, write_file
+from sofake.core.errors import BadInput
+from sofake.core.files import exclusive, file_stamp
 from sofake.core.folders import image_files, printable, real_path
 from sofake.core.hashing import digest, file_digest
-from sofake.detection.detector import Detector
+from sofake.detection.detector import Detector, unreadable
+from sofake.detection.pictures import MASKS, OVERLAYS, picture_digests, remove_stale_pictures, save_pictures
 from sofake.detection.tables import FORMATS, VerdictRow
-from sofake.imaging.images import encode, open_image, shrink
-from sofake.imaging.masks import Mask, mask_png, overlay, read_mask
+from sofake.imaging.masks import Mask, read_mask
 from sofake.schema.verdicts import Verdict
 from sofake.storage.disk_dict import DiskDict, open_disk_dict
 
-_MASKS, _OVERLAYS, _UNFINISHED = "masks", "overlays", ".unfinished"
+_UNFINISHED = ".unfinished"
+_PICTURE_LOG = f"{_UNFINISHED}/pictures.jsonl"
 
 
 class FileVerdict(NamedTuple):
     path: Path
     row: VerdictRow
     mask: Mask | None
+    is_final: bool = True
+    """Asking again would give nothing more: the file was read, and no source failed."""
 
 
 class _Lookup(NamedTuple):
@@ -35,7 +39,7 @@ class _Lookup(NamedTuple):
 
 def list_files(given: Sequence[Path], out: Path | None = None) -> Iterator[Path]:
     """Each file that is named, and the images below each folder, but not the pictures that a run wrote to `out`."""
-    own = {real_path(out / name) for name in (_MASKS, _OVERLAYS)} if out else set()
+    own = {real_path(out / name) for name in (MASKS, OVERLAYS)} if out else set()
     for path in given:
         if path.is_dir():
             yield from (file for file in image_files(path) if not own or real_path(file.parent) not in own)
@@ -45,16 +49,19 @@ def list_files(given: Sequence[Path], out: Path | None = None) -> Iterator[Path]
 
 def judge_files(detector: Detector, files: Iterable[Path]) -> Iterator[FileVerdict]:
     """Judge each file, and keep nothing."""
-    paths, images = itertools.tee(files)
-    for path, verdict in zip(paths, detector.stream(images), strict=True):
-        yield FileVerdict(path, _row(path, verdict, None), verdict.mask)
+    stamped, ahead = itertools.tee((path, _stamp(path)) for path in files)
+    for (path, stamp), verdict in zip(stamped, detector.stream(path for path, _ in ahead), strict=True):
+        if stamp and stamp != _stamp(path):
+            yield _failed(path, BadInput("it was changed or deleted while it was judged; run the command again"))
+        else:
+            yield FileVerdict(path, {"path": printable(path)} | verdict.to_dict(), verdict.mask, _is_final(verdict))
 
 
 def judge_into(table: Path, detector: Detector, files: Iterable[Path]) -> Iterator[FileVerdict]:
     """Judge each file, and write all the rows to `table`, with the masks and overlays beside it.
 
     The table appears when the last row has been taken. Until then the rows are in a journal, and a later call for the
-    same folder takes from it those of the files that have not changed.
+    same folder takes from it those of the files that have not changed. Earlier runs' pictures go, but for this one's.
     """
     work, table_format = table.parent / _UNFINISHED, FORMATS[table.suffix[1:]]
     with exclusive(work), open_disk_dict(work / "journal.sqlite") as journal:
@@ -65,12 +72,22 @@ def judge_into(table: Path, detector: Detector, files: Iterable[Path]) -> Iterat
                 yield judged
             file.flush()
             os.fsync(file.fileno())
+        remove_stale_pictures(table, work / table.name, table.parent / _PICTURE_LOG)
         (work / table.name).replace(table)
     shutil.rmtree(work)
 
 
-def _row(path: Path, verdict: Verdict, mask: str | None) -> VerdictRow:
-    return {"path": printable(path)} | verdict.to_dict(mask)
+def _stamp(path: Path) -> object:
+    """None for what is not a file. A pipe changes by being read."""
+    return file_stamp(path) if os.path.isfile(path) else None  # noqa: PTH113 (Path.is_file may raise)
+
+
+def _failed(path: Path, cause: BadInput) -> FileVerdict:
+    return FileVerdict(path, {"path": printable(path)} | unreadable(cause).to_dict(), None, is_final=False)
+
+
+def _is_final(verdict: Verdict) -> bool:
+    return verdict.status is not None and not any(evidence.failed for evidence in verdict.evidence)
 
 
 def _resumed(journal: DiskDict, detector: Detector, files: Iterable[Path], out: Path) -> Iterator[FileVerdict]:
@@ -80,19 +97,30 @@ def _resumed(journal: DiskDict, detector: Detector, files: Iterable[Path], out: 
             yield from (lookup.stored for lookup in stretch if lookup.stored)
             continue
         waiting, ahead = itertools.tee(stretch)
-        for lookup, verdict in zip(waiting, detector.stream(each.path for each in ahead), strict=True):
-            mask = None if verdict.mask is None else _save_pictures(lookup.path, verdict.mask, out)
-            row = _row(lookup.path, verdict, mask)
-            if verdict.status and not any(evidence.failed for evidence in verdict.evidence):  # a failure may pass
-                journal.put(lookup.key, row)
-            yield FileVerdict(lookup.path, row, verdict.mask)
+        for lookup, judged in zip(waiting, judge_files(detector, (each.path for each in ahead)), strict=True):
+            saved = _with_pictures(judged, out)
+            if saved.is_final:
+                journal.put(lookup.key, {"row": saved.row, "pictures": picture_digests(saved.row["mask"], out)})
+            yield saved
+
+
+def _with_pictures(judged: FileVerdict, out: Path) -> FileVerdict:
+    if judged.mask is None:
+        return judged
+    try:
+        mask_name = save_pictures(judged.path, judged.mask, out, out / _PICTURE_LOG)
+    except BadInput as error:  # the image has gone since it was judged
+        return _failed(judged.path, error)
+    return judged._replace(row=judged.row | {"mask": mask_name})
 
 
 def _look_up(journal: DiskDict, detector: Detector, path: Path, out: Path) -> _Lookup:
+    """A stored row holds only while its mask and its overlay are as they were written."""
     key = digest(detector.fingerprint, printable(path), _version_of(path))
-    row = journal.get(key)
-    if not isinstance(row, dict) or (row["mask"] and not (out / row["mask"]).exists()):
+    stored = journal.get(key)
+    if stored is None or stored["pictures"] != picture_digests(stored["row"]["mask"], out):
         return _Lookup(path, key, None)
+    row = stored["row"]
     return _Lookup(path, key, FileVerdict(path, row, row["mask"] and read_mask(out / row["mask"])))
 
 
@@ -102,12 +130,3 @@ def _version_of(path: Path) -> object:
         if path.is_file():
             return file_digest(path)
     return file_stamp(path)
-
-
-def _save_pictures(path: Path, mask: Mask, out: Path) -> str:
-    """Returns the mask's path in `out`."""
-    name = f"{printable(path.stem)[:50]}-{digest(printable(real_path(path)))[:8]}"  # folders may share file names
-    write_file(out / _MASKS / f"{name}.png", mask_png(mask))
-    shown = overlay(shrink(open_image(path), 2048), mask)
-    write_file(out / _OVERLAYS / f"{name}.jpg", encode(shown, "JPEG", quality=90))
-    return f"{_MASKS}/{name}.png"

@@ -17,7 +17,7 @@ from markupsafe import Markup
 from PIL import Image, ImageDraw
 from starlette.responses import HTMLResponse
 
-from sofake.core.errors import BadInput
+from sofake.core.errors import BadInput, SofakeError
 from sofake.core.files import atomic
 from sofake.core.resources import SERVER_PAGES, render
 from sofake.core.text import data_uri, terminal_text
@@ -118,7 +118,7 @@ def report_frame(detector: Detector, tally: str) -> tuple[str, str]:
 
 def with_report(judged: Iterable[FileVerdict], detector: Detector, target: Path) -> Iterator[FileVerdict]:
     """Pass the verdicts on, and write their report to `target` once the last has been taken."""
-    with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as cards:  # on disk, however many there are
+    with _temporary_database() as cards:
         cards.execute("create table cards (risk real, heading text, html text)")
         for each in judged:
             made = card(each.row, _bytes_of(each.path), each.mask, detector.threshold)
@@ -130,6 +130,16 @@ def with_report(judged: Iterable[FileVerdict], detector: Detector, target: Path)
             file.write(before)
             file.writelines(html for [html] in cards.execute("select html from cards order by risk desc, rowid"))
             file.write(after)
+
+
+@contextlib.contextmanager
+def _temporary_database() -> Iterator[sqlite3.Connection]:
+    """On disk, so that memory does not grow with the number of cards."""
+    try:
+        with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as database:
+            yield database
+    except sqlite3.OperationalError as error:
+        raise SofakeError(f"Cannot write the report's temporary file: {error}. Free some space.") from error
 
 
 def _bytes_of(path: Path) -> bytes | None:
