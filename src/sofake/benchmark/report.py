@@ -72,7 +72,7 @@ def report_section(result: Result, table: Table, outcomes: Outcomes) -> ReportSe
         result=result.summary(),
         headline=headline(result.scores),
         plots=result_plots(result),
-        examples={title: [examples[row] for row in rows] for title, rows in chosen.items()},
+        examples={title: [examples[row] for row in rows if row in examples] for title, rows in chosen.items()},
     )
 
 
@@ -121,7 +121,10 @@ def _first_of_each_class(table: Table) -> list[int]:
 
 
 def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, ReportExample]]:
-    """The examples at these rows of the table. Only the parts of the dataset that hold one are read."""
+    """The examples at these rows of the table. Only the parts of the dataset that hold one are read.
+
+    An image that has been deleted or damaged since it was scored gives none.
+    """
     row_numbers = itertools.count()
     for chunk in outcomes.chunks:
         scored = [line for line in outcomes.read_chunk(chunk, CLEAN) if isinstance(line, CleanOutcome)]
@@ -129,7 +132,8 @@ def _examples(outcomes: Outcomes, rows: set[int]) -> Iterator[tuple[int, ReportE
         for sample in chunk.samples() if wanted else ():
             if isinstance(sample, Sample) and sample.id in wanted:
                 row, outcome = wanted[sample.id]
-                yield row, _example(sample, outcome, outcomes.folder)
+                with contextlib.suppress(BadInput):
+                    yield row, _example(sample, outcome, outcomes.folder)
 
 
 def _example(sample: Sample, outcome: CleanOutcome, folder: Path) -> ReportExample:
