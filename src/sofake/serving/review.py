@@ -4,11 +4,9 @@ The page is one file, which loads nothing from any other host. The report holds 
 """
 
 import base64
-import contextlib
 import datetime
 import functools
 import hashlib
-import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +15,7 @@ from markupsafe import Markup
 from PIL import Image, ImageDraw
 from starlette.responses import HTMLResponse
 
-from sofake.core.errors import BadInput, SofakeError
+from sofake.core.errors import BadInput
 from sofake.core.files import atomic
 from sofake.core.resources import SERVER_PAGES, render
 from sofake.core.text import data_uri, terminal_text
@@ -31,6 +29,7 @@ from sofake.imaging.images import encode, open_image, read_bytes, shrink
 from sofake.imaging.masks import Mask, overlay
 from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
 from sofake.schema.verdicts import HEADINGS, Evidence
+from sofake.storage.temporary_database import TemporaryDatabase
 
 _CARDS = "<!-- cards -->"
 _PICTURE_SIDE = 640
@@ -118,28 +117,17 @@ def report_frame(detector: Detector, tally: str) -> tuple[str, str]:
 
 def with_report(judged: Iterable[FileVerdict], detector: Detector, target: Path) -> Iterator[FileVerdict]:
     """Pass the verdicts on, and write their report to `target` once the last has been taken."""
-    with _temporary_database() as cards:
-        cards.execute("create table cards (risk real, heading text, html text)")
-        for each in judged:
-            made = card(each.row, _bytes_of(each.path), each.mask, detector.threshold)
-            cards.execute("insert into cards values (?, ?, ?)", (made.risk, made.heading, made.html))
-            yield each
-        counts = cards.execute("select heading, count(*) from cards group by heading order by max(risk) desc")
-        before, after = report_frame(detector, " · ".join(f"{heading}: {count}" for heading, count in counts))
-        with atomic(target) as partial, partial.open("w", encoding="utf-8") as file:
-            file.write(before)
-            file.writelines(html for [html] in cards.execute("select html from cards order by risk desc, rowid"))
-            file.write(after)
-
-
-@contextlib.contextmanager
-def _temporary_database() -> Iterator[sqlite3.Connection]:
-    """On disk, so that memory does not grow with the number of cards."""
-    try:
-        with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as database:
-            yield database
-    except sqlite3.OperationalError as error:
-        raise SofakeError(f"Cannot write the report's temporary file: {error}. Free some space.") from error
+    cards = TemporaryDatabase("create table cards (risk real, heading text, html text)")
+    for each in judged:
+        made = card(each.row, _bytes_of(each.path), each.mask, detector.threshold)
+        cards.execute("insert into cards values (?, ?, ?)", made.risk, made.heading, made.html)
+        yield each
+    counts = cards.execute("select heading, count(*) from cards group by heading order by max(risk) desc")
+    before, after = report_frame(detector, " · ".join(f"{heading}: {count}" for heading, count in counts))
+    with atomic(target) as partial, partial.open("w", encoding="utf-8") as file:
+        file.write(before)
+        file.writelines(html for [html] in cards.execute("select html from cards order by risk desc, rowid"))
+        file.write(after)
 
 
 def _bytes_of(path: Path) -> bytes | None:
