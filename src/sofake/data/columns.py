@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self, cast
 
 from sofake.core.errors import BadInput, SofakeError, suggest
@@ -134,7 +133,7 @@ class ColumnMap:
             raise BadInput("the row has no label")
         read_options = self.read_options
         label = read_label(value, read_options.labels, allow_fake=read_options.allow_fake, flag=read_options.label_flag)
-        return TAMPERED if label == FAKE and isinstance(self.value(record, "mask"), Path) else label
+        return TAMPERED if label == FAKE and _has_content(self.value(record, "mask")) else label
 
     def generator(self, record: TableRow, label: str) -> str | None:
         if label == REAL:
@@ -183,6 +182,11 @@ class ColumnMap:
 def _is_link(image: object) -> bool:
     name = image.get("path") if isinstance(image, dict) and not image.get("bytes") else image
     return isinstance(name, str) and "://" in name
+
+
+def _has_content(cell: object) -> bool:
+    """Whether a cell holds a file or names one. In Parquet a missing picture may also be empty, or a pair of nulls."""
+    return any(cell.values()) if isinstance(cell, dict) else bool(cell)
 
 
 def _mask_bytes(mask: Any) -> bytes:

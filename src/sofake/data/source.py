@@ -10,6 +10,7 @@ from sofake.core.hashing import digest
 from sofake.data.annotations import normalize_annotations
 from sofake.data.columns import PLACE, ColumnMap, TableRow
 from sofake.data.versions import InputVersion
+from sofake.schema.labels import FAKE
 from sofake.schema.sample import Drop, DropReason, Sample
 from sofake.storage.configs import ConfigRecord, Upstream
 
@@ -162,17 +163,26 @@ class RowSummary(NamedTuple):
 
 
 def read_summaries(part: Part) -> Iterator[RowSummary | None]:
-    """A summary of each row, from the small columns alone. None stands for a row without a label."""
-    column_map = part.column_map
-    columns = column_map.columns_for("label", "generator", "editor", "group", "source")
-    for record in part.read(list(dict.fromkeys(columns))):
-        try:
-            label = column_map.label(record)
-        except BadInput:
-            yield None
-            continue
-        generator = column_map.generator(record, label)
-        yield RowSummary(label, generator, column_map.text(record, "group"), column_map.text(record, "source"))
+    """A summary of each row, without reading its image. None stands for a row without a label."""
+    fields = ["label", "generator", "editor", "group", "source"]
+    summaries = _summaries(part, fields)
+    if part.column_map.columns_for("mask") and any(summary and summary.label == FAKE for summary in summaries):
+        summaries = _summaries(part, [*fields, "mask"])  # a `fake` row that has a mask is tampered
+    return iter(summaries)
+
+
+def _summaries(part: Part, fields: Sequence[str]) -> list[RowSummary | None]:
+    columns = dict.fromkeys(part.column_map.columns_for(*fields))
+    return [_summary(record, part.column_map) for record in part.read(list(columns))]
+
+
+def _summary(record: TableRow, column_map: ColumnMap) -> RowSummary | None:
+    try:
+        label = column_map.label(record)
+    except BadInput:
+        return None
+    generator = column_map.generator(record, label)
+    return RowSummary(label, generator, column_map.text(record, "group"), column_map.text(record, "source"))
 
 
 def sample_name(sample: Sample) -> str:

@@ -15,7 +15,7 @@ from sofake.core.folders import image_files
 from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
 from sofake.data.readers.dispatch import open_source
-from sofake.data.source import read_samples
+from sofake.data.source import read_samples, read_summaries
 from sofake.imaging.conventions import Conventions
 from sofake.imaging.images import encode
 from support.pictures import block, photo
@@ -202,3 +202,15 @@ def test_ids_of_class_folders_are_as_released(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
     assert [row.id for _, row in read(tmp_path).values()] == ["559b2d27c0911c573992", "77e27d37c2bfeb8e0baf"]
+
+
+@pytest.mark.parametrize("as_struct", [False, True])
+def test_a_fake_row_with_a_mask_in_parquet_is_tampered(tmp_path, as_struct):
+    masks = [encode(Image.fromarray(block(SIZE, BOX))), None, b""]
+    cells = [{"bytes": mask, "path": None} for mask in masks] if as_struct else masks
+    table = {"image": [encode(photo(0, SIZE))] * 3, "label": "fake", "mask": cells, "editor": "lama"}
+    pd.DataFrame(table).to_parquet(tmp_path / "test.parquet")
+    [part] = open_dataset(tmp_path, ReadOptions(allow_fake=True)).source.parts()
+    expected = [("tampered", "lama"), ("fake", None), ("fake", None)]
+    assert [(row.label, row.generator) for row in read_samples(part)] == expected
+    assert [(row.label, row.generator) for row in read_summaries(part)] == expected
