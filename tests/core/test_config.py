@@ -4,7 +4,7 @@ import traceback
 
 import pytest
 
-from sofake.core.config import Recipe
+from sofake.core.config import Recipe, read_yaml
 from sofake.core.errors import SofakeError
 
 KEY = "made0up0key"
@@ -20,6 +20,8 @@ KEY = "made0up0key"
         (f"password: !{KEY}", "for the tag at line 1"),
         (f"password: !!int {KEY}", "invalid literal"),
         (f"{{api_key:{KEY}}}", "unknown key 'api_key:REMOVED'"),
+        (f"a:\n  api_key: {KEY}\n  'api_key': {KEY}", "recipe.yaml: the key 'api_key' is given twice"),
+        ('{"seed": 1, "seed": 2}', "the key 'seed' is given twice"),
         (f"api_key: {KEY}", "unknown key 'api_key'"),
     ],
 )
@@ -29,3 +31,8 @@ def test_a_broken_recipe_is_not_quoted(tmp_path, text, message):
         Recipe.load(tmp_path / "recipe.yaml")
     assert message in str(refusal.value)
     assert KEY not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_a_key_may_override_one_that_is_merged_in(tmp_path):
+    (tmp_path / "recipe.yaml").write_text("a: &a {x: 1, y: 1}\nb: &b {<<: *a, x: 2}\nc: {<<: *b, y: 3}")
+    assert read_yaml(tmp_path / "recipe.yaml")["c"] == {"x": 2, "y": 3}

@@ -1,14 +1,15 @@
-"""Reading YAML recipes into checked settings."""
+"""Reading what users write in YAML or JSON, and checking it as settings."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import pydantic
 import yaml
 
-from sofake.core.errors import SofakeError, first_line, suggest
+from sofake.core.errors import RepeatedKey, SofakeError, first_line, suggest
 from sofake.core.secrets import without_secrets
 from sofake.core.version import FORMAT_VERSION, check_format
 
@@ -62,9 +63,37 @@ def validation_problem(error: pydantic.ValidationError) -> str:
     return f"{key}: {message}" if key else message
 
 
+def unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """As `dict`, but a key that comes twice raises `RepeatedKey`."""
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise RepeatedKey(without_secrets(key))
+        values[key] = value
+    return values
+
+
+def load_json(text: str) -> Any:
+    return json.loads(text, object_pairs_hook=unique_keys)
+
+
+def load_yaml(text: str | bytes) -> Any:
+    return yaml.load(text, _UniqueKeyLoader)
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Checks the keys as they are written, so that one may still override what a merge (`<<`) brings in."""
+        node = super().compose_mapping_node(anchor)
+        unique_keys((key.value, value) for key, value in node.value if isinstance(key.value, str) and key.value != "<<")
+        return node
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(path.read_bytes())
+        values = load_yaml(path.read_bytes())
+    except RepeatedKey as error:
+        raise SofakeError(f"{path}: {error}") from error
     except OSError as error:
         raise SofakeError(f"Cannot read the recipe {path}: {error.strerror}. Check the path.") from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:

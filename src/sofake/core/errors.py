@@ -26,6 +26,13 @@ class BadInput(SofakeError):
     """One image, mask or row is unusable. A run counts it, reports it and goes on."""
 
 
+class RepeatedKey(SofakeError):
+    """A mapping gives one key twice. JSON and YAML parsers would keep the last value, in silence."""
+
+    def __str__(self) -> str:
+        return f"the key {self.args[0]!r} is given twice. Keep one."
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest choice, or else all of them."""
     by_lower = {choice.lower(): choice for choice in choices}

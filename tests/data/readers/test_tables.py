@@ -1,6 +1,7 @@
 import io
 import json
 import tarfile
+import time
 
 import openpyxl
 import pyarrow as pa
@@ -172,6 +173,10 @@ def test_what_is_escaped_for_a_spreadsheet_is_read_back(text):
         ("id,label,Label\na,b,c\n", "more than one column"),
         ('id,label\n"a,b\nc,d\n', "damaged"),
         ('{"id": 1}\n{"id": \n', "line 2 is not JSON"),
+        ('{"a.jpg": "real", "a.jpg": "tampered"}', "table: the key 'a.jpg' is given twice"),
+        ('[{"id": 1, "label": "real", "label": "tampered"}]', "the key 'label' is given twice"),
+        ('{"id": 1}\n{"id": 2, "scores": {"real": 0, "real": 1}}', "the key 'real' is given twice"),
+        ('{"id": 1, "label": "real", "Label": "tampered"}', "the key 'label' is given twice"),
         pytest.param("[" * 100_000, "damaged", id="nested lists"),
         pytest.param('{"id":' * 100_000, "damaged", id="nested objects"),
     ],
@@ -180,3 +185,17 @@ def test_a_doubtful_file_is_refused(tmp_path, text, message):
     (tmp_path / "table").write_text(text)
     with pytest.raises(SofakeError, match=message):
         list(read_table(tmp_path / "table", ["id"]))
+
+
+def test_a_column_twice_in_parquet_is_refused(tmp_path):
+    pq.write_table(pa.table([["a"], ["real"], ["tampered"]], ["id", "label", "label"]), tmp_path / "table")
+    with pytest.raises(SofakeError, match="more than one column named 'label'"):
+        list(read_table(tmp_path / "table", ["id"]))
+
+
+def test_a_very_wide_table_is_read_in_linear_time(tmp_path):
+    names = ["id", *(f"c{number}" for number in range(40_000))]
+    (tmp_path / "table").write_text(f"{','.join(names)}\n" + ",".join("1" * len(names)))
+    start = time.process_time()
+    assert list(read_table(tmp_path / "table", ["id"])) == [dict.fromkeys(names, "1")]
+    assert time.process_time() - start < 5

@@ -8,8 +8,8 @@ from typing import Self
 import pydantic
 import yaml
 
-from sofake.core.config import validation_problem
-from sofake.core.errors import BadInput, SofakeError, first_line
+from sofake.core.config import load_yaml, validation_problem
+from sofake.core.errors import BadInput, RepeatedKey, SofakeError, first_line
 from sofake.data.readers.text_encoding import text_encoding
 from sofake.data.source import first_split, known_split
 
@@ -57,7 +57,9 @@ class UpstreamCard(pydantic.BaseModel, coerce_numbers_to_str=True):
         top = b"".join(data.partition(b"\n---")[:2])  # the prose below may be in any encoding
         try:
             block = re.match(r"\s*---(.*?)\n---", top.decode(text_encoding(top)), re.DOTALL)
-            return cls.parse(block and yaml.safe_load(block[1]), path)
+            return cls.parse(block and load_yaml(block[1]), path)
+        except RepeatedKey as error:
+            raise SofakeError(f"{path}: {error}") from error
         except BadInput as error:
             raise SofakeError(f"Cannot read {path}: {error}.") from error
         except (yaml.YAMLError, ValueError, RecursionError) as error:

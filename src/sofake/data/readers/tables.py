@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from sofake.core.errors import BadInput, SofakeError, first_line
+from sofake.core.config import load_json, unique_keys
+from sofake.core.errors import BadInput, RepeatedKey, SofakeError, first_line
 from sofake.core.text import from_spreadsheet_text, some
 from sofake.data.columns import TableRow, column_name
 from sofake.data.readers.text_encoding import text_encoding
@@ -41,9 +42,11 @@ def read_table(path: Path, keys: Collection[str], unnamed: Sequence[str] = ()) -
                 row = dict(zip(unnamed, row, strict=True))
             if not isinstance(row, dict):
                 raise SofakeError(f"{path}: row {number} is not an object with named fields.")
-            record = {column_name(name): _cell(value) for name, value in row.items()}
+            record = unique_keys((column_name(name), _cell(value)) for name, value in row.items())
             if any(value is not None for value in record.values()):
                 yield record
+    except RepeatedKey as error:
+        raise SofakeError(f"{path}: {error}") from error
     except OSError as error:
         raise SofakeError(f"Cannot read {path}: {error.strerror or first_line(error)}. Check the path.") from error
     except (csv.Error, ValueError, RecursionError) as error:
@@ -96,6 +99,7 @@ def _rows(path: Path, keys: Collection[str]) -> Iterator[object]:
     with path.open("rb") as file:
         if file.peek().startswith(b"PAR1"):
             for batch in pq.ParquetFile(file).iter_batches(batch_size=64):
+                _refuse_repeated_columns(path, batch.schema.names)
                 yield from batch.to_pylist()
             return
         if file.peek().startswith(b"PK\3\4"):
@@ -140,7 +144,7 @@ def _json(path: Path, file: io.TextIOWrapper, keys: Collection[str]) -> Iterator
         yield from _json_lines(path, file)
         return
     try:
-        document = json.load(file)
+        document = load_json(file.read())
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":
             raise SofakeError(f"{path}: the first row has none of the fields {', '.join(keys)}. Add one.") from error
@@ -164,7 +168,7 @@ def _json_lines(path: Path, lines: Iterable[str]) -> Iterator[object]:
     for number, line in enumerate(lines, start=1):
         try:
             if line.strip():
-                yield json.loads(line)
+                yield load_json(line)
         except ValueError as error:
             raise SofakeError(f"{path}: line {number} is not JSON. Mend or remove that line.") from error
 
@@ -186,8 +190,7 @@ def _delimited(path: Path, file: Iterable[str], keys: Collection[str]) -> Iterat
     head = list(itertools.islice(file, _TITLE_LINES))
     header, header_line, delimiter = _find_header(path, head, keys)
     names = [column_name(name) for name in header]
-    if repeated := {name for name in names if name and names.count(name) > 1}:
-        raise SofakeError(f"{path} has more than one column named '{min(repeated)}'. Rename or remove one.")
+    _refuse_repeated_columns(path, names)
     lines = itertools.chain(head[header_line:], file)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     for cells in reader:
@@ -199,6 +202,11 @@ def _delimited(path: Path, file: Iterable[str], keys: Collection[str]) -> Iterat
         if cells != header:  # files joined end to end repeat it
             values = map(from_spreadsheet_text, cells)
             yield {name: value for name, value in itertools.zip_longest(names, values) if name}
+
+
+def _refuse_repeated_columns(path: Path, names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise SofakeError(f"{path} has more than one column named '{min(repeated)}'. Rename or remove one.")
 
 
 def _find_header(path: Path, lines: list[str], keys: Collection[str]) -> tuple[list[str], int, str]:
