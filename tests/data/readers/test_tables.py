@@ -199,3 +199,27 @@ def test_a_very_wide_table_is_read_in_linear_time(tmp_path):
     start = time.process_time()
     assert list(read_table(tmp_path / "table", ["id"])) == [dict.fromkeys(names, "1")]
     assert time.process_time() - start < 5
+
+
+def with_formatted_cells(path, title, places):
+    sheets(path, Rows=[["path", "label"], *([f"{number}.jpg", "real"] for number in range(2000))], Notes=[])
+    book = openpyxl.load_workbook(path)
+    for place in places:
+        book[title][place].number_format = "0.00"
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("title", ["Rows", "Notes"])
+def test_a_few_formatted_cells_far_off_change_nothing(tmp_path, title):
+    path = with_formatted_cells(tmp_path / "t.xlsx", title, ["XFD1", "XFD1048576"])
+    start = time.process_time()
+    assert list(read_table(path, ["path"])) == [{"path": f"{number}.jpg", "label": "real"} for number in range(2000)]
+    assert time.process_time() - start < 5
+
+
+@pytest.mark.parametrize("title", ["Rows", "Notes"])
+def test_formatted_cells_that_stand_for_millions_of_blanks_are_refused(tmp_path, title):
+    path = with_formatted_cells(tmp_path / "t.xlsx", title, (f"XFD{row}" for row in range(1, 1000)))
+    with pytest.raises(SofakeError, match=f"far outside its table, on the sheet '{title}'"):
+        list(read_table(path, ["path"]))

@@ -191,6 +191,7 @@ def _delimited(path: Path, file: Iterable[str], keys: Collection[str]) -> Iterat
     header, header_line, delimiter = _find_header(path, head, keys)
     names = [column_name(name) for name in header]
     _refuse_repeated_columns(path, names)
+    empty_row: TableRow = dict.fromkeys(filter(None, names))
     lines = itertools.chain(head[header_line:], file)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     for cells in reader:
@@ -199,9 +200,9 @@ def _delimited(path: Path, file: Iterable[str], keys: Collection[str]) -> Iterat
                 f"{path}: line {header_line + reader.line_num} has more cells than the header. "
                 f"Put quotes around any value that holds {delimiter!r}."
             )
-        if cells != header:  # files joined end to end repeat it
+        if any(cells) and cells != header:  # files joined end to end repeat the header
             values = map(from_spreadsheet_text, cells)
-            yield {name: value for name, value in itertools.zip_longest(names, values) if name}
+            yield empty_row | {name: value for name, value in zip(names, values, strict=False) if name}
 
 
 def _refuse_repeated_columns(path: Path, names: Iterable[str]) -> None:
