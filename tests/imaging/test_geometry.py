@@ -90,3 +90,9 @@ def test_masks_and_boxes_follow_the_image(condition):
 
 def test_a_wholly_transparent_mask_is_empty():
     assert not read_mask(Image.new("RGBA", (8, 8), (255, 255, 255, 0))).any()
+
+
+@pytest.mark.parametrize("corner", [10**400, "9" * 400], ids=["number", "text"])
+def test_a_corner_too_large_for_a_float_is_refused(corner):
+    with pytest.raises(BadInput, match="four numbers"):
+        read_box([0, 0, 1, corner])

@@ -27,7 +27,7 @@ def read_box(value: object) -> Box | None:
     parts = re.split(r"[\s,;\[\]()]+", value.strip("[]() \t")) if isinstance(value, str) else value
     try:
         corners = [float(part) for part in parts] if isinstance(parts, Iterable) else []
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         corners = []
     if len(corners) != 4 or not all(map(math.isfinite, corners)):
         raise BadInput(f"A box is four numbers, x1, y1, x2, y2, but this is {str(value)[:80]!r}.")
