@@ -7,6 +7,7 @@ import os
 import pytest
 
 import sofake
+from sofake.cli.main import main
 from sofake.core.folders import image_files
 from support.pictures import cheap_recipe, class_folders, photo, photo_folder
 from support.workspaces import rows_of
@@ -96,3 +97,17 @@ def test_score_finds_every_name_that_detect_wrote(tmp_path, monkeypatch, format)
     list(sofake.detect(".", model="support.detectors:always_real", out=tmp_path / "found", format=format))
     result = sofake.score(tmp_path / f"found/verdicts.{format}", "list.json", out=tmp_path / "out")
     assert result["scores"]["accuracy"] == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="no file can have such a name there")
+def test_a_files_name_cannot_drive_the_terminal_or_the_card(tmp_path, capsys):
+    data = class_folders(tmp_path / "data", 1)
+    name = "a\x1b[2J\x07\x9b\nforged line"
+    (data / "real" / f"{name}.jpg").write_bytes(b"broken")
+    (data / "full_synthetic" / name).mkdir()  # the card lists it as a generator
+    photo(7).save(data / "full_synthetic" / name / "b.jpg")
+    assert main(["pull", str(data), "--config", "ood", "--out", str(tmp_path / "out")]) == 1
+    card = (tmp_path / "out/sofake/README.md").read_text()
+    for text in ("".join(capsys.readouterr()), card):
+        assert "2J" in text
+        assert not any(code in text for code in ("\x1b[2J", "\x07", "\x9b", "\nforged line"))

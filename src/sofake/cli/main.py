@@ -15,7 +15,7 @@ import sofake
 from sofake.cli.arguments import parser
 from sofake.cli.verdicts import print_verdicts
 from sofake.core.errors import SofakeError
-from sofake.core.text import terminal_text
+from sofake.core.text import TerminalFormatter, terminal_text
 
 _FUNCTIONS = {"eval": "evaluate"}
 
@@ -33,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not sys.stderr.isatty():
         _forgo_escape_codes()
     logger, handler = logging.getLogger("sofake"), logging.StreamHandler()
+    handler.setFormatter(TerminalFormatter())
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:

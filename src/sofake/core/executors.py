@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.imports import require
+from sofake.core.text import TerminalFormatter
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +70,8 @@ class _Worker(Generic[T]):
     """Starts on its first task, so that a refusal reaches the caller as that task's error."""
 
     def __init__(self, start: StartWorker[T]) -> None:
+        if logging.lastResort:  # a worker has no handler of its own
+            logging.lastResort.setFormatter(TerminalFormatter())
         self._start = start
         self._work: Callable[[T], None] | None = None
 

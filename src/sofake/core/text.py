@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import logging
 import re
 from collections.abc import Collection, Iterable
 
@@ -27,9 +28,16 @@ def terminal_text(line: str) -> str:
     return "".join(character if character.isprintable() else " " for character in line)
 
 
+class TerminalFormatter(logging.Formatter):
+    """Writes each log message as one line of `terminal_text`."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return terminal_text(super().formatMessage(record))
+
+
 def markdown_text(value: object) -> str:
     """Text that stays text in Markdown, table cells included."""
-    line = " ".join(str(value).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    line = " ".join(terminal_text(str(value)).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|#!~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda match: "\\" + match[0], line)
 
 

@@ -61,8 +61,8 @@ def open_dataset(
     overview = _overview(source, read_options, splits, regions, workspace)
 
     title = f"Read {source.name}{f' ({source.config})' if source.config else ''} as:"
-    lines = [title, *overview.lines, *unused_file_lines(source)]
-    logger.info("%s", "\n".join(map(terminal_text, lines)))
+    for line in (title, *overview.lines, *unused_file_lines(source)):
+        logger.info("%s", terminal_text(line))
     for warning in overview.warnings:
         logger.warning("%s", terminal_text(warning))
     if overview.exif_frame:

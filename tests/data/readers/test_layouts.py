@@ -134,7 +134,7 @@ def test_the_overview_says_what_was_understood(tmp_path, caplog):
     tree(tmp_path / "train", "real/a.jpg")
     [warning] = open_dataset(tmp_path, ReadOptions(), split="test").warnings
     assert re.match("1 tampered rows have no mask.* test/tampered/sd/c.jpg", warning)
-    assert caplog.messages[0].splitlines()[1:] == [
+    assert caplog.messages[1:-1] == [
         "  test: 2 tampered, 1 real",
         "    generators: 2 sd",
         "    masks: 1 paired, 1 missing",
