@@ -46,7 +46,7 @@ class PhotoSource(Settings):
         return self.kind == "hub" and not Path(self.path).exists()
 
 
-class Outline(BaseModel):
+class ObjectOutline(BaseModel):
     """An object that annotators outlined. A polygon is x1, y1, x2, y2 and so on."""
 
     name: str
@@ -65,7 +65,7 @@ class PhotoDetails(BaseModel):
     community: str | None = None
     url: str | None = None
     generator: str | None = None
-    objects: list[Outline] = []
+    objects: list[ObjectOutline] = []
     frame: tuple[float, float] = (1, 1)
     """The width and height that `objects` are drawn in."""
 
@@ -174,7 +174,7 @@ def _coco(source: PhotoSource) -> Iterator[Photo]:
         objects = defaultdict(list)
         for entry in instances["annotations"]:
             if isinstance(entry["segmentation"], list):  # crowds come run-length encoded, and are no single object
-                outline = Outline(name=names[entry["category_id"]], polygons=entry["segmentation"])
+                outline = ObjectOutline(name=names[entry["category_id"]], polygons=entry["segmentation"])
                 objects[entry["image_id"]].append(outline)
         for image in instances["images"]:
             details = PhotoDetails(
