@@ -14,6 +14,7 @@ from sofake.core.hashing import seeded
 from sofake.data.shards import read_parquet
 from sofake.imaging.boxes import box_iou
 from sofake.imaging.masks import mask_iou, read_mask
+from sofake.metrics.module import Scoring
 from support import detectors
 from support.pictures import block
 from support.region_forms import FORMS, SIZE, photograph, plain_mask, random_box
@@ -80,12 +81,26 @@ def metric(tmp_path_factory):
     return evaluate.load(str(folder / "sofake-metrics"), keep_in_memory=True)
 
 
+class ListOfRows:
+    """Stands in for `evaluate.Metric`, whose Arrow files take most of the time of a call."""
+
+    def add_batch(self, predictions, references):
+        self.rows = predictions, references
+
+    def compute(self, **options):
+        return self._compute(*self.rows, **options)
+
+
+class QuickMetric(Scoring, ListOfRows):
+    pass
+
+
 @pytest.mark.parametrize(("name", "side"), CASES)
 def test_the_metric_module(metric, name, side):
-    for seed in range(8):
+    for seed, module in enumerate([metric, *(QuickMetric() for _ in range(7))]):
         case = Case(name, side, seed)
         rows = {"predictions": [case.row("predicted")], "references": [case.row("true") | {"image": case.image}]}
-        scores = case.through(functools.partial(metric.compute, **rows), "reference_box_frame", as_keyword)
+        scores = case.through(functools.partial(module.compute, **rows), "reference_box_frame", as_keyword)
         assert scores[case.key] == case.iou
 
 
@@ -114,7 +129,9 @@ def test_eval(tmp_path, monkeypatch, name, side):
 def test_pull(tmp_path, name):
     case = Case(name, "true")
     dataset = case.table("true", tmp_path)
-    case.through(lambda **said: sofake.pull(dataset, out=tmp_path / "out", config="c", **said), "box_frame", as_flag)
+    case.through(
+        functools.partial(sofake.pull, dataset, out=tmp_path / "out", config="c", audit=False), "box_frame", as_flag
+    )
     [row] = read_parquet(tmp_path / "out/sofake/c/test-00000.parquet")
     assert box_iou(row["bbox"], case.other_box) == case.iou
     if not case.form.is_box:
