@@ -10,9 +10,8 @@ from sofake.benchmark.wording import FEWEST_GROUPS, MEANINGS, groups_of_rarest_c
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
 from sofake.core.text import csv_text, figure, p_value_text
-from sofake.metrics.scores import ALL_KEYS, BESIDE_FAITHFULNESS, LOWER_IS_BETTER
+from sofake.metrics.scores import ALL_KEYS, BESIDE_FAITHFULNESS, LOWER_IS_BETTER, Tallies
 from sofake.metrics.significance import swap_test, swap_test_bound
-from sofake.metrics.tallies import Tallies
 from sofake.storage.records import OrAbsent, Record
 from sofake.storage.results import Intervals, Result, ScoredData, Scores
 

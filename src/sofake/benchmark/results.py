@@ -25,10 +25,9 @@ from sofake.metrics.bootstrap import percentiles, score_replicates
 from sofake.metrics.comparison import Comparison
 from sofake.metrics.explanation.embedding import MODEL
 from sofake.metrics.ranking import Array, reliability, roc
-from sofake.metrics.scores import METRIC_VERSION, summarise
+from sofake.metrics.scores import METRIC_VERSION, forgery_scores, summarise
 from sofake.metrics.significance import block_tallies
 from sofake.metrics.table import CODES, FAKE_CODE, Table, tabulate
-from sofake.metrics.tallies import forgery_scores
 from sofake.schema.labels import FAKE, LABELS, REAL
 from sofake.storage.records import Counts
 from sofake.storage.results import (

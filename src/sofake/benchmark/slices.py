@@ -7,9 +7,8 @@ import numpy as np
 
 from sofake.metrics.bootstrap import SLICE_RESAMPLES, percentiles, resamples, score_replicates
 from sofake.metrics.ranking import Array, RankedImages, RankedPairs
-from sofake.metrics.scores import summarise
+from sofake.metrics.scores import forgery_scores, summarise
 from sofake.metrics.table import REAL_CODE, UNPARSED_CODE, Table
-from sofake.metrics.tallies import forgery_scores
 from sofake.storage.results import GeneratorMean, Intervals, Scores, Slice
 
 SLICE_KEYS = (

@@ -7,9 +7,8 @@ import numpy as np
 
 from sofake.core.batching import batched
 from sofake.metrics.ranking import RANKING_KEYS, Array, rank_pairs
-from sofake.metrics.scores import tallied_scores
+from sofake.metrics.scores import forgery_scores, tallied_scores, tally
 from sofake.metrics.table import Table
-from sofake.metrics.tallies import forgery_scores, tally
 
 Replicates = dict[str, list[float | None]]
 

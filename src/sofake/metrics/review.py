@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sofake.imaging.conventions import Conventions, ConventionSurvey, OptionNames
 from sofake.metrics.comparison import Comparison
-from sofake.metrics.tallies import gives_chances
+from sofake.metrics.scores import gives_chances
 
 _MOST_NAMED = 3
 

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sofake.metrics.ranking import Array, rank_pairs
-from sofake.metrics.scores import tallied_scores
+from sofake.metrics.scores import Tallies, forgery_scores, tallied_scores, tally
 from sofake.metrics.table import Table
-from sofake.metrics.tallies import Tallies, forgery_scores, tally
 
 ROUNDING = 1e-9
 """Scores that are closer than this are equal."""
