@@ -20,13 +20,12 @@ _CROP = 32
 
 class Redrawer:
     def __init__(self, name: str | Path, device: str | None, subfolder: str | None, revision: str | None) -> None:
-        self._device = pick_device(device)
         where = {key: value for key, value in (("subfolder", subfolder), ("revision", revision)) if value}
-        self._model = weights(diffusers.AutoModel, name, self._device, **where)
+        self._model = weights(diffusers.AutoModel, name, pick_device(device), **where)
 
     def __call__(self, image: Image.Image) -> Image.Image:
         width, height = image.size
-        pixels = _tensor(np.asarray(image)[None]).to(self._device, self._model.dtype)
+        pixels = _tensor(np.asarray(image)[None]).to(self._model.device, self._model.dtype)
         padded = torch.nn.functional.pad(pixels, (0, -width % 32, 0, -height % 32), mode="replicate")
         redrawn = _round_trip(self._model, padded)[0, :, :height, :width].float().permute(1, 2, 0)
         return Image.fromarray(((redrawn.clamp(-1, 1) + 1) * 127.5).round().byte().cpu().numpy())

@@ -24,13 +24,12 @@ class ClassFinder:
     """Every object of the classes that the model knows. It takes no notice of the phrase."""
 
     def __init__(self, name: str, device: str | None = None) -> None:
-        self._device = pick_device(device)
         self._processor = pretrained(AutoImageProcessor, name, size={"shortest_edge": 480, "longest_edge": 800})
-        self._model = weights(AutoModelForObjectDetection, name, self._device)
+        self._model = weights(AutoModelForObjectDetection, name, pick_device(device))
 
     def __call__(self, image: Image.Image, phrase: str, threshold: float) -> list[Detection]:
-        with inference(self._device):
-            outputs = self._model(**self._processor(images=image, return_tensors="pt").to(self._device))
+        with inference(self._model.device):
+            outputs = self._model(**self._processor(images=image, return_tensors="pt").to(self._model.device))
         outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
         found = self._processor.post_process_object_detection(outputs, threshold, [image.size[::-1]])[0]
         return _detections([self._model.config.id2label[int(label)] for label in found["labels"]], found, image)
@@ -38,13 +37,12 @@ class ClassFinder:
 
 class PhraseFinder:
     def __init__(self, name: str, device: str | None = None) -> None:
-        self._device = pick_device(device)
         self._processor = pretrained(AutoProcessor, name)
-        self._model = weights(AutoModelForZeroShotObjectDetection, name, self._device)
+        self._model = weights(AutoModelForZeroShotObjectDetection, name, pick_device(device))
 
     def __call__(self, image: Image.Image, phrase: str, threshold: float) -> list[Detection]:
         text = phrase.lower().rstrip(". ") + "."  # the model was trained on phrases that end so
-        inputs = self._processor(images=image, text=text, return_tensors="pt").to(self._device)
+        inputs = self._processor(images=image, text=text, return_tensors="pt").to(self._model.device)
         found = self._processor.post_process_grounded_object_detection(
             self._model(**inputs), inputs["input_ids"], threshold=threshold, target_sizes=[image.size[::-1]]
         )[0]

@@ -3,7 +3,6 @@
 They hold no name and no picture. Like the weights, they can show whether a given image was among those fitted on.
 """
 
-import array
 import base64
 import re
 from collections.abc import Iterable
@@ -34,10 +33,8 @@ _OUR_DIGEST = re.compile(r"[0-9a-f]{20}")
 def hash_rows(samples: Iterable[Sample | Drop]) -> Hashes:
     """A row of hashes for each readable sample. Two samples that share any hash show the same image."""
     readable = (sample for sample in samples if isinstance(sample, Sample))
-    hashes = array.array("Q")
-    for row in tqdm(map_ahead(hash_sample, readable), "Hashing images", unit="image", leave=False, delay=2):
-        hashes.extend(row)
-    return np.frombuffer(hashes, dtype=np.uint64).reshape(-1, _HASHES_IN_A_ROW)
+    rows = tqdm(map_ahead(hash_sample, readable), "Hashing images", unit="image", leave=False, delay=2)
+    return np.fromiter(filter(None, rows), dtype=(np.uint64, _HASHES_IN_A_ROW))
 
 
 def count_known(rows: Hashes, known: Hashes) -> int:

@@ -14,7 +14,7 @@ from sofake.core.hashing import digest
 from sofake.core.imports import require
 from sofake.core.retries import ATTEMPTS, is_transient, status_of
 from sofake.core.secrets import REMOVED, without_secrets
-from sofake.models.services.keys import ENDPOINT_KEYS, HUB_KEY, OPENAI_KEY, Origin, endpoint_keys, own_key_variable
+from sofake.models.services.keys import ENDPOINT_KEYS, HUB_KEY, OPENAI_KEY, endpoint_keys, origin_of, own_key_variable
 from sofake.models.services.redaction import without_echoes
 from sofake.storage.records import Stored
 
@@ -150,8 +150,8 @@ class PaidService:
         return own if own is None or self.key_env in (OPENAI_KEY, HUB_KEY) else self.key_env
 
     @property
-    def _server(self) -> Origin | None:
-        return Origin.of(self.base_url) if self.base_url else None
+    def _server(self) -> str | None:
+        return origin_of(self.base_url) if self.base_url else None
 
     def openai_client(self) -> Any:
         """The SDK's client, which does its own retrying."""

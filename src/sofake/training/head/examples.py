@@ -25,7 +25,7 @@ from sofake.training.corpus import picture_of
 from sofake.training.head.recipe import HeadRecipe, Pairs
 
 Variant = Literal["plain", "propagated", "restyled", "paired"]
-Outline = Literal["edit", "subject"] | None
+MaskKind = Literal["edit", "subject"] | None
 
 _LEVELLED_SIDES = (288, 576)
 WORKING_SIDE = 2 * _LEVELLED_SIDES[1]
@@ -50,7 +50,7 @@ class ExampleInfo:
     dataset: int
     """Its place in the recipe's `data`."""
     variant: Variant
-    outline: Outline
+    outline: MaskKind
     """What its mask marks, if it has one."""
 
     @property
@@ -106,7 +106,7 @@ class ExampleMaker:
 
     def _example(self, source: SourceRow, picture: AnnotatedImage, variant: Variant) -> TrainingExample:
         sample = source.sample
-        outline: Outline = None if picture.mask is None else "edit"
+        outline: MaskKind = None if picture.mask is None else "edit"
         if self._recipe.subject_prior and sample.label != TAMPERED and variant == "plain":
             picture = AnnotatedImage(picture.image, find_subject(picture.image))
             outline = None if picture.mask is None else "subject"

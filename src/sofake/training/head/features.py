@@ -56,9 +56,6 @@ class _DatasetPart(NamedTuple):
     dataset_name: str
 
 
-_ShardTask = tuple[_DatasetPart, Path]
-
-
 class FeatureBatch(NamedTuple):
     features: Features
     masks: Tensor
@@ -129,9 +126,8 @@ def extract_features(model: EvidenceModel, recipe: HeadRecipe, corpora: Sequence
         folder = folder.with_name(digest(folder.name, file_digest(reducer_file)))
     shards = [folder / f"{number:06}.safetensors" for number in range(len(parts))]
     missing = [(part, shard) for part, shard in zip(parts, shards, strict=True) if not is_intact(shard)]
-    start = functools.partial(_start_worker, recipe, reducer_file)
-    if recipe.executor == "local" and recipe.workers == 1:
-        start = functools.partial(_shard_writer, model, recipe)
+    in_this_process = recipe.executor == "local" and recipe.workers == 1
+    start = functools.partial(_start_worker, recipe, reducer_file, model if in_this_process else None)
     Executor(recipe.executor, recipe.workers).run(start, missing, "Extracting features")
     return [shard for shard in shards if read_rows(shard)]
 
@@ -166,33 +162,29 @@ def _sample_rows(parts: Sequence[_DatasetPart]) -> Iterator[SourceRow]:
         yield from _source_rows(parts[index], readable)
 
 
-def _start_worker(recipe: HeadRecipe, reducer_file: Path | None) -> Callable[[_ShardTask], None]:
-    if recipe.executor == "local":  # Ray gives each worker its share of the cores
-        torch.set_num_threads(max(torch.get_num_threads() // recipe.workers, 1))
-    model = new_model(recipe, pick_device(recipe.device))
-    if model.reducer and reducer_file:
-        model.reducer.load_state_dict(load_file(reducer_file))
-    return _shard_writer(model, recipe)
+def _start_worker(recipe: HeadRecipe, reducer_file: Path | None, model: EvidenceModel | None) -> Callable[..., None]:
+    if model is None:
+        if recipe.executor == "local":  # Ray gives each worker its share of the cores
+            torch.set_num_threads(max(torch.get_num_threads() // recipe.workers, 1))
+        model = new_model(recipe, pick_device(recipe.device))
+        if model.reducer and reducer_file:
+            model.reducer.load_state_dict(load_file(reducer_file))
+    return functools.partial(_write_shard, model, ExampleMaker(recipe, str(model.device)))
 
 
-def _shard_writer(model: EvidenceModel, recipe: HeadRecipe) -> Callable[[_ShardTask], None]:
-    maker = ExampleMaker(recipe, str(model.device))
-
-    def write(task: _ShardTask) -> None:
-        part, shard = task
-        columns = defaultdict(list)
-        rows: list[dict[str, object]] = []
-        for batch in _encode(model, maker, _source_rows(part, samples(part.part))):
-            tokens, summary, residuals = model.reducer(batch.features) if model.reducer else batch.features
-            tokens = (tokens * STEPS_PER_DEVIATION).round().to(torch.int8) if model.reducer else tokens.half()
-            columns["tokens"].append(tokens.cpu())
-            columns["summary"].append(summary.half().cpu())
-            columns["residuals"].append(residuals.half().cpu())
-            columns["masks"].append((batch.masks * 255).round().byte())
-            rows += map(asdict, batch.rows)
-        save_tensors(shard, {name: torch.cat(column) for name, column in columns.items()}, {"rows": json.dumps(rows)})
-
-    return write
+def _write_shard(model: EvidenceModel, maker: ExampleMaker, task: tuple[_DatasetPart, Path]) -> None:
+    part, shard = task
+    columns = defaultdict(list)
+    rows: list[dict[str, object]] = []
+    for batch in _encode(model, maker, _source_rows(part, samples(part.part))):
+        tokens, summary, residuals = model.reducer(batch.features) if model.reducer else batch.features
+        tokens = (tokens * STEPS_PER_DEVIATION).round().to(torch.int8) if model.reducer else tokens.half()
+        columns["tokens"].append(tokens.cpu())
+        columns["summary"].append(summary.half().cpu())
+        columns["residuals"].append(residuals.half().cpu())
+        columns["masks"].append((batch.masks * 255).round().byte())
+        rows += map(asdict, batch.rows)
+    save_tensors(shard, {name: torch.cat(column) for name, column in columns.items()}, {"rows": json.dumps(rows)})
 
 
 def _source_rows(part: _DatasetPart, rows: Iterable[Sample]) -> Iterator[SourceRow]:
