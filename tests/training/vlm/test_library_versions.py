@@ -145,6 +145,11 @@ def test_prompts_stay_out_of_the_head_in_a_run_of_sft(prepared):
     assert trainer.vision_cache.encoded > 0
 
 
+def test_make_install_gives_the_tested_versions():
+    pins = (Path(__file__).parents[3] / "constraints.txt").read_text().splitlines()
+    assert {f"{name}=={versions[-1]}" for name, versions in choice.TESTED_VERSIONS.items()} <= set(pins)
+
+
 @pytest.mark.parametrize("library", ["trl", "transformers", "peft"])
 def test_an_untested_version_gives_the_stock_trainer_and_a_notice(prepared, monkeypatch, caplog, library):
     pretend_version(monkeypatch, library)
