@@ -8,7 +8,7 @@ from PIL import Image, ImageFile
 from pydantic import TypeAdapter
 
 import sofake
-from sofake.forge.cache import cached
+from sofake.forge.stages.annotate import cached
 from support.pictures import cheap_recipe, class_folders
 
 UNDER_A_MEMORY_LIMIT = """

@@ -72,7 +72,7 @@ def plan_build(recipe: BuildRecipe, dataset: Path, runs: Path, *, add: bool) -> 
 
 
 def _refuse(lacking: Iterable[str]) -> None:
-    if messages := list(lacking):
+    if messages := list(dict.fromkeys(lacking)):
         more = f" And {len(messages) - 1} more: --dry-run lists them." if len(messages) > 1 else ""
         raise SofakeError(messages[0] + more)
 

@@ -18,7 +18,7 @@ from sofake.forge.plan.index import InputIndex
 from sofake.forge.plan.tasks import PHOTOGRAPH, IndexedImage, RowTask
 from sofake.forge.provenance import license_of, provenance_of
 from sofake.forge.recipe import BuildRecipe
-from sofake.forge.stages.annotate import AnnotatedImage, Annotator
+from sofake.forge.stages.annotate import Annotator, DescribedImage
 from sofake.forge.stages.blend import paste_back
 from sofake.forge.stages.check import edit_fault
 from sofake.forge.stages.describe import open_chat
@@ -38,8 +38,8 @@ _CHEAP_ATTEMPTS = 3
 class _Shard:
     """What the rows of one shard share: their inputs, their possible donors, and the images generated so far."""
 
-    sources: Mapping[IndexedImage, AnnotatedImage]
-    photographs: Sequence[AnnotatedImage]
+    sources: Mapping[IndexedImage, DescribedImage]
+    photographs: Sequence[DescribedImage]
     generated: NearDuplicates
 
 

@@ -137,6 +137,7 @@ def pull(
     config = config or published_name(upstream) or upstream.config
     if config is None:
         raise SofakeError(f"Name the config that {upstream.name} should become, for example with --config ood.")
+    dataset = Path(out, DATASET)
     job = Pull(
         upstream,
         read_options,
@@ -149,9 +150,9 @@ def pull(
         explain=with_explanation if explain else None,
     )
     if add:
-        _renew_card(Path(out, DATASET), config)
-    job.install(Path(out, DATASET), config, Path(out, "runs"), replace=replace, add=add)
-    return _finish(Path(out, DATASET), config, audit)
+        _renew_card(dataset, config)
+    job.install(dataset, config, Path(out, "runs"), replace=replace, add=add)
+    return _finish(dataset, config, audit)
 
 
 def audit(

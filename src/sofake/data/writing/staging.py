@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sofake.core.errors import Conflict, Damaged, SofakeError
+from sofake.core.errors import Conflict, SofakeError
 from sofake.core.files import write_file
 from sofake.core.secrets import without_secrets
 from sofake.data.parquet_schema import ParquetRow, features, hash_with_row, to_row
@@ -53,12 +53,7 @@ class Staging:
         """Start, or go on with the same job. Shards of two different jobs are never mixed."""
         file = self.work / "job.json"
         job = StagedJob(fingerprint=fingerprint, base=self.base.content_hash if self.base else None)
-        try:
-            staged = StagedJob.read(file) if file.exists() else None
-        except SofakeError:
-            if not restart:
-                raise
-            staged = None
+        staged = StagedJob.read(file) if file.exists() and not restart else reusable(StagedJob, file)
         if staged and (staged.fingerprint, staged.base) == (job.fingerprint, job.base):
             return
         installed = staged and self.base and staged.fingerprint in self.base.fingerprints
@@ -87,22 +82,26 @@ class Staging:
         drop_lines: list[str] = []
         content = ""
 
+        def note(drop: Drop) -> None:
+            if drop.failed:
+                logger.warning("Skipped %s: %s", drop.name, drop.detail)
+            if (drop.name, drop.reason) in self._earlier_drops:
+                return
+            counts["failed" if drop.failed else "drops"][drop.reason] += 1
+            if drop.image:
+                write_file(self.drops / drop.reason / f"{shard}-{len(drop_lines)}.jpg", drop.image)
+            drop_lines.append(json.dumps({"name": drop.name, "reason": drop.reason, "detail": drop.detail}))
+
         def rows() -> Iterator[ParquetRow]:
             nonlocal content
-            for item in map(_without_signatures, items):
-                if isinstance(item, Drop) and item.failed:
-                    logger.warning("Skipped %s: %s", item.name, item.detail)
-                if isinstance(item, Drop) and (item.name, item.reason) in self._earlier_drops:
-                    continue
-                _count(item, counts)
-                if isinstance(item, Drop):
-                    if item.image:
-                        write_file(self.drops / item.reason / f"{shard}-{len(drop_lines)}.jpg", item.image)
-                    drop_lines.append(json.dumps({"name": item.name, "reason": item.reason, "detail": item.detail}))
-                    continue
-                row = to_row(item)
-                content = hash_with_row(content, row)
-                yield row
+            for item in items:
+                if isinstance(item, Sample):
+                    _count(item, counts)
+                    row = to_row(item)
+                    content = hash_with_row(content, row)
+                    yield row
+                else:
+                    note(_without_signatures(item))
 
         path = self.work / f"{shard}.parquet"
         write_parquet(path, rows(), features().arrow_schema)
@@ -139,11 +138,8 @@ class Staging:
     @property
     def _has_rows(self) -> bool:
         """Whether starting again would lose work. A shard of nothing but drops is none."""
-        for marker in self.work.glob("*.done.json"):
-            with contextlib.suppress(Damaged):
-                if StagedShard.read(marker).hash:
-                    return True
-        return False
+        markers = (reusable(StagedShard, file) for file in self.work.glob("*.done.json"))
+        return any(marker and marker.hash for marker in markers)
 
     def _files(self, shard: str) -> list[Path]:
         suffixes = ("parquet", "tar") if self.webdataset else ("parquet",)
@@ -153,17 +149,14 @@ class Staging:
         return self.work / f"{shard}.done.json"
 
 
-def _without_signatures(item: Sample | Drop) -> Sample | Drop:
+def _without_signatures(drop: Drop) -> Drop:
     """A row that gives a link in place of its image is dropped under that link."""
-    if isinstance(item, Drop) and "://" in item.name + item.detail:
-        return replace(item, name=without_secrets(item.name), detail=without_secrets(item.detail))
-    return item
+    if "://" in drop.name + drop.detail:
+        return replace(drop, name=without_secrets(drop.name), detail=without_secrets(drop.detail))
+    return drop
 
 
-def _count(item: Sample | Drop, counts: dict[str, Counter[str]]) -> None:
-    if isinstance(item, Drop):
-        counts["failed" if item.failed else "drops"][item.reason] += 1
-        return
+def _count(item: Sample, counts: dict[str, Counter[str]]) -> None:
     values = {
         "labels": item.label,
         "generators": item.generator,

@@ -35,11 +35,6 @@ class BuildPlan(Record):
     missing: list[str]
 
 
-def missing(recipe: BuildRecipe) -> list[str]:
-    """Everything that would stop the build, each with a hint."""
-    return list(dict.fromkeys(_missing(recipe)))
-
-
 def missing_inputs(recipe: BuildRecipe) -> Iterator[str]:
     """The part of `missing` that even a finished build needs, to know that it is finished."""
     for source in recipe.sources:
@@ -67,7 +62,7 @@ def plan(recipe: BuildRecipe, index: InputIndex | None = None) -> BuildPlan:
         editors=planned(recipe.editors),
         max_requests=recipe.max_requests,
         downloads=[name for name in dict.fromkeys(_weights(recipe)) if not _is_downloaded(name)],
-        missing=missing(recipe),
+        missing=list(dict.fromkeys(missing(recipe))),
     )
 
 
@@ -99,7 +94,8 @@ def _is_downloaded(name: str) -> bool:
     return Path(name).exists() or revision_of(name) is not None
 
 
-def _missing(recipe: BuildRecipe) -> Iterator[str]:
+def missing(recipe: BuildRecipe) -> Iterator[str]:
+    """Everything that would stop the build, each with a hint. A message may come more than once."""
     yield from missing_inputs(recipe)
     for generator in recipe.generators:
         yield from generator.missing(editing=False)

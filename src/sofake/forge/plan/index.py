@@ -52,17 +52,11 @@ class InputIndex:
     folder: Path
 
     def fill(self, recipe: BuildRecipe, growth: Growth, first_shard: Callable[[str], int]) -> None:
-        """Read every input, going on after the last one stored, then deal those that need rows into shards.
-
-        Args:
-            recipe: Names the inputs.
-            growth: What the config already has.
-            first_shard: For a split, the number that its first new shard gets.
-        """
+        """Read every input, going on after the last one stored, then deal those that need rows into shards."""
         with self._connect() as db:
             db.executescript(_TABLES)
             stored = sum(db.execute(f"select count(*) from {table}").fetchone()[0] for table in ("items", "drops"))
-            self._follow_inputs(db, recipe, growth, stored)
+            self._update_paths(db, recipe, growth, stored)
             if db.execute("pragma user_version").fetchone()[0]:
                 return
             inputs = itertools.islice(enumerate(_inputs(recipe, growth.imported_scale)), stored, None)
@@ -131,7 +125,7 @@ class InputIndex:
         except sqlite3.DatabaseError as error:
             raise Damaged(self.folder / "index.sqlite", error, "Delete it and run again.") from error
 
-    def _follow_inputs(self, db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth, stored: int) -> None:
+    def _update_paths(self, db: sqlite3.Connection, recipe: BuildRecipe, growth: Growth, stored: int) -> None:
         """Store the paths anew if the inputs or the workspace have moved. The fingerprint vouches for their order."""
         place = digest(location_hash(recipe), self.folder.absolute())
         if db.execute("select 1 from location_hash where hash = ?", (place,)).fetchone():
@@ -168,7 +162,7 @@ class InputIndex:
                 return Drop(photo.name, DropReason.BLANK, "one flat colour", _thumbnail(image))
             value = perceptual_hash(image)
         path = photo.content
-        if isinstance(path, bytes):  # an archive or a stream cannot be read out of task
+        if isinstance(path, bytes):  # an archive or a stream cannot be read out of order
             path = self._copy_of(key)
             write_file(path, data)
         group = digest("group", photo.details.group or key)

@@ -1,17 +1,20 @@
-"""Captions and object masks for a shard's inputs, found before anything is forged."""
+"""Captions and object masks for a shard's inputs, found before anything is forged, and cached for later builds."""
 
 import base64
+import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import TypeAdapter, constr
 from tqdm import trange
 
+from sofake.core.files import write_json
+from sofake.core.hashing import digest
 from sofake.core.secrets import without_secrets
-from sofake.forge.cache import cached
 from sofake.forge.inputs import model_versions
 from sofake.forge.plan.tasks import PHOTOGRAPH, IndexedImage
 from sofake.forge.recipe import BuildRecipe
@@ -22,6 +25,8 @@ from sofake.imaging.masks import mask_png, read_mask
 from sofake.models.services.client import Ledger
 from sofake.models.vlm import Chat
 
+T = TypeVar("T")
+
 _BATCH = 4
 # An empty reply may have come of a transient failure, so the cache never answers with one.
 _REPLY: TypeAdapter[str] = TypeAdapter(constr(min_length=1))
@@ -29,7 +34,7 @@ _NAME_AND_MASK: TypeAdapter[tuple[str, str] | None] = TypeAdapter(tuple[str, str
 
 
 @dataclass(frozen=True)
-class AnnotatedImage:
+class DescribedImage:
     """An input with its description and, if one was masked, an object."""
 
     item: IndexedImage
@@ -55,7 +60,7 @@ class Annotator:
         if masker and recipe.editors:
             self._masked_share = min((masker.limit or photographs) / max(photographs, 1), 1)
 
-    def __call__(self, items: Sequence[IndexedImage]) -> list[AnnotatedImage]:
+    def __call__(self, items: Sequence[IndexedImage]) -> list[DescribedImage]:
         photographs = sum(item.origin == PHOTOGRAPH for item in items)
         masks_wanted = math.ceil(photographs * self._masked_share)
         prompted = any(generator.prompted for generator in self._recipe.generators)
@@ -63,7 +68,7 @@ class Annotator:
         for start in trange(0, len(items), _BATCH, desc="Captions and masks", unit="batch", leave=False, delay=1):
             batch = items[start : start + _BATCH]
             for item, reply in self._replies(batch, needed=prompted or masks_wanted > 0).items():
-                entry = AnnotatedImage(item, parse_description(reply, item.details))
+                entry = DescribedImage(item, parse_description(reply, item.details))
                 if masks_wanted and item.origin == PHOTOGRAPH and (masked := self._with_object(entry)):
                     entry = masked
                     masks_wanted -= 1
@@ -100,7 +105,7 @@ class Annotator:
         answers = cached(self._cache, _REPLY, keys, compute)
         return replies | dict(zip(asked, answers, strict=True))
 
-    def _with_object(self, entry: AnnotatedImage) -> AnnotatedImage | None:
+    def _with_object(self, entry: DescribedImage) -> DescribedImage | None:
         def compute() -> list[tuple[str, str] | None]:
             region = self._find_object(entry.item.open(), entry.description, entry.item.details)
             return [(region.name, base64.b64encode(mask_png(region.mask)).decode()) if region else None]
@@ -116,3 +121,16 @@ class Annotator:
         if mask_fault(read_mask(png), self._recipe.quality):
             return None
         return replace(entry, object_name=found[0], object_png=png)
+
+
+def cached(folder: Path, kind: TypeAdapter[T], keys: Sequence[object], compute: Callable[[], list[T]]) -> list[T]:
+    """One value for each key. If any is missing or damaged, the batch is computed whole, as it was at first."""
+    paths = [folder / name[:2] / f"{name}.json" for name in map(digest, keys)]
+    values = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            values[path] = kind.validate_json(path.read_bytes())
+    if any(path not in values for path in paths):
+        for path, value in zip(paths, compute(), strict=True):
+            write_json(path, values.setdefault(path, value))
+    return [values[path] for path in paths]

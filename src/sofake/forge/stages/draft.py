@@ -12,7 +12,7 @@ from sofake.forge.backends.base import Request
 from sofake.forge.backends.built_in import BuiltIn
 from sofake.forge.plan.tasks import RowTask
 from sofake.forge.recipe import BuildRecipe
-from sofake.forge.stages.annotate import AnnotatedImage
+from sofake.forge.stages.annotate import DescribedImage
 from sofake.forge.stages.check import mask_fault
 from sofake.forge.stages.mask import ObjectRegion
 from sofake.imaging.masks import Mask, mask_box, mask_image
@@ -25,7 +25,7 @@ class Draft:
     """A task made ready for its backend. An edit also has its mask, its framing and what it changes."""
 
     task: RowTask
-    source: AnnotatedImage
+    source: DescribedImage
     request: Request
     mask: Mask | None = None
     framing: Framing | None = None
@@ -46,7 +46,7 @@ def final_framing(recipe: BuildRecipe, task: RowTask, image: Image.Image) -> Fra
     return recipe.encoding.draw(image.size, seeded(task.id, "framing"))
 
 
-def draft_image(recipe: BuildRecipe, task: RowTask, source: AnnotatedImage) -> Draft:
+def draft_image(recipe: BuildRecipe, task: RowTask, source: DescribedImage) -> Draft:
     """For a photograph, an imported image, or a generator's input."""
     generator, image, caption = task.generator, task.item.open(), source.description.caption
     if generator and generator.needs_prompt and not caption:
@@ -58,7 +58,7 @@ def draft_image(recipe: BuildRecipe, task: RowTask, source: AnnotatedImage) -> D
 
 
 def draft_edit(
-    recipe: BuildRecipe, task: RowTask, source: AnnotatedImage, neighbours: Sequence[AnnotatedImage], attempt: int
+    recipe: BuildRecipe, task: RowTask, source: DescribedImage, neighbours: Sequence[DescribedImage], attempt: int
 ) -> Draft:
     """`neighbours` are the shard's photographs: a donor is one of them, and so never comes from another split."""
     assert task.generator
@@ -99,7 +99,7 @@ def draft_edit(
 
 
 def _framed(
-    recipe: BuildRecipe, source: AnnotatedImage, region: ObjectRegion | None, rng: np.random.Generator, *, small: bool
+    recipe: BuildRecipe, source: DescribedImage, region: ObjectRegion | None, rng: np.random.Generator, *, small: bool
 ) -> tuple[Framing, Image.Image, Mask]:
     """The photograph as levelling crops it, with the object's mask in that frame, or else a free-form one."""
     photo = source.item.open()
@@ -108,7 +108,7 @@ def _framed(
     return framing, framing.image(photo), mask
 
 
-def _donor(task: RowTask, neighbours: Sequence[AnnotatedImage], rng: np.random.Generator) -> AnnotatedImage:
+def _donor(task: RowTask, neighbours: Sequence[DescribedImage], rng: np.random.Generator) -> DescribedImage:
     others = [entry for entry in neighbours if entry.item.group != task.item.group]
     donors = [entry for entry in others if entry.object_name] or others
     if not donors:
