@@ -23,7 +23,7 @@ from sofake.imaging.images import ImageSource
 from sofake.schema.verdicts import Evidence, Verdict
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Detector:
     """Call it with a path, bytes or a PIL image for a `Verdict`, or with several for a list of them.
 
