@@ -135,12 +135,13 @@ def test_a_pushed_shard_that_lost_its_gps_tags_matches_the_pushed_checksum(cli, 
 def test_an_audit_never_writes_over_a_config_that_was_replaced_meanwhile(tmp_path, monkeypatch, caplog):
     from sofake.jobs import datasets as jobs
 
-    sofake.pull(class_folders(tmp_path / "old", 1), config="ood", out=tmp_path)
+    sofake.pull(class_folders(tmp_path / "old", 1), config="ood", out=tmp_path, audit=False)
     audit_sources, newer = jobs.audit_sources, {}
 
     def slow_audit(*arguments):
         reports = audit_sources(*arguments)
-        newer.update(sofake.pull(class_folders(tmp_path / "new", 2), config="ood", out=tmp_path, replace=True))
+        new = class_folders(tmp_path / "new", 2)
+        newer.update(sofake.pull(new, config="ood", out=tmp_path, replace=True, audit=False))
         return reports
 
     monkeypatch.setattr(jobs, "audit_sources", slow_audit)

@@ -72,9 +72,7 @@ class ExistingRows:
 
     def other_config_with(self, group: str, image: bytes = b"") -> str | None:
         """The counterpart's name, if it has the group or the image."""
-        return self._db.number(
-            'select config from counterpart where "group" = ? or image_hash = ?', group, digest(image)
-        )
+        return self._db.text('select config from counterpart where "group" = ? or image_hash = ?', group, digest(image))
 
 
 def _stored_rows(folder: Path, images: bool) -> Iterator[tuple[int, str, dict[str, Any]]]:
