@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
+from sofake.core.errors import RepeatedKey
 from sofake.core.names import POLICY
 from sofake.core.version import __version__
 
@@ -207,7 +208,7 @@ def _overrides(add: AddArgument) -> None:
         "--set",
         dest="overrides",
         type=_setting,
-        action="append",
+        action=_SetOnce,
         metavar="KEY=VALUE",
         help="override a top-level key of the recipe",
     )
@@ -278,14 +279,34 @@ def _names(text: str) -> list[str]:
 
 
 def _pairs(text: str) -> dict[str, str]:
-    return dict(map(_pair, text.split(",")))
+    from sofake.core.config import unique_keys
+
+    try:
+        return unique_keys(map(_pair, text.split(",")))
+    except RepeatedKey as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+class _SetOnce(argparse.Action):
+    """Gathers the keys and values of a repeated flag in a dict."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        key, value = values
+        earlier = getattr(namespace, self.dest, None) or {}
+        if key in earlier:
+            raise argparse.ArgumentError(self, str(RepeatedKey(key)))
+        setattr(namespace, self.dest, earlier | {key: value})
 
 
 def _setting(text: str) -> tuple[str, Any]:
     import yaml
 
+    from sofake.core.config import load_yaml
+
     key, value = _pair(text)
     try:
-        return key, yaml.safe_load(value)
+        return key, load_yaml(value)
+    except RepeatedKey as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
     except yaml.YAMLError as error:
         raise argparse.ArgumentTypeError(f"'{value}' is not a YAML value") from error

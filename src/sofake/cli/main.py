@@ -23,8 +23,6 @@ _FUNCTIONS = {"eval": "evaluate"}
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(argv))
     command, as_json, stdout = options.pop("command"), options.pop("json", False), sys.stdout
-    if "overrides" in options:
-        options["overrides"] = dict(options["overrides"])
     # Read by torch as it starts. On Linux, huge pages spare a CPU the page faults of every large tensor it makes.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if isinstance(stdout, io.TextIOWrapper):  # a terminal or a pipe may not hold every file's name

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shlex
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -41,15 +42,18 @@ class TrainingSplit(Settings):
         local = workspace / self.dataset
         if not local.exists() and not Path(self.dataset).exists() and "/" not in self.dataset:
             raise SofakeError(f"There is no dataset at {local}. Make one with `sofake build` or `sofake pull`.")
+        path = local if local.exists() else Path(self.dataset)
+        pull = shlex.join(["sofake", "pull", str(path), "--config", "NAME", "--out", str(workspace)])
+        copy = f"a pulled copy, which the recipe then names as `data: {{config: NAME, split: null}}`. Run {pull}"
         read_options = ReadOptions(
             allow_fake=allow_fake,
             conventions=Conventions(self.mask_color, self.exif_frame, read_frame(self.box_frame)),
             option_names=OptionNames("key"),
-            label_flag="sofake pull --label-map",
-            columns_flag="sofake pull --columns",
+            label_flag=f"{copy} --label-map",
+            columns_flag=f"{copy} --columns",
         )
         opened = open_dataset(
-            local if local.exists() else Path(self.dataset),
+            path,
             read_options,
             workspace=workspace,
             config=self.config,

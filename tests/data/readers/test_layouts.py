@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import datasets
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 
 import sofake
 from sofake.cli.arguments import parser
+from sofake.core.config import load_yaml
 from sofake.core.folders import image_files
 from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
@@ -18,6 +20,7 @@ from sofake.data.readers.dispatch import open_source
 from sofake.data.source import read_samples, read_summaries
 from sofake.imaging.conventions import Conventions
 from sofake.imaging.images import encode
+from sofake.training.corpus import TrainingSplit
 from support.pictures import block, photo
 from support.workspaces import rows_of
 
@@ -214,3 +217,24 @@ def test_a_fake_row_with_a_mask_in_parquet_is_tampered(tmp_path, as_struct):
     expected = [("tampered", "lama"), ("fake", None), ("fake", None)]
     assert [(row.label, row.generator) for row in read_samples(part)] == expected
     assert [(row.label, row.generator) for row in read_summaries(part)] == expected
+
+
+def test_trains_advice_on_integer_labels_works_when_followed(cli, tmp_path):
+    tree(tmp_path / "my data", "a.jpg", "b.jpg")
+    (tmp_path / "my data/list.csv").write_text("path,label\na.jpg,0\nb.jpg,1\n")
+    with pytest.raises(sofake.SofakeError) as refusal:
+        TrainingSplit(dataset="my data/list.csv", split=None).open(tmp_path)
+    advice = str(refusal.value).replace("NAME", "mine")
+    data, command = re.search(r"`data: (.*)`\. Run sofake (.*), where", advice).groups()
+    cli(*shlex.split(command.replace("LABEL", "real", 1).replace("LABEL", "tampered")))
+    corpus = TrainingSplit.parse(load_yaml(data)).open(tmp_path)
+    assert sorted(row.label for row in corpus.summaries()) == ["real", "tampered"]
+
+
+@pytest.mark.parametrize(
+    "words", ["train r --set a=1 --set a=2", "train r --set 'b={a: 1, a: 2}'", "pull d --label-map a=real,a=tampered"]
+)
+def test_a_key_twice_on_the_command_line_is_refused(capsys, words):
+    with pytest.raises(SystemExit):
+        parser().parse_args(shlex.split(words))
+    assert "the key 'a' is given twice" in capsys.readouterr().err

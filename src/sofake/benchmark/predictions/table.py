@@ -1,7 +1,6 @@
 """Reading a table of predictions, as `sofake detect` or another tool wrote it."""
 
 import contextlib
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from sofake.benchmark.predictions import label_column
 from sofake.benchmark.predictions.label_column import LabelAndScore, LabelAndScores, ScoreMeaning, scored_class
+from sofake.core.config import load_json
 from sofake.core.errors import SofakeError, check_choice
 from sofake.data.columns import TableRow
 from sofake.data.readers.parquet import class_names
@@ -311,7 +311,7 @@ def _scored_label(column: str) -> str | None:
 def _scores(record: TableRow) -> TableRow:
     """From `scores`, which CSV holds as JSON, or else from columns such as `score_real`."""
     scores = record.get("scores")
-    stated: TableRow | None = json.loads(scores) if isinstance(scores, str) else scores
+    stated: TableRow | None = load_json(scores) if isinstance(scores, str) else scores
     columns = {_scored_label(name): value for name, value in record.items()}
     chances = stated or {label: value for label, value in columns.items() if label}
     if not isinstance(chances, dict):
