@@ -34,16 +34,21 @@ def open_disk_dict(file: Path | None = None) -> Iterator[DiskDict]:
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
     try:
-        database = _connect(file)
+        with contextlib.closing(_connect_or_begin_again(file)) as database:
+            yield DiskDict(database)
+    except sqlite3.OperationalError as error:
+        raise SofakeError(f"Cannot write {file or 'a temporary file'}: {error}. Free some space.") from error
+
+
+def _connect_or_begin_again(file: Path | None) -> sqlite3.Connection:
+    try:
+        return _connect(file)
+    except sqlite3.OperationalError:  # a full disk or a lock is no damage, so the entries stay
+        raise
     except sqlite3.DatabaseError:
         if file:
             file.unlink(missing_ok=True)
-        database = _connect(file)
-    with contextlib.closing(database):
-        try:
-            yield DiskDict(database)
-        except sqlite3.OperationalError as error:
-            raise SofakeError(f"Cannot write {file or 'a temporary file'}: {error}. Free some space.") from error
+        return _connect(file)
 
 
 def _connect(file: Path | None) -> sqlite3.Connection:
