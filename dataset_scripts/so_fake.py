@@ -17,7 +17,7 @@ import datasets
 from sofake.data.columns import ReadOptions
 from sofake.data.opening import open_dataset
 from sofake.data.parquet_schema import features, to_row
-from sofake.data.published import PUBLISHED, SO_FAKE
+from sofake.data.published import PUBLISHED, SO_FAKE, full_name
 from sofake.data.source import Selection
 from sofake.data.writing.pull import Pull
 from sofake.schema.sample import Drop
@@ -37,7 +37,7 @@ class SoFake(datasets.GeneratorBasedBuilder):
     BUILDER_CONFIGS = tuple(SoFakeConfig(name=name, description=PUBLISHED[name].repository) for name in ("set", "ood"))
 
     def __init__(self, config_name="set", source=None, revision=None, **options):
-        upstream = open_dataset(source or config_name, ReadOptions(), revision=revision).source
+        upstream = open_dataset(full_name(source or config_name), ReadOptions(), revision=revision).source
         self._pull = Pull(upstream)
         # The version is part of the cache's key, so changed files are never answered with the old rows.
         super().__init__(

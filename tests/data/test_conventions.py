@@ -169,3 +169,8 @@ def test_a_row_without_a_probability_is_the_worst_and_is_named(tmp_path, monkeyp
         result = sofake.evaluate("support.detectors:always_real", data, out=tmp_path)
     assert (result["scores"]["auroc"], result["scores"]["accuracy"]) == (0.5, 1)
     assert "1 predictions have no probability, such as real/0.png" in " ".join(result["notes"])
+
+
+@pytest.mark.parametrize("command", [("audit",), ("eval", "--model", "support.detectors:always_real")])
+def test_only_pull_takes_a_config_name_for_a_published_dataset(cli, hub, command):
+    assert "There is no dataset at ood" in cli(*command, "ood", expect=2)

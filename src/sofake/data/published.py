@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from sofake.core.files import PathLike
 from sofake.data.source import DatasetSource
 from sofake.storage.configs import Upstream
 
@@ -21,6 +22,11 @@ PUBLISHED = {
     "ood": Published("saberzl/So-Fake-OOD", "cc-by-nc-4.0", SO_FAKE),
     "sid": Published("saberzl/SID_Set", None, "Huang et al., SIDA, the paper that introduced SID_Set"),
 }
+
+
+def full_name(name: PathLike) -> PathLike:
+    """The Hub id of a published dataset that is named as `set`, `ood` or `sid`. Any other name stays."""
+    return PUBLISHED[name].repository if isinstance(name, str) and name in PUBLISHED else name
 
 
 def with_credit(source: DatasetSource) -> DatasetSource:

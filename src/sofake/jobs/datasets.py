@@ -12,7 +12,7 @@ from sofake.data.audit.checks import audit_sources, with_stray_shards
 from sofake.data.columns import ReadOptions
 from sofake.data.levelling import Levelling
 from sofake.data.opening import open_dataset
-from sofake.data.published import PUBLISHED, published_name
+from sofake.data.published import full_name, published_name
 from sofake.data.readers.dispatch import open_source
 from sofake.data.source import DatasetSource
 from sofake.data.writing.pull import Pull
@@ -129,7 +129,8 @@ def pull(
         raise SofakeError("--per-class must be at least 1.")
     conventions = Conventions(mask_color, exif_frame, read_frame(box_frame))
     read_options = ReadOptions(columns or {}, label_map or {}, conventions=conventions)
-    check_apart(out, [source] if Path(source).is_dir() and source not in PUBLISHED else [])
+    source = full_name(source)
+    check_apart(out, [source] if Path(source).is_dir() else [])
     opened = open_dataset(
         source, read_options, workspace=Path(out), config=source_config, revision=revision, split=split
     )

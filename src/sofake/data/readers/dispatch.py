@@ -11,7 +11,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER, PathLike
 from sofake.core.folders import image_files, listed_files, printable
 from sofake.data.columns import ReadOptions
-from sofake.data.published import PUBLISHED, with_credit
+from sofake.data.published import with_credit
 from sofake.data.readers.listings import folder_source, manifest_source
 from sofake.data.readers.parquet import ParquetFile, read_schema
 from sofake.data.readers.repositories import hub_repository, local_repository
@@ -27,15 +27,12 @@ def open_source(
     """List a labelled dataset, and check nothing of its rows. A command opens a user's with `open_dataset`.
 
     Args:
-        name: A workspace's dataset, a Hub id or a copy of a repository, class folders, a Parquet file, a manifest,
-            or the short name of a published dataset.
+        name: A workspace's dataset, a Hub id or a copy of a repository, class folders, a Parquet file or a manifest.
         config: Which config, where there are several. The default is `set`, or the card's own.
         revision: A commit, tag or branch on the Hub.
         read_options: The user's names for columns and labels.
     """
     read_options = read_options or ReadOptions()
-    if isinstance(name, str) and name in PUBLISHED:
-        name = PUBLISHED[name].repository
     source = with_credit(_open(name, config, revision, read_options))
     return replace(source, files_version=read_options.version_of(source.files_version))
 
