@@ -14,13 +14,17 @@ def edit(path, **changes):
     path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
 
 
+def _fitted_quickly(generator):
+    return generator | {"fit_steps": 20} if "fit" in generator else generator
+
+
 def tiny_workspace(folder, tiny):
     sofake.init(folder)
     masker = {"kind": "detr_sam2", "detector": tiny("detr"), "segmenter": tiny("sam"), "threshold": 0, "limit": 2}
     for name in ("starter", "starter-ood"):
         path = folder / "dataset_scripts" / f"{name}.yaml"
         recipe = yaml.safe_load(path.read_text())
-        quick = {key: [maker | {"fit_steps": 20} for maker in recipe[key]] for key in ("generators", "editors")}
+        quick = {key: [_fitted_quickly(entry) for entry in recipe[key]] for key in ("generators", "editors")}
         describer = recipe["describer"] | {"model": tiny("smolvlm"), "image_size": 64}
         rows = {"real": 1.5, "full_synthetic": 1.5, "tampered": 2.1}
         edit(

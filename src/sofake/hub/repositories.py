@@ -1,6 +1,5 @@
 """The repositories that a workspace publishes, and the files of each."""
 
-import importlib.metadata
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -101,12 +100,8 @@ def _leaderboard(boards: Mapping[str, Leaderboard]) -> Repository:
 
 
 def _demo(model: str) -> Repository:
-    try:
-        version = importlib.metadata.version("gradio")
-    except importlib.metadata.PackageNotFoundError:
-        version = None  # the Hub then picks its latest
     body = render("hub_model/demo_card.md", model=model)
-    settings = {"sdk_version": version, "app_file": "app.py", "python_version": "3.11", "models": [model]}
+    settings = {"app_file": "app.py", "python_version": "3.11", "models": [model]}
     own: PublishedFiles = {
         "README.md": space_card("sofake", "gradio", body, **settings).encode(),
         "app.py": bundled("hub_model/app.py"),
