@@ -1,5 +1,5 @@
 # The evidence head for a GPU. The backbone is first tuned with LoRA to tell photographs from their own reconstructions
-# through a VAE, whole and in regions. It has run on tiny models only: docs/training.md says what is known.
+# through a VAE, whole and in regions. It has run on tiny models only: docs/training-the-head.md says what is known.
 format_version: 1
 task: evidence
 data: {dataset: sofake, config: set, split: train}

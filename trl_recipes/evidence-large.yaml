@@ -1,4 +1,4 @@
-# The most accurate evidence head: `evidence.yaml` on a larger backbone. docs/training.md describes each key.
+# The most accurate evidence head: `evidence.yaml` on a larger backbone. docs/training-the-head.md describes each key.
 format_version: 1
 task: evidence
 data: {dataset: sofake, config: set, split: train}  # or a list of datasets, folders and manifests

@@ -1,4 +1,4 @@
-# The evidence head: `sofake train trl_recipes/evidence.yaml`. docs/training.md describes each key.
+# The evidence head: `sofake train trl_recipes/evidence.yaml`. docs/training-the-head.md describes each key.
 format_version: 1
 task: evidence
 data: {dataset: sofake, config: set, split: train}  # or a list of datasets, folders and manifests

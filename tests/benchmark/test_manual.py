@@ -1,4 +1,4 @@
-"""docs/benchmarking.md, followed as it is written."""
+"""docs/score-your-detector.md, followed as it is written."""
 
 import re
 import shlex

@@ -57,7 +57,7 @@ def check_grown(workspace, before, config="set"):
 
 
 def test_the_manuals_generator_builds_rows_and_a_second_is_added(cli, tmp_path):
-    page = (HERE.parents[1] / "docs/adding.md").read_text()
+    page = (HERE.parents[1] / "docs/adding-data.md").read_text()
     (code,), (recipe, line), (first, second) = (
         re.findall(f"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "yaml", "sh")
     )

@@ -1,4 +1,4 @@
-"""A build recipe. docs/building.md describes each key."""
+"""A build recipe. docs/building-data.md describes each key."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -135,7 +135,7 @@ def score(
     """Score a file of predictions, matched to the split's rows by id or by file name.
 
     Args:
-        predictions: the file; docs/published-data.md lists its columns.
+        predictions: the file; docs/labelled-data.md lists its columns.
         dataset, out, config, split, columns, dataset_label_map: as for `evaluate`.
         mask_color, exif_frame, dataset_box_frame, box_frame: likewise.
         name: what to call the detector; by default the file's name.

@@ -1,4 +1,4 @@
-"""The keys of `evidence.yaml`. docs/training.md describes each.
+"""The keys of `evidence.yaml`. docs/training-the-head.md describes each.
 
 A key's default is how a recipe without that key has always behaved. The shipped recipe sets what measured best.
 """

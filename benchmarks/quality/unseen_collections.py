@@ -1,6 +1,6 @@
 """The evidence head, over three seeds, on real forgeries from collections that it never saw.
 
-    python benchmarks/unseen_collections.py WORKSPACE TEST DATA... [--recipe NAME]
+    python benchmarks/quality/unseen_collections.py WORKSPACE TEST DATA... [--recipe NAME]
 
 The recipe is trained on DATA. The test split of TEST is pulled with `--normalize`, which gives every class one
 size and one encoding, and is scored as `sofake detect --pixels-only` would judge it. The seeds share a backbone, so it

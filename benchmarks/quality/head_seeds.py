@@ -1,6 +1,6 @@
 """The evidence head over three seeds, and with one editor left out of training.
 
-    python benchmarks/head_seeds.py WORKSPACE [--recipe NAME] [--leave-out EDITOR]
+    python benchmarks/quality/head_seeds.py WORKSPACE [--recipe NAME] [--leave-out EDITOR]
 
 The seeds are scored on the validation split; an interval is that of their mean, resampled by group. The head that
 lacks an editor is scored on that editor's rows in held-out groups of train. The work resumes.

@@ -1,6 +1,6 @@
 """The two choices behind `sofake run`: a guided or a pixels-only policy, and masks from SAM 2 or from the heat map.
 
-    python benchmarks/choices.py WORKSPACE
+    python benchmarks/quality/choices.py WORKSPACE
 
 WORKSPACE holds a dataset and a head from `sofake run`. Only its train split is read. The groups of the head's first
 fold are held out: both policies are given SFT on the rest, and the guided one is then scored with the single member of

@@ -1,6 +1,6 @@
 """The builder's masks, from DETR and SAM 2, against the outlines that COCO's annotators drew.
 
-    python benchmarks/coco_masks.py IMAGES INSTANCES_JSON [CAPTIONS_JSON]
+    python benchmarks/quality/coco_masks.py IMAGES INSTANCES_JSON [CAPTIONS_JSON]
 
 For each photograph the builder picks one object. Its mask is scored against the outline of that class that fits it
 best, and scores 0 if the annotators outlined no object of that class.

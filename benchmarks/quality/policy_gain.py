@@ -1,6 +1,6 @@
 """GRPO against the SFT model that it started from, on groups that neither was trained on.
 
-    python benchmarks/policy_gain.py WORKSPACE [--recipe NAME] [--dataset PATH] [--split NAME] [--samples N]
+    python benchmarks/quality/policy_gain.py WORKSPACE [--recipe NAME] [--dataset PATH] [--split NAME] [--samples N]
 
 Both models answer the same prompts, greedily as in `detect`, and sampled at the recipe's temperature with the same
 random numbers. The reward is the recipe's own weighted sum. Intervals are 95%, paired, and resampled by group.
