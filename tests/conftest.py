@@ -31,9 +31,9 @@ def tiny(tmp_path_factory):
 
     @functools.cache
     def folder(name):
-        from support import tiny_vision, tiny_vlms
+        from support.tiny import vision, vlms
 
-        save = tiny_vlms.save_vlm if name in tiny_vlms.SIDES else tiny_vision.save_model
+        save = vlms.save_vlm if name in vlms.SIDES else vision.save_model
         return str(save(name, tmp_path_factory.mktemp("models") / name))
 
     return folder
@@ -79,7 +79,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def services():
-    from support.services import Services
+    from support.servers.services import Services
 
     with Services() as server:
         yield server
@@ -90,7 +90,7 @@ def hub(monkeypatch):
     """A stand-in Hub, which this process's Hub client talks to."""
     from huggingface_hub import constants
 
-    from support.hub import Hub
+    from support.servers.hub import Hub
 
     with Hub() as server:
         monkeypatch.setattr(constants, "ENDPOINT", server.url)

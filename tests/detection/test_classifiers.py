@@ -13,9 +13,9 @@ from torchvision import transforms
 
 import sofake
 from support.commands import call, python
-from support.hub import Repo
 from support.marks import SETTINGS, png_with
 from support.pictures import photo
+from support.servers.hub import Repo
 
 FORENSICS, SWIN = "OwensLab/commfor-model-384", "haywoodsloan/ai-image-detector-deploy"
 

@@ -19,7 +19,7 @@ from sofake.schema.claims import place_name
 from support.commands import python
 from support.marks import SETTINGS, png_with
 from support.pictures import photo, photo_folder
-from support.served import served, until, upload, waiting
+from support.servers.served import served, until, upload, waiting
 
 EDITED = write_answer("tampered", "A region in the upper left was edited.", (10, 10, 30, 30))
 

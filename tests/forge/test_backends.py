@@ -21,8 +21,8 @@ from sofake.forge.stages.mask import open_masker
 from sofake.imaging.images import encode, open_image
 from support.builds import build
 from support.commands import call
-from support.hub import Repo
 from support.pictures import block, cheap_recipe, photo, photo_folder
+from support.servers.hub import Repo
 from support.workspaces import rows_of
 
 

@@ -11,7 +11,7 @@ import sofake
 from sofake.models.services.client import PaidService
 from support.builds import build
 from support.pictures import cheap_recipe, photo_folder
-from support.services import openai_error
+from support.servers.services import openai_error
 from support.workspaces import rows_of
 
 # No pattern would take this for a key, so only its place tells that it is one.

@@ -16,7 +16,7 @@ from sofake.imaging.images import encode, opened
 from sofake.imaging.masks import read_mask
 from support.builds import build
 from support.pictures import photo
-from support.services import openai_error
+from support.servers.services import openai_error
 
 KEY = "sk-a-secret-that-must-not-be-written"
 

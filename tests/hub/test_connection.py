@@ -13,8 +13,8 @@ from huggingface_hub.utils import _http
 
 import sofake
 from sofake.hub.remote import connection
-from support.hub import Repo
 from support.pictures import class_folders
+from support.servers.hub import Repo
 
 STEPS = [
     "/whoami",

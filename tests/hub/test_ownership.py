@@ -7,9 +7,9 @@ import pytest
 
 import sofake
 from sofake.hub.remote.client import COMMIT_TITLE
-from support.hub import Repo
 from support.pictures import cheap_recipe, class_folders, photo_folder
 from support.planted import WORKSPACE_WITH_SECRETS
+from support.servers.hub import Repo
 
 V1 = Path(__file__).parents[1] / "formats" / "v1-extended"
 DATASET = ("dataset", "ns/sofake")

@@ -13,8 +13,8 @@ from huggingface_hub import DatasetCard, ModelCard
 import sofake
 from sofake.hub.licenses import may_publish
 from support.commands import call, python
-from support.hub import Hub
 from support.pictures import class_folders, photo
+from support.servers.hub import Hub
 
 MODELS = ("sofake-evidence", "sofake-r1")
 

@@ -23,9 +23,9 @@ from sofake.serving import guard
 from support.commands import BIN, call
 from support.marks import SETTINGS, png_with
 from support.pictures import class_folders, photo
-from support.served import gate, metric, served, until, upload, waiting
+from support.servers.served import gate, metric, served, until, upload, waiting
 
-RIGHT, GATED = "support.detectors:by_marks", "support.served:gate"
+RIGHT, GATED = "support.detectors:by_marks", "support.servers.served:gate"
 MANUAL = Path(__file__).parents[2] / "docs" / "serving.md"
 
 

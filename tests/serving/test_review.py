@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import sofake
 from support.marks import png_with
 from support.pictures import class_folders
-from support.served import served
+from support.servers.served import served
 
 RIGHT = "support.detectors:by_marks"
 MARKUP = "<img src=x onerror=alert(1) id=x>"

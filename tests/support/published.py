@@ -10,8 +10,8 @@ from PIL import Image
 
 from sofake.imaging.images import encode
 from sofake.schema.labels import LABELS
-from support.hub import Repo
 from support.pictures import block, photo
+from support.servers.hub import Repo
 
 SCHEMAS = {
     "set": ("saberzl/So-Fake-Set", "validation"),

@@ -8,8 +8,8 @@ import sofake
 from sofake.core.errors import Conflict
 from sofake.data.readers.dispatch import open_source
 from sofake.imaging.images import encode
-from support.hub import Repo
 from support.pictures import class_folders, photo
+from support.servers.hub import Repo
 
 CARD = "---\nconfigs:\n- {config_name: a, data_dir: a}\n- {config_name: b, data_dir: b}\n---\n"
 

@@ -9,9 +9,9 @@ import sofake
 from sofake.core.resources import bundled
 from sofake.imaging.masks import read_mask
 from support.commands import call
-from support.hub import Repo
 from support.pictures import block
 from support.published import SCHEMAS, pictures, publish, repository
+from support.servers.hub import Repo
 from support.workspaces import rows_of
 
 PICTURES = pictures(30)

@@ -5,7 +5,7 @@ import sofake
 from sofake.core.config import read_yaml
 from sofake.core.resources import bundled
 from support.pictures import class_folders
-from support.tiny_vlms import SIDES
+from support.tiny.vlms import SIDES
 from support.workspaces import ANSWER_TOKENS
 
 # What a recipe for a GPU must give up to run here, and what keeps a test short.

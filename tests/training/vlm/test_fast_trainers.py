@@ -5,7 +5,7 @@ import trl
 from sofake.training.vlm.speedups.cpu_decoding import CpuDecoder
 from sofake.training.vlm.speedups.vision_cache import VisionCache
 from sofake.training.vlm.train import build_trainer
-from support.tiny_vlms import shaded_photo, teach_brightness
+from support.tiny.vlms import shaded_photo, teach_brightness
 
 
 def loss_and_gradients(trainer, batch):

@@ -1,6 +1,7 @@
 """Faithfulness: the share of a rationale's checkable claims that agree with the truth.
 
-docs/training-so-fake-r1.md lists them."""
+docs/training-so-fake-r1.md lists them.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
-from support.server import Server
+from support.servers.loopback import Server
 
 TOKENS = {"hf_writer": "write", "hf_reader": "read"}
 _LFS = (".parquet", ".safetensors", ".tar", ".jpg")

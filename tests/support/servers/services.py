@@ -6,7 +6,7 @@ import json
 
 from sofake.imaging.images import encode
 from support.pictures import photo
-from support.server import Server
+from support.servers.loopback import Server
 
 
 def openai_error(status, code, message, param=None):
