@@ -4,7 +4,6 @@ The hashes are those of pictures whose spectrum falls off as a photograph's does
 the row before it, and one in twenty is the same placeholder picture. Hashing is not timed.
 """
 
-import contextlib
 import time
 
 import numpy as np
@@ -32,10 +31,10 @@ def hashes(count):
 
 def search(values):
     start, found = time.process_time(), 0
-    with contextlib.closing(NearDuplicates()) as seen:
-        for row, value in enumerate(values):
-            found += bool(set(seen.matches(value)))
-            seen.add(value, f"row {row}")
+    seen = NearDuplicates()
+    for row, value in enumerate(values):
+        found += bool(set(seen.matches(value)))
+        seen.add(value, f"row {row}")
     return time.process_time() - start, found
 
 
