@@ -13,6 +13,7 @@ from PIL import Image
 
 import sofake
 from sofake.data.readers.photos import PhotoDetails
+from sofake.forge.backends import parse_generator
 from sofake.forge.backends.base import Request
 from sofake.forge.backends.diffusion import default_options
 from sofake.forge.recipe import Masker
@@ -199,3 +200,11 @@ def test_an_image_that_a_dataset_only_points_at_is_not_fetched(services, tmp_pat
     pyarrow.parquet.write_table(table, tmp_path / "theirs/train.parquet")
     recipe = cheap_recipe(None, sources=[{"kind": "hub", "path": str(tmp_path / "theirs")}], editors=[])
     assert (sofake.build(recipe, out=tmp_path, audit=False)["failed"], services.requests) == ({"unreadable": 2}, [])
+
+
+def test_a_stored_recipe_may_repeat_the_catalogues_model_for_a_folder():
+    given = {"name": "GPT-4o", "path": "earlier"}
+    stored = given | {"backend": "folder", "model": "gpt-image-1"}
+    assert parse_generator(stored) == parse_generator(given)
+    with pytest.raises(ValueError, match="unknown key 'model'"):
+        parse_generator(stored | {"model": "another"})

@@ -31,16 +31,20 @@ def parse_generator(entry: object) -> GeneratorConfig:
         raise ValueError("a generator or an editor needs a `name`")
     if "backend" not in values:
         values = _from_catalogue(dict(values))
-    return _config_class(str(values["backend"])).model_validate(values)
+    # The catalogue gives the keys of a generator's usual backend, and a stored recipe may repeat them.
+    catalogued = catalogue().get(values["name"], {}).items()
+    written = {key: value for key, value in values.items() if (key, value) not in catalogued}
+    return _config_class(values).model_validate(with_own_keys(values) | written)
 
 
 def with_own_keys(entry: Mapping[str, Any]) -> dict[str, Any]:
     """The entry without the keys that its backend does not have."""
-    own_keys = _config_class(entry["backend"]).model_fields
+    own_keys = _config_class(entry).model_fields
     return {key: value for key, value in entry.items() if key in own_keys}
 
 
-def _config_class(backend: str) -> type[GeneratorConfig]:
+def _config_class(entry: Mapping[str, Any]) -> type[GeneratorConfig]:
+    backend = str(entry["backend"])
     if ":" in backend:
         return Function
     if backend not in BACKENDS:
@@ -61,4 +65,4 @@ def _from_catalogue(values: dict[str, Any]) -> dict[str, Any]:
         entry.pop("edit_model", None)
     if "path" in values:
         entry["backend"] = "folder"
-    return with_own_keys(entry) | values | {"name": known}
+    return entry | values | {"name": known}
