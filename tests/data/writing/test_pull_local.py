@@ -142,3 +142,25 @@ def test_two_class_data_is_read_only_where_the_caller_allows_it(tmp_path):
     wanted = [("fake", "flux"), ("fake", "flux"), ("real", None)]
     assert [(row.label, row.generator) for row in read_samples(part)] == wanted
     assert [(row.label, row.generator) for row in read_summaries(part)] == wanted
+
+
+def test_a_replacement_that_is_stopped_before_its_card_is_never_loaded_in_part(tmp_path, monkeypatch):
+    def pull(**options):
+        sofake.pull(tmp_path / "data", out=tmp_path / "out", config="set", audit=False, **options)
+
+    def loaded():
+        return datasets.load_dataset(str(tmp_path / "out/sofake"), "set", cache_dir=tmp_path / "cache").num_rows
+
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    class_folders(tmp_path / "data/train", 1)
+    pull()
+    class_folders(tmp_path / "data/val", 1, first=50)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("sofake.jobs.datasets.dataset_card", stop)
+        pull(replace=True)
+    with pytest.raises(ValueError, match="'set' not found"):
+        loaded()
+    pull()
+    assert loaded() == {"train": 3, "validation": 3}

@@ -42,7 +42,10 @@ class StagedRows:
         )
         with atomic_folder(target) as folder:
             self._link(folder)
-            return finish(record, folder)
+            record = finish(record, folder)
+            if target.exists():  # the card lists the old shards, so it would load only part of the new ones
+                (target.parent / "README.md").unlink(missing_ok=True)
+        return record
 
     def add_to(self, base: ConfigRecord, folder: Path) -> ConfigRecord:
         """In place, so that the config is never absent. The new shards count once the record, written last, does."""
