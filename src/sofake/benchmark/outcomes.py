@@ -154,7 +154,7 @@ class Outcomes:
         """Compare a verdict with the truth. On a clean image, its mask is also saved."""
         comparison = compare(verdict, reference, ALREADY_PLACED, _OF_A_SAMPLE)
         # A reply that cannot be parsed is a wrong answer. Any other error is a failure.
-        failure = None if verdict.error is Problem.UNREADABLE_ANSWER else verdict.error
+        failure = None if verdict.error == Problem.UNREADABLE_ANSWER else verdict.error
         outcome = Outcome(id=sample.id, group=sample.group, comparison=comparison, failure=failure)
         if condition != CLEAN:
             return outcome
@@ -170,7 +170,7 @@ class Outcomes:
             subset=str(sample.provenance.get("subset") or sample.generator or "") or None,
             explained_by=sample.provenance.get("explained_by", "the dataset") if sample.explanation else None,
             row_name=sample_name(sample),
-            is_missing=verdict.error is Problem.NO_PREDICTION,
+            is_missing=verdict.error == Problem.NO_PREDICTION,
             headers=header_features(sample.image),
             hash=digest(
                 sample.id, sample.image, sample.label, sample.group, sample.mask or b"", sample.bbox, sample.explanation

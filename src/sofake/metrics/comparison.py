@@ -149,9 +149,9 @@ def place_boxes(comparison: Comparison, of_prediction: Conventions, of_reference
 
 def _found_in_placing(verdict: Verdict) -> tuple[list[str], list[Cue]]:
     """The notes and the cues from when its sources' regions were put on the image."""
-    lost_mask = any(warning is Problem.UNREADABLE_MASK for warning in verdict.warnings)
+    notes = [_UNREADABLE_MASKS] if Problem.UNREADABLE_MASK in verdict.warnings else []
     cues = [cue for each in (verdict, *verdict.evidence) for cue in each.cues]
-    return [_UNREADABLE_MASKS] if lost_mask else [], cues
+    return notes, cues
 
 
 def _with_box(side: Annotation, canvas: Canvas, conventions: Conventions) -> Annotation:

@@ -166,15 +166,14 @@ def _from_fields(fields: Mapping[str, Any]) -> RawPrediction:
     named_heat = next((fields[key] for key in HEAT_KEYS if fields.get(key) is not None), None)
     heat = None if named_heat is None else read_heat_map(named_heat)
     judged = _label_and_scores(fields, heat)
-    corners, status, error = read_box(fields.get("bbox")), fields.get("status"), fields.get("error")
+    corners, status = read_box(fields.get("bbox")), fields.get("status")
     return replace(
         judged,
         box=WrittenBox(corners) if corners else judged.box,
         mask=fields.get("mask"),
         heat=heat,
         explanation=str(fields.get("explanation") or "").strip() or judged.explanation,
-        # A verdict that has been through JSON or CSV holds only the words.
-        error=Problem.UNREADABLE_ANSWER if str(error) == Problem.UNREADABLE_ANSWER else error,
+        error=fields.get("error"),
         uncertain=bool(fields.get("uncertain")),
         is_placed=isinstance(status, str) and status in HEADINGS,
         told=_told(fields.get("evidence")),

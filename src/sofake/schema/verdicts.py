@@ -31,7 +31,7 @@ _SHOWN_EVIDENCE = ("source", "revision", "label", "scores", "summary", "details"
 
 
 class Problem(StrEnum):
-    """The errors and warnings that scoring treats apart from the rest. It knows them by `is`, not by their words."""
+    """The errors and warnings that scoring treats apart from the rest. They equal their words, as JSON holds them."""
 
     UNREADABLE_ANSWER = "the model's answer could not be read"
     NO_PREDICTION = "no prediction"
