@@ -24,7 +24,8 @@ import sofake
 from sofake.core.files import write_file
 from sofake.core.imports import import_callable
 from sofake.metrics.bootstrap import percentiles, replicates
-from sofake.metrics.explanation.faithfulness import check_claims, count_claims, faithfulness_scores
+from sofake.metrics.explanation.faithfulness import COLUMNS, check_claims, count_claims
+from sofake.metrics.scores import BESIDE_FAITHFULNESS, tallied_scores
 from sofake.models.loading import pick_device, weights
 from sofake.models.vlm_families import FAMILIES
 from sofake.schema.answers import parse_answer
@@ -107,6 +108,17 @@ def print_gain(title, before, after, groups):
         return {"SFT": before[rows].mean(), "GRPO": after[rows].mean(), "gain": (after - before)[rows].mean()}
 
     print(f"{title}: {with_intervals(statistic, groups)}")
+
+
+def faithfulness_scores(counts):
+    """As `sofake eval` scores these rows of `count_claims`."""
+    sums = {f"claims_{column}": total for column, total in zip(COLUMNS, counts.sum(0)[:, None], strict=True)}
+    rows = np.array([len(counts)], float)
+    scores = tallied_scores(sums | {"rows": rows, "has_text": rows})
+    return {
+        key: None if np.isnan(scores[key][0]) else scores[key][0]
+        for key in ("explanation_faithfulness", *BESIDE_FAITHFULNESS)
+    }
 
 
 def print_faithfulness(stage, answers, truths, groups):

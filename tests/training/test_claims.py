@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from sofake.forge.stages.explain import holds, rationale, row_facts, taught
-from sofake.metrics.explanation.faithfulness import check_claims, count_claims, faithfulness_scores, overclaims
+from sofake.metrics.explanation.faithfulness import COLUMNS, check_claims, count_claims, overclaims
+from sofake.metrics.scores import BESIDE_FAITHFULNESS, tallied_scores
 from sofake.schema.answers import write_answer
 from sofake.schema.claims import claimed_label
 from sofake.schema.facts import HeadFinding, ImageFacts, colour_shares, main_colour, measure_finding, measure_truth
@@ -146,6 +147,17 @@ def test_saying_less_or_more_than_is_known_earns_less():
     real = ImageFacts("real")
     assert earned(faithfulness_reward, "This is a genuine photograph.", real) == 0.5
     assert earned(agreement_reward, "A street filled with people. There is no sign of tampering.", real) == 1
+
+
+def faithfulness_scores(counts):
+    """As `sofake eval` scores these rows of `count_claims`."""
+    sums = {f"claims_{column}": total for column, total in zip(COLUMNS, counts.sum(0)[:, None], strict=True)}
+    rows = np.array([len(counts)], float)
+    scores = tallied_scores(sums | {"rows": rows, "has_text": rows})
+    return {
+        key: None if np.isnan(scores[key][0]) else scores[key][0]
+        for key in ("explanation_faithfulness", *BESIDE_FAITHFULNESS)
+    }
 
 
 def test_true_texts_beat_both_baselines_in_any_order_and_silence_has_no_score():

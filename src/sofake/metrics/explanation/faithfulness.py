@@ -19,12 +19,6 @@ from sofake.schema.labels import FAKE, REAL, TAMPERED
 CONSTANT_TEXT = "Much of the picture is grey. The detector found no sign of forgery. No sign of forgery stands out."
 """The baseline that looks at nothing."""
 
-KEYS = (
-    "explanation_faithfulness",
-    "explanation_claims",
-    "explanation_faithfulness_shuffled",
-    "explanation_faithfulness_constant",
-)
 COLUMNS = ("agreed", "made", "shuffled_agreed", "shuffled_made", "constant_agreed", "constant_made")
 """What `count_claims` gives for each row."""
 
@@ -108,15 +102,6 @@ def count_claims(texts: Sequence[str], truths: Sequence[ImageFacts]) -> NDArray[
         borrowed = texts[other] if other != row else ""
         counts[row] = [count for text in (texts[row], borrowed, CONSTANT_TEXT) for count in _count(text, truths[row])]
     return counts
-
-
-def faithfulness_scores(counts: NDArray[np.float64]) -> dict[str, float | None]:
-    """`KEYS`, from any rows of `count_claims`. Claims are pooled, and a share of no claims is None."""
-    if not len(counts):
-        return dict.fromkeys(KEYS)
-    totals = counts.sum(0).reshape(-1, 2).tolist()
-    own, shuffled, constant = (agreed / made if made else None for agreed, made in totals)
-    return dict(zip(KEYS, (own, totals[0][1] / len(counts), shuffled, constant), strict=True))
 
 
 def _count(text: str, truth: ImageFacts) -> tuple[int, int]:
