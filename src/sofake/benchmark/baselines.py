@@ -6,10 +6,10 @@ import numpy as np
 
 from sofake.data.audit.headers import guess_labels
 from sofake.metrics.ranking import Array
-from sofake.metrics.scores import KEYS, summarise
+from sofake.metrics.scores import KEYS, Scores, summarise
 from sofake.metrics.significance import ROUNDING
 from sofake.metrics.table import REAL_CODE, TAMPERED_CODE, Table
-from sofake.storage.results import Intervals, ResultSummary, Scores
+from sofake.storage.results import Intervals, ResultSummary
 
 Baselines = Mapping[str, Scores | None]
 

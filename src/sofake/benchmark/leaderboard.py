@@ -10,10 +10,10 @@ from sofake.benchmark.wording import FEWEST_GROUPS, MEANINGS, groups_of_rarest_c
 from sofake.core.errors import SofakeError, suggest
 from sofake.core.resources import render
 from sofake.core.text import csv_text, figure, p_value_text
-from sofake.metrics.scores import ALL_KEYS, BESIDE_FAITHFULNESS, LOWER_IS_BETTER, Tallies
+from sofake.metrics.scores import ALL_KEYS, BESIDE_FAITHFULNESS, LOWER_IS_BETTER, Scores, Tallies
 from sofake.metrics.significance import swap_test, swap_test_bound
 from sofake.storage.records import OrAbsent, Record
-from sofake.storage.results import Intervals, Result, ScoredData, Scores
+from sofake.storage.results import FiniteScores, Intervals, Result, ScoredData
 
 _SHOWN = ("balanced_accuracy", "auroc", "average_precision", "iou", "pixel_auroc", "box_iou", "rouge_l", "unparsed")
 _FALSE_ALARM_RATE = 0.05
@@ -23,7 +23,7 @@ class LeaderboardRow(Record):
     rank: int | None
     model: str
     revision: str | None
-    scores: Scores
+    scores: FiniteScores
     intervals: Intervals
     p_value: float | None
     """Of the gap to the leader."""
@@ -49,7 +49,7 @@ class BreakdownTable(Record):
 class Leaderboard(Record):
     by: str
     dataset: ScoredData
-    baselines: dict[str, Scores | None]
+    baselines: dict[str, FiniteScores | None]
     columns: list[str]
     rows: list[LeaderboardRow]
     verdict: str

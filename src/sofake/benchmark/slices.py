@@ -7,9 +7,9 @@ import numpy as np
 
 from sofake.metrics.bootstrap import SLICE_RESAMPLES, percentiles, resamples, score_replicates
 from sofake.metrics.ranking import Array, RankedImages, RankedPairs
-from sofake.metrics.scores import forgery_scores, summarise
+from sofake.metrics.scores import Scores, forgery_scores, summarise
 from sofake.metrics.table import REAL_CODE, UNPARSED_CODE, Table
-from sofake.storage.results import GeneratorMean, Intervals, Scores, Slice
+from sofake.storage.results import GeneratorMean, Intervals, Slice
 
 SLICE_KEYS = (
     *("accuracy", "binary_accuracy", "balanced_accuracy", "binary_balanced_accuracy", "auroc", "average_precision"),

@@ -10,8 +10,8 @@ from sofake.benchmark.slices import SLICE_KEYS
 from sofake.core.errors import SofakeError
 from sofake.core.resources import render
 from sofake.core.text import csv_text, figure, latex_text
-from sofake.metrics.scores import BESIDE_FAITHFULNESS, LOWER_IS_BETTER
-from sofake.storage.results import Result, Scores
+from sofake.metrics.scores import BESIDE_FAITHFULNESS, LOWER_IS_BETTER, Scores
+from sofake.storage.results import Result
 
 GENERATOR, SOURCE, ROBUSTNESS = TABLES = ("generator", "source", "robustness")
 

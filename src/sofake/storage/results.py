@@ -14,7 +14,7 @@ from sofake.core.names import SCORES_FILE
 from sofake.storage.models import ModelRecord, TrainingData
 from sofake.storage.records import Counts, OrAbsent, RecipeValues, Record, Stored
 
-Scores = dict[str, FiniteFloat | None]
+FiniteScores = dict[str, FiniteFloat | None]
 Intervals = dict[str, Annotated[list[FiniteFloat], pydantic.Field(min_length=2, max_length=2)]]
 
 
@@ -51,7 +51,7 @@ class Slice(Record):
     """The main scores on some of the rows, or under one condition."""
 
     rows: int
-    scores: Scores
+    scores: FiniteScores
     intervals: Intervals
     groups: OrAbsent[int] = None
     real_rows: OrAbsent[int] = None
@@ -62,7 +62,7 @@ class GeneratorMean(Record):
     """The mean of the generators' scores against real images. It counts those too rare to have a slice."""
 
     generators: int
-    scores: Scores
+    scores: FiniteScores
     intervals: Intervals
 
 
@@ -90,9 +90,9 @@ class ResultSummary(Stored):
     protocol: EvalProtocol
     sofake_version: str
     metric_version: int
-    scores: Scores
+    scores: FiniteScores
     intervals: Intervals
-    baselines: dict[str, Scores | None]
+    baselines: dict[str, FiniteScores | None]
     confusion: dict[str, Counts]
     slices: dict[str, dict[str, Slice]]
     generator_mean: OrAbsent[GeneratorMean] = None
