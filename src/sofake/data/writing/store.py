@@ -63,15 +63,21 @@ def check_content(config: ConfigRecord, folder: Path) -> None:
     # Release 0.1.0 stored no checksums, so its content hash is worked out again from the rows.
     cause = "its shards do not hold the rows that were written"
     try:
-        content_hash = None
-        for step in config.steps:
-            shards = [folder / file for file in step.files]
-            hashes = [(shard.stem, functools.reduce(hash_with_row, read_parquet(shard), "")) for shard in shards]
-            content_hash = hash_with_shards(content_hash, hashes)
+        content_hash = content_hash_of(config, folder)
     except (OSError, ValueError, KeyError) as error:
         raise Damaged(folder, cause, config.hint) from error
     if content_hash != config.content_hash:
         raise Damaged(folder, cause, config.hint)
+
+
+def content_hash_of(config: ConfigRecord, folder: Path) -> str | None:
+    """Worked out from the rows that the config's shards in this folder hold."""
+    content_hash = None
+    for step in config.steps:
+        shards = [folder / file for file in step.files]
+        hashes = [(shard.stem, functools.reduce(hash_with_row, read_parquet(shard), "")) for shard in shards]
+        content_hash = hash_with_shards(content_hash, hashes)
+    return content_hash
 
 
 def store_audit(report: AuditReport, content_hash: str, folder: Path, staging: Path) -> None:
