@@ -247,3 +247,13 @@ def test_a_sample_says_which_class_is_missing(data, tmp_path, caplog):
     shutil.rmtree(data / "full_synthetic")
     sofake.evaluate(RIGHT, data, out=tmp_path, per_class=1)
     assert "no full_synthetic rows" in caplog.text
+
+
+def test_an_unreadable_answer_that_a_function_passes_on_is_wrong_and_no_failure(data, tmp_path, monkeypatch):
+    def passing_on(image):
+        return sofake.Evidence.from_verdict(sofake.Verdict.from_answer("Hello.", image.size, image.size))
+
+    passing_on.__module__ = detectors.__name__
+    monkeypatch.setattr(detectors, "by_marks", passing_on)
+    result = sofake.evaluate(RIGHT, data, out=tmp_path)
+    assert (result["failed"], result["scores"]["unparsed"]) == (0, 1)
