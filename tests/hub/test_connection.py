@@ -8,7 +8,7 @@ import types
 
 import httpx2
 import pytest
-from huggingface_hub import close_session, get_session, set_client_factory
+from huggingface_hub import get_session, set_client_factory
 from huggingface_hub.utils import _http
 
 import sofake
@@ -109,7 +109,19 @@ def test_a_slow_upload_that_makes_progress_is_not_cut(monkeypatch):
     assert response.elapsed.total_seconds() > 1.5
 
 
-def test_the_users_own_client_is_used_and_left_as_it_was_and_the_limit_outlasts_a_reconnection():
+def test_the_limit_outlasts_a_connection_that_is_refused(monkeypatch):
+    limit_silence(monkeypatch, 0.1)
+    with socket.socket() as server, connection.hub_connection():
+        server.bind(("127.0.0.1", 0))
+        # It refuses the first attempt. By the second it listens, and never answers.
+        monkeypatch.setattr(_http, "time", types.SimpleNamespace(sleep=lambda seconds: server.listen()))
+        start = time.monotonic()
+        with pytest.raises(httpx2.ReadTimeout):
+            _http.http_backoff("GET", f"http://127.0.0.1:{server.getsockname()[1]}", max_retries=1, timeout=10)
+    assert time.monotonic() - start < 10
+
+
+def test_the_users_own_client_is_used_and_left_as_it_was():
     def own_client():
         echo = httpx2.MockTransport(lambda request: httpx2.Response(200, json=request.extensions["timeout"]))
         return httpx2.Client(transport=echo, timeout=None)
@@ -118,6 +130,5 @@ def test_the_users_own_client_is_used_and_left_as_it_was_and_the_limit_outlasts_
         stack.callback(set_client_factory, _http.default_client_factory)
         set_client_factory(own_client)
         with connection.hub_connection():
-            close_session()
             assert set(get_session().get("http://127.0.0.1").json().values()) == {30}
         assert set(get_session().get("http://127.0.0.1").json().values()) == {None}

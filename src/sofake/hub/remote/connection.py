@@ -2,12 +2,11 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import httpx2
-from huggingface_hub import set_client_factory
+from huggingface_hub import get_session
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-from huggingface_hub.utils import _http
 
 from sofake.core.errors import SofakeError, first_line
 from sofake.core.retries import status_of
@@ -23,17 +22,9 @@ class _WebPageError(Exception):
 @contextlib.contextmanager
 def hub_connection() -> Iterator[None]:
     """Applies to each request of `huggingface_hub` in the block, most of whose calls take no time limit."""
-    # The library makes a new client after a failed connection, so the hooks belong in its factory. The user may have
-    # set one, for a proxy or a certificate, and no public function returns it.
-    users_factory = _http._GLOBAL_CLIENT_FACTORY
-
-    def client_with_hooks() -> httpx2.Client:
-        client = users_factory()
-        client.event_hooks["request"].append(_limit_silence)
-        client.event_hooks["response"].append(_refuse_web_page)
-        return client
-
-    set_client_factory(client_with_hooks)
+    hooks = get_session().event_hooks  # the client may be the user's own, set up for a proxy or a certificate
+    hooks["request"].append(_limit_silence)
+    hooks["response"].append(_refuse_web_page)
     try:
         yield
     except (RuntimeError, LocalEntryNotFoundError) as error:  # these wrap the failure of an upload or a download
@@ -41,7 +32,8 @@ def hub_connection() -> Iterator[None]:
     except (HfHubHTTPError, httpx2.HTTPError, ConnectionError, json.JSONDecodeError, _WebPageError) as error:
         raise SofakeError(_message(error)) from error
     finally:
-        set_client_factory(users_factory)
+        hooks["request"].remove(_limit_silence)
+        hooks["response"].remove(_refuse_web_page)
 
 
 def _limit_silence(request: httpx2.Request) -> None:
@@ -49,6 +41,14 @@ def _limit_silence(request: httpx2.Request) -> None:
     seconds = _SILENT_SECONDS_READING if request.method in ("GET", "HEAD") else _SILENT_SECONDS_WRITING
     stated = request.extensions["timeout"]
     request.extensions["timeout"] = {phase: min(limit or seconds, seconds) for phase, limit in stated.items()}
+    request.extensions["trace"] = _keep_client
+
+
+def _keep_client(event: str, details: Mapping[str, object]) -> None:
+    """After a `ConnectError` the library would make a new client, without our hooks. It retries this error too."""
+    error = details.get("exception")
+    if type(error).__name__ == "ConnectError":  # the transport's class, which is not yet that of httpx2
+        raise httpx2.NetworkError(str(error))
 
 
 def _refuse_web_page(response: httpx2.Response) -> None:
