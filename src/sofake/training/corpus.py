@@ -1,9 +1,7 @@
 """The split that a model is trained on."""
 
-import contextlib
 import logging
 import shlex
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +22,7 @@ from sofake.schema.labels import LABELS, TAMPERED
 from sofake.schema.sample import Drop, Sample
 from sofake.storage.models import TrainingData
 from sofake.storage.records import OrAbsent
+from sofake.storage.temporary_database import TemporaryDatabase
 
 logger = logging.getLogger(__name__)
 
@@ -86,13 +85,11 @@ class Corpus:
         """What a model records of its training data. A split that lacks one of the `needed` labels is refused."""
         labels: Counter[str] = Counter()
         generators: Counter[str] = Counter()
-        with contextlib.closing(sqlite3.connect("")) as groups:
-            groups.execute("create table seen (name text unique)")  # a null, a row without a group, is never a repeat
-            for row in self.summaries():
-                labels[row.label] += 1
-                generators.update([row.generator] if row.generator else [])
-                groups.execute("insert or ignore into seen values (?)", (row.group,))
-            group_count = groups.execute("select count(*) from seen").fetchone()[0]
+        groups = TemporaryDatabase("create table seen (name text unique)")
+        for row in self.summaries():
+            labels[row.label] += 1
+            generators.update([row.generator] if row.generator else [])
+            groups.execute("insert or ignore into seen values (?)", row.group)  # each row without a group counts as one
         for label in needed:
             if not labels[label]:
                 raise SofakeError(f"The split '{self.split}' of {self.source.name} has no {label} rows. Add some.")
@@ -105,7 +102,7 @@ class Corpus:
             explained_by=list(description.explained_by) if description else [],
             split=self.split,
             rows=labels.total(),
-            groups=group_count,
+            groups=groups.number("select count(*) from seen") or 0,
             labels=dict(labels),
             generators=dict(generators.most_common()),
         )

@@ -1,8 +1,6 @@
 """Which rows each member learns from, and how much each row counts."""
 
-import contextlib
 import logging
-import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -11,6 +9,7 @@ from sofake.core.errors import SofakeError
 from sofake.core.hashing import digest
 from sofake.models.head.modeling import EvidenceModel
 from sofake.schema.labels import REAL
+from sofake.storage.temporary_database import TemporaryDatabase
 from sofake.training.corpus import Corpus, collection_of
 from sofake.training.head.examples import ExampleInfo
 from sofake.training.head.features import read_rows
@@ -29,7 +28,7 @@ _FULL_COLLECTION = 40
 def assign_collections(corpora: Sequence[Corpus], folds: int, seed: int) -> dict[str, int]:
     """A fold for each collection that can be held out whole, with each class's collections spread evenly.
 
-    A collection cannot be if it shares groups with another, or has a class that too few collections have.
+    That leaves out a collection that shares groups with another, or has a class that too few collections have.
     """
     labels, overlapping = _survey(corpora)
     holders = Counter(label for found in labels.values() for label in found)
@@ -56,16 +55,15 @@ def assign_collections(corpora: Sequence[Corpus], folds: int, seed: int) -> dict
 def _survey(corpora: Sequence[Corpus]) -> tuple[dict[str, set[str]], set[str]]:
     """Each collection's labels, and the collections that share a group with another."""
     labels: dict[str, set[str]] = defaultdict(set)
-    with contextlib.closing(sqlite3.connect("")) as database:
-        database.execute("create table seen (grp text, collection text, primary key (grp, collection))")
-        for dataset, corpus in enumerate(corpora):
-            for row in corpus.summaries():
-                collection = collection_of(row, corpus.source.name)
-                labels[collection].add(row.label)
-                if row.group:
-                    database.execute("insert or ignore into seen values (?, ?)", (f"{dataset}/{row.group}", collection))
-        shared = "select grp from seen group by grp having count(*) > 1"
-        overlapping = database.execute(f"select distinct collection from seen where grp in ({shared})").fetchall()
+    database = TemporaryDatabase("create table seen (grp text, collection text, primary key (grp, collection))")
+    for dataset, corpus in enumerate(corpora):
+        for row in corpus.summaries():
+            collection = collection_of(row, corpus.source.name)
+            labels[collection].add(row.label)
+            if row.group:
+                database.execute("insert or ignore into seen values (?, ?)", f"{dataset}/{row.group}", collection)
+    shared = "select grp from seen group by grp having count(*) > 1"
+    overlapping = database.execute(f"select distinct collection from seen where grp in ({shared})")
     return labels, {name for (name,) in overlapping}
 
 
