@@ -1,5 +1,6 @@
 """`detect` over many files: resuming, and what is in memory."""
 
+import csv
 import itertools
 import json
 import os
@@ -102,6 +103,18 @@ def test_an_edited_table_deletes_no_other_file_and_another_formats_pictures_stay
     list(sofake.detect(data / "tampered", model=RIGHT, out=out, replace=True))
     list(sofake.detect(data / "real", model=RIGHT, out=out, replace=True))
     assert (files_in(out).keys(), (data / "real/0.png").exists()) == (before.keys(), True)
+
+
+def test_a_very_long_cell_costs_no_picture(tmp_path, monkeypatch, request):
+    def judge(image, by_marks=detectors.by_marks):
+        return by_marks(image) | {"explanation": "word " * 30_000}
+
+    earlier_limit = csv.field_size_limit(128 << 10)  # Python's default, which reading a manifest raises
+    request.addfinalizer(lambda: csv.field_size_limit(earlier_limit))
+    monkeypatch.setattr(detectors, "by_marks", judge)
+    data, out = class_folders(tmp_path / "data", 2) / "tampered", tmp_path / "out"
+    rows = list(sofake.detect(data, model=RIGHT, out=out, format="csv"))
+    assert [(out / row["mask"]).exists() for row in rows] == [True, True]
 
 
 @pytest.mark.parametrize("keeps", [{}, {"out": "out"}, {"out": "out", "report": "review.html"}])

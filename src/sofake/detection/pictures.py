@@ -65,6 +65,7 @@ def _masks_named_in(table: Path) -> Iterator[str]:
     """A user may have edited the table, so only names of the form that we give are taken from it."""
     if not table.is_file():
         return
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))  # or a long explanation would hide the rows after it
     with table.open(encoding="utf-8", errors="replace", newline="") as file, contextlib.suppress(csv.Error):
         rows = csv.DictReader(file) if table.suffix == ".csv" else map(_json_row, file)
         for row in rows:
