@@ -1,4 +1,4 @@
-"""What differs between families of vision-language models: the box frame, the LoRA targets, the image settings."""
+"""What differs between families of vision-language models: the box frame, the towers, the image settings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,10 +19,6 @@ class Family:
     fix_size: Callable[[Any, Any, int], None]
     """Sets a processor, given the model's config, to pass a square of that side through as one piece."""
     shares_prompts: bool = True
-
-    @property
-    def lora_targets(self) -> str:
-        return rf".*{self.text_tower}\..*\.(q|k|v|o|gate|up|down)_proj"
 
     def set_image_size(self, processor: Any, config: Any, side: int) -> None:
         if side % self.side_multiple:

@@ -60,9 +60,8 @@ def test_a_recipe_runs_through_the_stock_trl_command(cli, tiny, tmp_path, name):
         *["--set", "image_size=64"] * (family == "smolvlm"),
     )
     base = tmp_path / "runs" / name / "base"
-    assert read_yaml(folder / "sft.yaml")["lora_target_modules"] == [
-        FAMILIES[json.loads((base / "config.json").read_text())["model_type"]].lora_targets
-    ]
+    tower = FAMILIES[json.loads((base / "config.json").read_text())["model_type"]].text_tower
+    assert read_yaml(folder / "sft.yaml")["lora_target_modules"] == [rf".*{tower}\..*\.(q|k|v|o|gate|up|down)_proj"]
     no_gpu = ["--bf16", "false", "--dtype", "float32", "--load_in_4bit", "false", "--max_steps", "1"]
     for stage in ("sft", "grpo"):
         call("trl", stage, "--config", folder / f"{stage}.yaml", *no_gpu, "--warmup_steps", "0", cwd=tmp_path)
