@@ -162,3 +162,12 @@ def test_no_target_is_longer_than_the_model_may_answer(prepared, tmp_path):
         assert any(explanation in answer for answer in answers(values)) == is_used
     with pytest.raises(SofakeError, match="`max_tokens: 12` cannot hold"):
         prepared("smolvlm", prepare={"max_tokens": 12})
+
+
+@pytest.mark.parametrize(("version", "mend"), [(1, "earlier release.*sofake prepare"), (2, "Upgrade sofake")])
+def test_a_view_of_another_release_is_refused_with_its_mend(train, tmp_path, version, mend):
+    for name in ("base", "view"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "sofake.json").write_text(f'{{"format_version": {version}, "fingerprint": "0"}}')
+    with pytest.raises(SofakeError, match=mend):
+        train({"model_name_or_path": "base", "dataset_name": "view", "output_dir": "sft"})

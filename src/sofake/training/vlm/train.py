@@ -71,7 +71,13 @@ def train_policy(values: Mapping[str, Any], workspace: Path, *, replace: bool) -
             raise SofakeError(f"{folder} is not there yet. Run `sofake {step} first.")
     settings = {key: value for key, value in values.items() if key not in _PRIVATE}
     settings |= {key: Path(values[key]).name for key in _PATHS if Path(values[key]).is_absolute()}
-    parent, view_record = PolicyRecord.read(base), ViewRecord.read(view)
+    try:
+        view_record = ViewRecord.read(view)
+    except Damaged as error:
+        raise SofakeError(
+            f"{view / MARKER} is damaged, or from an earlier release. Restore it, or run `sofake prepare` again."
+        ) from error
+    parent = PolicyRecord.read(base)
     # A recipe that spells out this default is the same run as one that leaves it out.
     decisive = {key: value for key, value in settings.items() if (key, value) != ("model_init_kwargs", _NO_KERNELS)}
     fingerprint = digest(decisive, parent.fingerprint, view_record.fingerprint)
