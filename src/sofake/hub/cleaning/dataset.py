@@ -1,6 +1,5 @@
 """The copy of a dataset that is published: whole in itself, and without metadata, credentials or local paths."""
 
-import functools
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -11,9 +10,9 @@ from sofake.core.files import link, write_file
 from sofake.core.hashing import digest
 from sofake.core.names import PREVIEW_FILE
 from sofake.core.secrets import without_secrets
-from sofake.data.parquet_schema import TEXT_COLUMNS, ParquetRow, hash_with_row, hash_with_shards, stored_image
+from sofake.data.parquet_schema import TEXT_COLUMNS, ParquetRow, stored_image
 from sofake.data.shards import read_parquet, write_parquet, write_webdataset
-from sofake.data.writing.store import check_content
+from sofake.data.writing.store import check_content, content_hash_of
 from sofake.hub.cleaning.images import without_metadata
 from sofake.schema.sample import Provenance
 from sofake.storage.configs import ConfigRecord, RowCounts
@@ -36,7 +35,7 @@ def copy_config(config: ConfigRecord, folder: Path, copy: Path) -> None:
         record.write(copy)
         return
     audit = record.audit and record.audit.model_copy(update={"remarks": [*record.audit.remarks, _AUDIT_REMARK]})
-    finish(record.model_copy(update={"content_hash": _content_hash(config, copy), "audit": audit}), copy)
+    finish(record.model_copy(update={"content_hash": content_hash_of(config, copy), "audit": audit}), copy)
 
 
 def _copy_shard(folder: Path, copy: Path, shard: str) -> bool:
@@ -111,16 +110,3 @@ def _clean_counts(counts: Counts) -> Counts:
     for name, count in counts.items():
         cleaned[without_secrets(name)] += count
     return dict(cleaned)
-
-
-def _content_hash(config: ConfigRecord, folder: Path) -> str | None:
-    content_hash = None
-    for step in config.steps:
-        content_hash = hash_with_shards(
-            content_hash, [(Path(file).stem, _shard_hash(folder / file)) for file in step.files]
-        )
-    return content_hash
-
-
-def _shard_hash(shard: Path) -> str:
-    return functools.reduce(hash_with_row, read_parquet(shard), "")
