@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from sofake.core.errors import SofakeError
 from sofake.core.files import MARKER
 from sofake.data.source import DatasetSource, Selection
@@ -92,9 +94,13 @@ def find_overlap(
 
 def _of_model(name: str, files: ModelFiles) -> FittedImages | None:
     record = read_model(files.folder)
-    # An adapter was trained on its base's view.
+    # An adapter was trained on its base's view, unless it has hashes of its own.
     data = record.data if files.adapter and isinstance(record, PolicyRecord) else record.trained_on
-    return FittedImages(name, read_training_hashes(files.folder), data) if data else None
+    hashes = read_training_hashes(files.folder)
+    adapter_hashes = read_training_hashes(files.adapter) if files.adapter else None
+    if hashes is not None and adapter_hashes is not None:
+        hashes = np.union1d(hashes, adapter_hashes)
+    return FittedImages(name, hashes, data) if data else None
 
 
 def _of_calibration(panel: str, calibration: Calibration) -> FittedImages:

@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 
 import sofake
 from sofake import SofakeError
+from sofake.benchmark.overlap import fitted_images_of
+from sofake.detection.spec import DetectorSpec
 from sofake.models.image_hashes import read_training_hashes
 from sofake.training.vlm import train as policy
 from sofake.training.vlm.train import build_trainer
@@ -123,6 +125,8 @@ def test_grpo_may_follow_sft_on_other_rows_and_the_model_records_them_all(prepar
     sft_hashes, grpo_hashes = (set(read_training_hashes(tmp_path / "runs" / name)) for name in ("sft-merged", "view"))
     assert sft_hashes - grpo_hashes and grpo_hashes - sft_hashes
     train(values)
+    [unmerged] = fitted_images_of(DetectorSpec.resolve(str(tmp_path / "runs/grpo")))
+    assert set(unmerged.hashes) == sft_hashes | grpo_hashes
     values = prepared("smolvlm", "sft", prepare={"limit": 3})  # the view has changed by the time of the merge
     second = sofake.merge("runs/grpo", out=tmp_path)
     assert [(data["dataset"], data["rows"]) for data in second["trained_on"]["datasets"]] == [("data", 6), ("other", 9)]

@@ -20,7 +20,7 @@ from sofake.models.image_hashes import TRAINING_HASHES_FILE
 _NUMBER = "[0-9]" * 5
 _OURS = (
     *("model.safetensors*", f"model-{_NUMBER}-of-*.safetensors", "evidence/*", "segmenter/*", SCORES_FILE),
-    *("recipes/sft.yaml", "recipes/grpo.yaml", f"{VENDOR_FOLDER}/*", "tables/*.csv"),
+    *("recipes/sft.yaml", "recipes/grpo.yaml", "recipes/prepare-*.yaml", f"{VENDOR_FOLDER}/*", "tables/*.csv"),
     TRAINING_HASHES_FILE,
 )
 _IN_A_CONFIG = (f"*-{_NUMBER}.parquet", f"webdataset/*-{_NUMBER}.tar", MARKER, PREVIEW_FILE, "recipe.yaml")
