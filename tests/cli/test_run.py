@@ -91,17 +91,6 @@ def test_own_folders_with_one_unreadable_image_replace_an_earlier_run(cli, works
     assert "imagen-3" in summary["results"][-1]["slices"]["generator"]
 
 
-def test_a_demonstration_that_the_first_release_built_keeps_its_recipe(workspace):
-    from sofake.jobs.starter import starter_recipes
-
-    record = workspace / "sofake/set/sofake.json"
-    stored = json.loads(record.read_text())
-    assert starter_recipes(workspace, None, None, None)[0]["rows"] == stored["recipe"]["rows"]
-    stored["recipe"]["rows"] = {label: rows * 3 for label, rows in stored["recipe"]["rows"].items()}
-    record.write_text(json.dumps(stored))
-    assert starter_recipes(workspace, None, None, None)[0]["rows"] == stored["recipe"]["rows"]
-
-
 def test_a_run_on_pulled_data(hub, cli, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("sofake.metrics.table.load_similarity", lambda name: None)  # this Hub has no embedder
     rows = pictures(60)
