@@ -9,7 +9,7 @@ from PIL import ImageFilter
 
 from support.pictures import photo
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "benchmarking.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "score-your-detector.md").read_text()
 
 
 def blocks(language):
