@@ -211,3 +211,11 @@ def test_whatever_the_evidence_the_box_is_the_masks_and_no_sign_needs_a_vote(fou
         assert {each.label for each in found if not each.declared} - {None} == {"real"}
     if verdict.scores:
         assert np.isclose(sum(verdict.scores.values()), 1)
+
+
+def test_a_mean_of_confident_sources_keeps_their_small_chances():
+    votes = [
+        sofake.Evidence(source=name, label="real", scores={"real": 1.0, "fake": chance})
+        for name, chance in (("first", 1e-18), ("second", 3e-18))
+    ]
+    assert Fusion().judge_pixels(votes, (512, 512)).scores["fake"] == pytest.approx(2e-18, rel=1e-6, abs=0)

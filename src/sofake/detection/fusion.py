@@ -10,7 +10,7 @@ from sofake.detection.panel_file import Calibration
 from sofake.imaging.boxes import Size
 from sofake.imaging.masks import mask_box, resize_mask
 from sofake.models.head.thresholds import call_label
-from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED
+from sofake.schema.labels import FAKE, FULL_SYNTHETIC, REAL, TAMPERED, chance_of_forgery
 from sofake.schema.verdicts import DECLARED, INCONCLUSIVE, LIKELY_FORGED, NO_SIGN, Evidence, Verdict
 
 SHORTEST_SIDE = 128
@@ -135,7 +135,7 @@ def forgery_chance(vote: Evidence) -> float:
     """From its scores; without them, 0 or 1 by its label."""
     if not vote.scores:
         return float(vote.label != REAL)
-    return 1 - vote.scores[REAL] if REAL in vote.scores else min(sum(vote.scores.values()), 1)
+    return chance_of_forgery(vote.scores)
 
 
 def log_odds(evidence: Evidence) -> float:
