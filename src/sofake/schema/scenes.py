@@ -5,7 +5,7 @@ import re
 from PIL import Image
 
 from sofake.imaging.boxes import Box
-from sofake.schema.vocabulary import main_object
+from sofake.schema.vocabulary import first_thing, main_object
 
 OPENING = "The picture shows"
 SCENE_TOKENS = 24
@@ -15,10 +15,10 @@ _SMALLEST_CLOSE_UP = 0.2  # of each side; a smaller crop shows too little to rec
 _MOST_WORDS = 12
 _SCENE = re.compile(rf"{OPENING} ([^.!?<\n]*)([.!?<\n]?)")
 # A small model misreads writing, and what it adds after its first clause is more often made up.
-_AFTERTHOUGHT = re.compile(r"""[;:("“]| '|(?:, (?=an? |the |and |with |\w+ing )| (?:which|that|while|and there) )""")
+_AFTERTHOUGHT = re.compile(
+    r"""[;:("“]| '|, (?=(?:an?|the|and|with|\w+ing|some|one|all|each|possibly) )| (?:which|that|while|and there) """
+)
 _JOINT = re.compile(r",| (?:and|with|in|on|at|of|near|next|from|against|under|behind|beside|across|by)\b")
-_COLOUR = "(?:black|white|grey|gray|red|orange|yellow|green|blue|purple|pink|brown|gold|silver)"
-_COLOUR_PAIR = re.compile(rf"\b{_COLOUR} and {_COLOUR} ")
 _SEVERAL = re.compile(r"\b(?:a few|many) ")
 _HOLDER = re.compile(
     r"an? (?:[\w']+ ){0,2}"
@@ -47,9 +47,9 @@ def subject_in(reply: str) -> str | None:
     """The thing that a reply about a close-up is about: the first that it names, but for what only holds another."""
     if (match := _SCENE.search(reply)) is None:
         return None
-    scene = _SEVERAL.sub("some ", _COLOUR_PAIR.sub("", match[1]))
+    scene = _SEVERAL.sub("some ", match[1])
     holder = _HOLDER.match(scene)
-    return (holder and main_object(scene[holder.end() :])) or main_object(scene)
+    return (holder and first_thing(scene[holder.end() :])) or first_thing(scene) or main_object(scene)
 
 
 def close_up(image: Image.Image, box: Box, margin: float = 0.1) -> Image.Image:

@@ -1,7 +1,11 @@
 """What an English caption tells by its words alone: a category, and the thing that it is about."""
 
-import itertools
 import re
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
 
 _KEYWORDS = {
     "face": "face portrait selfie headshot",
@@ -24,23 +28,30 @@ CATEGORIES = tuple(_KEYWORDS)
 _CATEGORY_OF = {word: category for category, words in _KEYWORDS.items() for word in words.split()}
 _SCENERY = ("building", "plant", "landscape")
 
-_DETERMINERS = "a an the some two three four several"
-_ENDS_A_NAME = (
-    f"{_DETERMINERS} is are was were has have and or that which who with without of in on at by near next to from for "
-    "under over above below behind beside between against along inside outside into around atop through its his her , ."
+_DETERMINERS = word_set("a an the some two three four five six seven eight nine ten several")
+_ENDS_A_NAME = _DETERMINERS | word_set(
+    """is are was were has have and or that which who with without of in on at by near next to from for under over above
+    below behind beside between against along inside outside into around atop through across its his her , ."""
 )
-_NO_OBJECT = (
-    "image photo photograph picture close-up closeup view shot scene setting background foreground middle center "
-    "centre front top side group pair couple few lot set bunch room bathroom kitchen bedroom street day "
-    "object thing item"
+_NO_OBJECT = word_set(
+    """image photo photograph picture close-up closeup view shot scene setting background backdrop foreground middle
+    center centre front top side group pair couple few lot set bunch variety collection cluster row line room bathroom
+    kitchen bedroom street day object thing item"""
 )
-_NOUNS_IN_ING = ("building", "painting", "drawing", "ceiling", "ring", "earring", "swing", "wing")
+_PORTIONS = word_set("body slice loaf piece patch pile stack")
+"""They name a thing only with what follows, as in "a slice of cake"."""
+_ADJECTIVES = word_set(
+    """large small big tiny tall long round old young dark bright clear fluffy shiny smooth colorful colourful sleek
+    cozy cosy modern spacious cluttered black white grey gray red yellow green blue purple pink brown gold
+    silver"""
+)
+_ADJECTIVE = f"(?:{'|'.join(sorted(_ADJECTIVES))})"
+_LISTED_ADJECTIVE = re.compile(rf"\b{_ADJECTIVE}(?: and {_ADJECTIVE} |, (?!an? |the |and |with ))")
+"""As in "a large, white cloud" and "a red and white boat", where neither the comma nor the "and" ends the name."""
+NOUNS_IN_ING = ("building", "painting", "drawing", "ceiling", "ring", "earring", "swing", "wing")
+_NOUNS_IN_ED = ("bed", "shed", "sled")
+_IRREGULAR_PARTICIPLES = ("held", "made", "worn", "built", "hung", "lit", "seen", "shown", "drawn", "laid")
 _LONGEST_NAME = 3
-_LISTED_ADJECTIVE = re.compile(
-    r"\b(?:large|small|big|tiny|tall|long|round|old|young|dark|bright|clear|fluffy|shiny|smooth|colou?rful"
-    r"|black|white|gr[ae]y|red|yellow|green|blue|purple|pink|brown), (?!an? |the |and |with )"
-)
-"""As in "a large, white cloud", where the comma does not end the name."""
 
 
 def words_of(text: str) -> list[str]:
@@ -62,24 +73,42 @@ def category_of(caption: str) -> str:
     subject = main_object(caption) or ""
     if not any(word in _CATEGORY_OF for word in words_of(subject)):
         ruled_out += _SCENERY  # a backpack on a tree is no plant
-    if subject in _CATEGORY_OF and subject not in _NOUNS_IN_ING:
+    if subject in _CATEGORY_OF and subject not in NOUNS_IN_ING:
         caption = re.sub(rf"\w+ (?={subject}\b)", "", caption.lower(), count=1)  # a baby elephant is no human
     categories = (_CATEGORY_OF[word] for word in words_of(caption) if word in _CATEGORY_OF)
     return next((category for category in categories if category not in ruled_out), "object")
 
 
 def main_object(caption: str) -> str | None:
-    """The first thing that it names, as "lamp" in "A lamp stands by the wall". It is never a face."""
-    plain = _LISTED_ADJECTIVE.sub("", caption.lower()).replace("'s", " ,")
-    words = re.findall(r"[a-z][a-z-]*|[,.]", plain)
+    """`first_thing`, without its adjectives where its noun is a keyword."""
+    name = first_thing(caption)
+    if name is None:
+        return next((word for word in words_of(caption) if _CATEGORY_OF.get(word, "face") != "face"), None)
+    noun = name.split()[-1]
+    return noun if noun in _CATEGORY_OF else name
+
+
+def first_thing(caption: str) -> str | None:
+    """The first thing that it names, as "brass lamp" in "A brass lamp stands by the wall". It is never a face."""
+    plain = _LISTED_ADJECTIVE.sub("", caption.lower()).replace("'s", " ,").replace(" set against ", " against ")
+    words = re.findall(r"3d|[a-z][a-z-]*|[,.]", plain)
     words = [word for word in words if word not in ("color", "colour")]  # SmolVLM writes "a red color backpack"
     for position, word in enumerate(words):
-        if word not in _DETERMINERS.split():
+        if word not in _DETERMINERS and word != "of":
             continue
-        name = _name_at(words[position + 1 :], is_singular=word in ("a", "an"))
-        if name and name[-1] not in _NO_OBJECT.split() and not names_a_face(name[-1]):
-            return name[-1] if name[-1] in _CATEGORY_OF else " ".join(name[-_LONGEST_NAME:])
-    return next((word for word in words_of(caption) if _CATEGORY_OF.get(word, "face") != "face"), None)
+        rest = words[position + 1 :]
+        name = _name_at(rest, is_singular=word in ("a", "an"))
+        if not name or not _is_object(name[-1]):
+            continue
+        if name[-1] not in _PORTIONS or rest[len(name) : len(name) + 1] != ["of"]:
+            return " ".join(name[-_LONGEST_NAME:])
+        if substance := _name_at(rest[len(name) + 1 :], is_singular=False):
+            return f"{name[-1]} of {substance[-1]}"
+    return None
+
+
+def _is_object(noun: str) -> bool:
+    return noun not in _ADJECTIVES and noun.removesuffix("s") not in _NO_OBJECT and not names_a_face(noun)
 
 
 def _name_at(words: list[str], *, is_singular: bool) -> list[str]:
@@ -87,10 +116,17 @@ def _name_at(words: list[str], *, is_singular: bool) -> list[str]:
 
     def is_verb(word: str) -> bool:
         if word.endswith("ing"):
-            return word not in _NOUNS_IN_ING
+            return word not in NOUNS_IN_ING
         return word == "shows" or (is_singular and word.endswith("s") and not word.endswith(("ss", "us", "is", "lens")))
 
-    phrase = list(itertools.takewhile(lambda word: word not in _ENDS_A_NAME.split(), words))
-    name = phrase[:1] + list(itertools.takewhile(lambda word: not is_verb(word), phrase[1:]))
-    ends_in_participle = len(name) > 1 and name[-1].endswith("ed") and name[-1] not in ("bed", "shed", "sled")
-    return name[:-1] if ends_in_participle else name
+    name: list[str] = []
+    for word in words:
+        may_be_verb = bool(name) and name[-1] not in _ADJECTIVES  # not so in "a black sports car"
+        if word in _ENDS_A_NAME or (may_be_verb and is_verb(word)):
+            break
+        name.append(word)
+    return name[:-1] if len(name) > 1 and _is_participle(name[-1]) else name
+
+
+def _is_participle(word: str) -> bool:
+    return word in _IRREGULAR_PARTICIPLES or (word.endswith("ed") and word not in _NOUNS_IN_ED)
