@@ -18,6 +18,7 @@ without sight of the rules: tune nothing on them.
 
 import argparse
 import json
+import os
 import time
 from pathlib import Path
 from statistics import fmean
@@ -65,6 +66,7 @@ def main():
     parser.add_argument("--rows", type=Path, default=Path(__file__).with_name("explanations_held_out.jsonl"))
     parser.add_argument("--score", choices=(QUALITY, CROSSCHECK), default=QUALITY)
     options = parser.parse_args()
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the `sofake` command does
     rows = [json.loads(line) for line in options.rows.read_text().splitlines()]
     check = load_check(options.score)
     scored, seconds = zip(*(score_row(check, row, options.mirror) for row in rows), strict=True)

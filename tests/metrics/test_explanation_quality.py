@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sofake.metrics.explanation import siglip
-from sofake.metrics.explanation.checks import CROSSCHECK, QUALITY, VARIABLES, Unavailable, load_check
+from sofake.metrics.explanation.checks import CROSSCHECK, QUALITY, VARIABLES, Unavailable, load_check, model_name
 from sofake.metrics.explanation.mentions import mentions
 from sofake.metrics.explanation.quality import QualityCheck
 from sofake.schema.claims import place_name
@@ -53,6 +53,8 @@ def quality(text, facts=EDIT):
         "Look at the mug. Its shadow is missing, so it was pasted in.",
         "A mug was added where a kitten was erased.",
         "The mug texture looks edited.",
+        "The mug is steaming and dripping. It was pasted in.",
+        "The mug was added to four different images.",
         "The mug was cloned out of another photo.",
         "The mug was copied in and its shadow removed.",
         "The mug was added and leaves no shadow.",
@@ -193,10 +195,9 @@ def test_a_model_looks_at_each_image_once_whatever_the_region(key, model, tiny, 
 
 
 def test_a_word_that_names_no_thing_is_not_called_absent(tiny, monkeypatch):
-    finder = load_check(QUALITY).finder
-    axes = np.eye(finder.embedded(["dog"]).shape[1], dtype=np.float32)
-    things = {*siglip._ANYTHING, "giraffe"}
-    monkeypatch.setattr(finder, "embedded", lambda words: axes[[int(word in things) for word in words]])
+    axes, things = np.eye(3, dtype=np.float32), {*siglip._ANYTHING, "giraffe"}
+    monkeypatch.setattr(siglip.SiglipFinder, "embedded", lambda _, words: axes[[int(word in things) for word in words]])
+    finder = siglip.SiglipFinder(model_name(QUALITY))
     monkeypatch.setattr(finder, "encoded", lambda image: (None, axes[2:]))
     giraffe, misshapen = finder.find(["giraffe", "misshapen"], photo(0), None)
     assert (giraffe.absent, misshapen.absent) == (1, 0)

@@ -35,18 +35,19 @@ _PATCH_SLIVER = 0.3
 class SiglipFinder(ImageTextModel):
     model_class = "SiglipModel"
 
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._anything, abstract = (self.embedded(words).mean(0) for words in (_ANYTHING, _ABSTRACT))
+        self._concreteness = self._anything / np.linalg.norm(self._anything) - abstract / np.linalg.norm(abstract)
+
     def find(self, phrases: Sequence[str], image: Image.Image, region: Box | None) -> list[Sighting]:
         """A phrase that names no thing is in no picture, so it is not called absent."""
         texts = self.embedded(phrases)
-        leanings = texts @ (self._direction(_ANYTHING) - self._direction(_ABSTRACT))
+        leanings = texts @ self._concreteness
         return [
             sighting._replace(absent=sighting.absent * ramp(leaning, *_MORE_CONCRETE))
             for sighting, leaning in zip(self._look_for(texts, image, region), leanings, strict=True)
         ]
-
-    def _direction(self, words: Sequence[str]) -> Vectors:
-        mean = self.embedded(words).mean(0)
-        return np.asarray(mean / np.linalg.norm(mean))
 
     def _look_for(self, texts: Vectors, image: Image.Image, region: Box | None) -> list[Sighting]:
         patches, views = self.encoded(image)
@@ -55,7 +56,7 @@ class SiglipFinder(ImageTextModel):
         if is_inside is None or is_inside.all():
             return [_sighting(cosine, cosine, _MORE_IN_REGION[1]) for cosine in best]
         inside, outside = (self._pooled(patches[chosen][None])[0] for chosen in (is_inside, ~is_inside))
-        contrasts = (texts - self.embedded(_ANYTHING).mean(0)) @ (inside - _OUTSIDE_WEIGHT * outside)
+        contrasts = (texts - self._anything) @ (inside - _OUTSIDE_WEIGHT * outside)
         return list(map(_sighting, np.maximum(best, texts @ inside), texts @ inside, contrasts))
 
     def _encode_image(self, pixels: Any) -> tuple[Vectors, Vectors]:

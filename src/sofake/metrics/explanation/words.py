@@ -1,39 +1,36 @@
 """The English words that name nothing in a picture. Any other word is left for a model to look for."""
 
+from sofake.schema.vocabulary import word_set
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-ARTICLES = _words("a an the this that these those its his her their my your our some any each every another one")
-PREPOSITIONS = _words(
+ARTICLES = word_set("a an the this that these those its his her their my your our some any each every another one")
+PREPOSITIONS = word_set(
     """about above across after against along alongside among amid around at atop before behind below beneath beside
     besides between beyond by close down during for from in inside into near nearby next off on onto out outside over
     past through throughout to toward towards under underneath up upon via with within"""
 )
-NEGATIONS = _words("no not nothing never neither nor none without lacks lack lacking cannot")
-COMPARISONS = _words("like unlike than would could resembles resembling size if")
+NEGATIONS = word_set("no not nothing never neither nor none without lacks lack lacking cannot")
+COMPARISONS = word_set("like unlike than would could resembles resembling size if")
 """What follows one of these is imagined, as in "the size of a pitcher"."""
-CONJUNCTIONS = _words("so because but yet while whereas although though since therefore thus hence however")
-GRAMMAR = _words(
+CONJUNCTIONS = word_set("so because but yet while whereas although though since therefore thus hence however")
+GRAMMAR = word_set(
     """of and or as it they them he she him we i you me itself there here where which who whom whose what whatever
     whoever when how why is are was were be been being am has have had having do does did done will shall should may
     might must also too very quite rather just only even still almost much many more most less least few all both either
     other others else such same own well far now then again once ever already perhaps maybe together away somewhat
     someone somebody something anything everything somewhere elsewhere afterwards instead enough s t two three several
-    yes overall longer"""
+    four five six seven eight nine ten different various yes overall longer"""
 )
-PLACES = _words(
+PLACES = word_set(
     """left right top bottom upper lower lowest middle centre center central corner corners side sides half third mid
     midway halfway front back foreground background distance hand-side left-hand right-hand upper-left upper-right
     lower-left lower-right top-left top-right bottom-left bottom-right centre-left centre-right center-left
     center-right"""
 )
-ERASURES = _words("removed removal erased erasure deleted wiped rubbed scrubbed")
+ERASURES = word_set("removed removal erased erasure deleted wiped rubbed scrubbed")
 """One of these says that the edit took something out, where a shadow that is "missing" does not."""
-REMOVALS = ERASURES | _words("missing gone vanished disappeared absent formerly originally previously stood taken")
+REMOVALS = ERASURES | word_set("missing gone vanished disappeared absent formerly originally previously stood taken")
 """What one of these is said of is no longer in the picture."""
-ACCUSATIONS = REMOVALS | _words(
+ACCUSATIONS = REMOVALS | word_set(
     """edit edits edited editing editor tampered tampering alter altered alteration alterations manipulated manipulation
     manipulations spliced splice splicing inpainted inpainting forgery forged fake faked photoshopped doctored retouched
     retouching modified modification paste pasted inserted insertion cloned clone copied copy duplicate duplicated
@@ -42,7 +39,7 @@ ACCUSATIONS = REMOVALS | _words(
     computer-generated machine-generated synthetic synthesized synthesised digitally artificial artificially software
     suspicious suspect belong belongs introduced"""
 )
-FORENSIC = _words(
+FORENSIC = word_set(
     """image images photo photos photograph picture pictures shot scene frame whole entire rest pair kind sort view
     stuff part parts portion region regions area areas patch spot section object objects thing things item element
     elements subject content show shows shown showing depict depicts depicting features featuring contains captures look
@@ -59,7 +56,7 @@ FORENSIC = _words(
     surroundings surrounding surface appearance shape shapes shade shades hue hues tint zone bit piece place impression
     feel effect way result"""
 )
-ATTRIBUTES = _words(
+ATTRIBUTES = word_set(
     """black white grey gray beige brown red orange yellow green blue purple pink reddish greenish bluish greyish
     grayish brownish yellowish dark darker light lighter bright brighter pale dim small smaller tiny little medium
     medium-sized large larger big bigger huge tall long short wide round flat plain smooth smoother sharp sharper soft
@@ -68,20 +65,20 @@ ATTRIBUTES = _words(
     ghostly waxy glossy faint vague uneven uniform empty bare blank"""
 )
 """They may describe a thing, and name none by themselves."""
-BEFORE_NOUNS = (ARTICLES | PREPOSITIONS | PLACES) - {"to", "that"} | _words(
+BEFORE_NOUNS = (ARTICLES | PREPOSITIONS | PLACES) - {"to", "that"} | word_set(
     """, ( and or of is are was were has have had two three several many shows depicts features contains see no added
     inserted pasted original real fake"""
 )
 """A lone unknown word that follows none of these is taken for a verb, as in "the shadow falls"."""
-FLAWS = _words(
+FLAWS = word_set(
     """smear smears smudge smudges blur blotch blotches blob blobs stain streak streaks ghost ghosting silhouette
     residue remnant remnants remains patchwork mush mess haze gap hole scar stripe strip stretch band pattern patterns
     repetition distortion eraser brush fill"""
 )
 """What an edit leaves behind. A model that knows things cannot find these, and they are not held against a text."""
-MARKS = _words("smear smudge blur blotch blob streak stain haze residue patch pattern")
+MARKS = word_set("smear smudge blur blotch blob streak stain haze residue patch pattern")
 """The words before one of these say how a flaw looks, as in "a fine woven pattern", and name no thing."""
-VERBS = _words(
+VERBS = word_set(
     """turn turns lose loses become becomes fail fails cast casts fall falls end ends melt melts dissolve dissolves fade
     fades merge merges blend blends meet meets touch touches ignore ignores repeat repeats stop stops break breaks come
     comes go goes get gets take takes use used using try tries tried affect affects affecting cover covers"""
