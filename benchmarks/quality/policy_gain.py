@@ -1,4 +1,4 @@
-"""A policy's rationales against three baselines, its label against its head's, and GRPO against more SFT.
+"""A policy's rationales against baselines, its label against its head's, and GRPO against more SFT.
 
     python benchmarks/quality/policy_gain.py WORKSPACE [--recipe NAME] [--config NAME] [--split NAME] [--per-class N]
 
@@ -6,9 +6,10 @@ The rows are a seeded sample with as many of each class; its edits are among tho
 the greedy one that `sofake detect` gives. The rationales of `--policy` are set against these,
 by `explanation_quality` and by `explanation_crosscheck`, which no model was trained on:
 
-    template   the colour template of the last release, filled in from the head's finding
-    shuffled   the policy's own texts, dealt anew among the rows that it gave the same label
-    caption    the base model's caption, followed by the policy's label in words
+    template       the colour template of the last release, filled in from the head's finding
+    shuffled       the policy's own texts, dealt anew among the rows that it gave the same label
+    caption        the base model's plain description, followed by the policy's label in words
+    best caption   the same, under the prompt that scored best on training rows, and that the targets come from
 
 Its reward, the weighted sum of the recipe's grpo.yaml, is set against that of each `--rival`. Intervals are 95%,
 paired, and resampled by group. Answers, scores and contact sheets go to runs/cache/gain/, so a stopped run goes on, and
@@ -19,12 +20,10 @@ import argparse
 import dataclasses
 import functools
 import itertools
-import json
-import textwrap
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from contact_sheets import write_sheets
 from tqdm import tqdm
 
 import sofake
@@ -34,7 +33,6 @@ from sofake.core.hashing import digest, seeded
 from sofake.core.imports import import_callable
 from sofake.detection.inputs import PartlyJudged
 from sofake.forge.stages.explain import RowFacts, conclusion
-from sofake.forge.stages.scene import SCENE_PROMPT
 from sofake.imaging.boxes import convert_box
 from sofake.imaging.images import resize
 from sofake.jobs.workspace import locate_recipe
@@ -47,29 +45,30 @@ from sofake.schema.claims import place_name
 from sofake.schema.colour_notes import main_colour, size_name
 from sofake.schema.facts import ImageFacts
 from sofake.schema.labels import FULL_SYNTHETIC, LABELS, REAL, TAMPERED
-from sofake.schema.scenes import SCENE_TOKENS
+from sofake.schema.scenes import SCENE_PROMPT, SCENE_TOKENS
 from sofake.storage.disk_dict import open_disk_dict
 from sofake.storage.models import ModelRecord, PolicyRecord
 from sofake.training.corpus import TrainingSplit, picture_of, samples
 from sofake.training.vlm.examples import PolicyExample
+from sofake.training.vlm.originals import Originals
 from sofake.training.vlm.speedups.vision_cache import VisionCache
 
 BATCH = 12
 ROWS_TO_READ = 40
-SHEET_COLUMNS, SHEET_ROWS, TILE, TEXT_HEIGHT = 5, 2, 320, 130
+CAPTION_PROMPTS = {"caption": "Describe this photograph in one short sentence.", "best caption": SCENE_PROMPT}
 FOUND = {REAL: "no sign of forgery", FULL_SYNTHETIC: "signs of generation", TAMPERED: "signs of editing"}
 
 
 def shuffled_rows(corpus):
     """In an order that is the same in every run."""
     rows = (row for part in corpus.parts() for row in samples(part))
-    usable = (row for row in rows if row.label != TAMPERED or row.mask or row.bbox)
-    return sorted(usable, key=lambda row: digest("policy_gain", row.id))
+    return sorted(rows, key=lambda row: digest("policy_gain", row.id))
 
 
 def balanced(rows, per_class):
     """The classes take turns, so any first few rows are balanced too."""
-    by_label = ([row for row in rows if row.label == label][:per_class] for label in LABELS)
+    usable = [row for row in rows if row.label != TAMPERED or row.mask or row.bbox]
+    by_label = ([row for row in usable if row.label == label][:per_class] for label in LABELS)
     return list(itertools.chain.from_iterable(zip(*by_label, strict=False)))
 
 
@@ -107,7 +106,7 @@ class Answers:
 
         return self.remembered(PolicyRecord.read(folder).fingerprint, rows, ask)
 
-    def captions(self, base, rows):
+    def captions(self, base, prompt, rows):
         record = PolicyRecord.read(base)
 
         @functools.cache
@@ -115,10 +114,19 @@ class Answers:
             return self._share_vision(LocalChat(base, side=record.policy.image_size), record.base_model)
 
         def ask(batch):
-            replies = chat()([picture_of(row).image for row in batch], [SCENE_PROMPT] * len(batch), 2 * SCENE_TOKENS)
+            replies = chat()([picture_of(row).image for row in batch], [prompt] * len(batch), 2 * SCENE_TOKENS)
             return [reply.partition(". ")[0].rstrip(".") + "." for reply in replies]
 
-        return self.remembered(record.fingerprint, rows, ask)
+        return self.remembered((record.fingerprint, prompt), rows, ask)
+
+    def of_texts(self, name, rows, texts_by_name, score):
+        """`score` is given a row and all its texts together, so that its image is encoded once."""
+
+        def ask(batch):
+            return [score(row, texts) for row, texts in batch]
+
+        texts_by_row = list(zip(rows, zip(*texts_by_name.values(), strict=True), strict=True))
+        return self.remembered(name, texts_by_row, ask, key=lambda each: digest(each[0].image, each[1]))
 
     def remembered(self, name, rows, ask, key=lambda row: row.image):
         """`ask` is given, in batches, the rows that have no value under this name yet."""
@@ -177,7 +185,7 @@ def shuffled_texts(answers):
 
 
 def text_scores(answers, rows, texts_by_name, score):
-    """By name of the texts, the score of each row. A row's texts are scored together, to encode its image once."""
+    """By name of the texts, the score of each row."""
     check = load_check(score)
 
     def scores_of(row, texts):
@@ -185,27 +193,24 @@ def text_scores(answers, rows, texts_by_name, score):
         facts = ImageFacts.of(row.label, picture.box, picture.image.size)
         return [check(text, picture.image, facts) for text in texts]
 
-    def ask(batch):
-        return [scores_of(row, texts) for row, texts in batch]
-
-    texts_by_row = list(zip(rows, zip(*texts_by_name.values(), strict=True), strict=True))
-    name = score, check.name, METRIC_VERSION
-    scores = answers.remembered(name, texts_by_row, ask, key=lambda each: digest(each[0].image, each[1]))
+    scores = answers.of_texts((score, check.name, METRIC_VERSION), rows, texts_by_name, scores_of)
     return dict(zip(texts_by_name, np.transpose(scores), strict=True))
 
 
-def rewards_of(rows, answers_by_name, policy, grpo):
+def rewards_of(answers, rows, answers_by_name, policy, grpo):
     """By the name of a reward and of a model, a value for each row. `total` is the weighted sum."""
     rewards = [import_callable(path) for path in grpo["reward_funcs"]]
-    found = np.zeros((len(rewards), len(answers_by_name), len(rows)))
-    for number, row in enumerate(tqdm(rows, desc="Rewards", leave=False, delay=2)):
+
+    def earned(row, completions):
         example = PolicyExample.of(row, picture_of(row), policy.box_frame)
         columns = example.row(policy.question, "", policy.image_size)
         columns["image"] = resize(example.image, (policy.image_size,) * 2)
-        completions = [answers[number]["answer"] for answers in answers_by_name.values()]
         repeated = {name: [value] * len(completions) for name, value in columns.items()}
-        found[:, :, number] = np.array([reward(completions=completions, **repeated) for reward in rewards], float)
-    found = np.nan_to_num(found)  # as in TRL, a reward that does not apply adds nothing
+        return [reward(completions=completions, **repeated) for reward in rewards]
+
+    completions = {name: [each["answer"] for each in said] for name, said in answers_by_name.items()}
+    by_row = answers.of_texts((grpo["reward_funcs"], METRIC_VERSION), rows, completions, earned)
+    found = np.nan_to_num(np.array(by_row, float)).transpose(1, 2, 0)  # as in TRL, None adds nothing
     by_reward = {reward.__name__: values for reward, values in zip(rewards, found, strict=True)}
     by_reward["total"] = np.tensordot(grpo["reward_weights"], found, 1)
     return {name: dict(zip(answers_by_name, values, strict=True)) for name, values in by_reward.items()}
@@ -233,30 +238,6 @@ def flagged_edits(answers, rows):
     return flagged[:ROWS_TO_READ]
 
 
-def write_sheets(stem, rows, answers):
-    """Each picture over its number, its true label and its rationale. A red box surrounds the true edit."""
-    tiles = [tile(number, *each) for number, each in enumerate(zip(rows, answers, strict=True), 1)]
-    for page, some in enumerate(batched(tiles, SHEET_COLUMNS * SHEET_ROWS), 1):
-        sheet = Image.new("RGB", (SHEET_COLUMNS * TILE, SHEET_ROWS * (TILE + TEXT_HEIGHT)), "white")
-        for place, each in enumerate(some):
-            sheet.paste(each, (place % SHEET_COLUMNS * each.width, place // SHEET_COLUMNS * each.height))
-        sheet.save(f"{stem}-{page}.png")
-    lines = [json.dumps({"id": row.id, **answer}) for row, answer in zip(rows, answers, strict=True)]
-    stem.with_suffix(".jsonl").write_text("\n".join(lines))
-
-
-def tile(number, row, answer):
-    picture = picture_of(row)
-    canvas = Image.new("RGB", (TILE, TILE + TEXT_HEIGHT), "white")
-    canvas.paste(resize(picture.image, (TILE, TILE)))
-    draw = ImageDraw.Draw(canvas)
-    if picture.box:
-        draw.rectangle(convert_box(picture.box, picture.image.size, (TILE, TILE)), outline="red", width=2)
-    words = textwrap.fill(f"{number}. [{row.label}] {answer['text']}", 38)
-    draw.text((4, TILE + 4), words, "black", ImageFont.load_default(16))
-    return canvas
-
-
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("workspace", type=Path)
@@ -265,7 +246,7 @@ def parse_arguments():
     parser.add_argument("--rival", nargs="*", default=["sft-continued-merged"], help="others there")
     parser.add_argument("--config", default="set")
     parser.add_argument("--split", default="validation")
-    parser.add_argument("--per-class", type=int, default=60)
+    parser.add_argument("--per-class", type=int, default=150)
     parser.add_argument("--no-sheets", action="store_true")
     return parser.parse_args()
 
@@ -276,7 +257,8 @@ def main():
     policy = runs / arguments.policy
     folder = arguments.workspace / "runs/cache/gain" / f"{arguments.recipe}-{arguments.config}-{arguments.split}"
     grpo = read_yaml(locate_recipe(f"{arguments.recipe}/grpo.yaml", arguments.workspace, "trl_recipes"))
-    every_row = shuffled_rows(TrainingSplit(config=arguments.config, split=arguments.split).open(arguments.workspace))
+    corpus = TrainingSplit(config=arguments.config, split=arguments.split).open(arguments.workspace)
+    every_row = shuffled_rows(corpus)
     rows = balanced(every_row, arguments.per_class)
     groups = np.array([row.group for row in rows])
     print(f"{len(rows)} rows in {len(set(groups))} groups")
@@ -285,21 +267,23 @@ def main():
         answers = Answers(stored, policy)
         findings = answers.of_head(rows)
         by_model = {name: answers.of_policy(runs / name, rows) for name in (arguments.policy, *arguments.rival)}
-        ours, captions = by_model[arguments.policy], answers.captions(runs / "base", rows)
+        ours = by_model[arguments.policy]
         if not arguments.no_sheets:
-            edits = flagged_edits(answers, every_row)
-            write_sheets(folder / "rows", rows[:ROWS_TO_READ], ours[:ROWS_TO_READ])
-            write_sheets(folder / "flagged-edits", edits, answers.of_policy(policy, edits))
+            edits, originals = flagged_edits(answers, every_row), Originals(corpus)
+            write_sheets(folder / "rows", rows[:ROWS_TO_READ], ours[:ROWS_TO_READ], originals)
+            write_sheets(folder / "flagged-edits", edits, answers.of_policy(policy, edits), originals)
         texts = {
             "policy": [answer["text"] for answer in ours],
             "template": [colour_template(*each) for each in zip(rows, findings, strict=True)],
             "shuffled": shuffled_texts(ours),
-            "caption": [
-                f"{text} {conclusion(RowFacts(each['label']))}" for text, each in zip(captions, ours, strict=True)
-            ],
         }
+        conclusions = [conclusion(RowFacts(answer["label"])) for answer in ours]
+        for name, prompt in CAPTION_PROMPTS.items():
+            captions = answers.captions(runs / "base", prompt, rows)
+            texts[name] = [" ".join(sentences) for sentences in zip(captions, conclusions, strict=True)]
         for score in (QUALITY, CROSSCHECK):
             print_gains(score, text_scores(answers, rows, texts, score), groups)
+        rewards = rewards_of(answers, rows, by_model, PolicyRecord.read(policy).policy, grpo)
 
     labels = {"policy": ours, "head": findings}
     right = {
@@ -307,7 +291,7 @@ def main():
         for name, said in labels.items()
     }
     print_gains("balanced accuracy", right, groups)
-    for reward, values in rewards_of(rows, by_model, PolicyRecord.read(policy).policy, grpo).items():
+    for reward, values in rewards.items():
         print_gains(reward, values, groups)
 
 

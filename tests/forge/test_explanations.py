@@ -84,7 +84,7 @@ def test_a_teacher_sees_the_original_and_may_not_speak_of_it(reply, kept):
         (["a desk.", "a mug.", "two mugs on a desk."], "a desk", "mug", "things were kept"),
         (["a desk.", "a handbag.", "a mug."], "a desk", None, "a second look"),
         (["a man called John Smith.", "it."], None, None, "a proper name"),
-        (["this photograph in one short sentence.", "it."], None, None, "repeat the prompt"),
+        (["a short caption for this image.", "it."], None, None, "repeat the prompt"),
     ],
 )
 def test_what_a_describer_says_is_checked(replies, scene, subject, note):

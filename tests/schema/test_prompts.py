@@ -46,7 +46,8 @@ def test_a_suspected_edit_is_named_from_a_close_up_of_it_and_nothing_else_is_loo
     ("reply", "scene"),
     [
         ("The picture shows a teddy bear sitting on a bench. The teddy bear is", "a teddy bear sitting on a bench"),
-        ("The picture shows a man with dark hair, wearing a light blue shirt.", "a man with dark hair"),
+        ("The picture shows a man, wearing a blue shirt.", "a man, wearing a blue shirt"),
+        ("The picture shows a tower, which is three floors high.", "a tower"),
         ("The picture shows a large, red bridge.", "a large, red bridge"),
         ('The picture shows a lens with the brand name "T-Max" on it.', "a lens"),
         ("The picture shows a dog on a lawn in front of a very", "a dog on a lawn"),

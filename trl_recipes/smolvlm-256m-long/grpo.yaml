@@ -27,9 +27,9 @@ loss_type: grpo
 beta: 0.04
 num_generations: 8
 per_device_train_batch_size: 8
-max_completion_length: 72
+max_completion_length: 84
 temperature: 0.9
-max_steps: 100
+max_steps: 150
 learning_rate: 2.0e-4
 
 logging_steps: 1

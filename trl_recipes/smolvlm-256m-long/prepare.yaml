@@ -7,7 +7,7 @@ image_size: 512  # at 384, SmolVLM makes things up
 evidence: sofake-evidence
 mask_from: heat_map
 follow_head: true
-describer: {model: HuggingFaceTB/SmolVLM-500M-Instruct, image_size: 512}
+describer: base
 balance: true
 limit: 180
-max_tokens: 72
+max_tokens: 84

@@ -7,4 +7,4 @@ image_size: 512  # at 384, SmolVLM makes things up
 describer: base
 balance: true
 limit: 130
-max_tokens: 72
+max_tokens: 84

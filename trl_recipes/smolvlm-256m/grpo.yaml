@@ -27,7 +27,7 @@ loss_type: grpo
 beta: 0.04
 num_generations: 8
 per_device_train_batch_size: 8
-max_completion_length: 72
+max_completion_length: 84
 temperature: 0.7
 max_steps: 2
 learning_rate: 1.0e-4

@@ -11,4 +11,4 @@ follow_head: true
 describer: base
 balance: true
 limit: 27
-max_tokens: 72
+max_tokens: 84

@@ -7,17 +7,17 @@ from PIL import Image
 from sofake.imaging.boxes import Box
 from sofake.schema.vocabulary import first_thing, main_object
 
+SCENE_PROMPT = "Write a short caption for this image."
+"""Asked to "describe", SmolVLM names things more vaguely, as in "a cityscape"."""
 OPENING = "The picture shows"
-SCENE_TOKENS = 24
-"""Enough for the start of an answer and the first clause of its scene."""
+SCENE_TOKENS = 28
+"""Enough for the start of an answer and a short sentence."""
 
 _SMALLEST_CLOSE_UP = 0.2  # of each side; a smaller crop shows too little to recognise
-_MOST_WORDS = 12
+_MOST_WORDS = 18
 _SCENE = re.compile(rf"{OPENING} ([^.!?<\n]*)([.!?<\n]?)")
-# A small model misreads writing, and what it adds after its first clause is more often made up.
-_AFTERTHOUGHT = re.compile(
-    r"""[;:("“]| '|, (?=(?:an?|the|and|with|\w+ing|some|one|all|each|possibly) )| (?:which|that|while|and there) """
-)
+# A small model misreads writing, and what it adds in a further clause is more often made up.
+_AFTERTHOUGHT = re.compile(r"""[;:("“]| '|, (?:some|one|all|each|possibly) | (?:which|that|while|and there) """)
 _JOINT = re.compile(r",| (?:and|with|in|on|at|of|near|next|from|against|under|behind|beside|across|by)\b")
 _SEVERAL = re.compile(r"\b(?:a few|many) ")
 _HOLDER = re.compile(

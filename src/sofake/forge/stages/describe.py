@@ -16,6 +16,7 @@ from sofake.imaging.images import shrink
 from sofake.models.services.client import Ledger, PaidService
 from sofake.models.vlm import Chat, EndpointChat, LocalChat
 from sofake.models.vlm_families import FAMILIES
+from sofake.schema.scenes import SCENE_PROMPT
 from sofake.schema.vocabulary import CATEGORIES, category_of, main_object, names_a_face, names_a_person
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ _PROMPTS = {
         200,
     ),
 }
+_REQUESTS = (SCENE_PROMPT, *(prompt for prompt, _ in _PROMPTS.values()))
 _REFUSAL = re.compile(r"(i m |i am )?sorry\b|i (can t|cannot|won t)\b|i (m|am) (unable|not able)\b")
 """How the words of a reply start when a model declines, as hosted ones do for some pictures of people."""
 _ECHOED_WORDS = 5
@@ -89,7 +91,7 @@ def caption_fault(reply: str) -> str | None:
         return f"the reply is broken JSON: {caption}"
     if is_refusal(caption):
         return f"the model declined: {caption}"
-    if _echoes_a_prompt(caption) or any(_spaced(caption) in _spaced(text) for text, _ in _PROMPTS.values()):
+    if _echoes_a_prompt(caption) or any(_spaced(caption) in _spaced(text) for text in _REQUESTS):
         return f"the caption repeats the prompt: {caption}"
     if max(Counter(_runs(words, _LOOP_WORDS)).values(), default=0) >= _LOOP_TURNS:
         return f"the caption loops: {caption}"
@@ -139,7 +141,7 @@ def _object_name(text: str | None) -> str | None:
 
 def _echoes_a_prompt(text: str) -> bool:
     runs = set(_runs(_words(text), _ECHOED_WORDS))
-    return any(runs.intersection(_runs(_words(prompt), _ECHOED_WORDS)) for prompt, _ in _PROMPTS.values())
+    return any(runs.intersection(_runs(_words(prompt), _ECHOED_WORDS)) for prompt in _REQUESTS)
 
 
 def _words(text: str) -> list[str]:

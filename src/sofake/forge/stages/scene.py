@@ -11,12 +11,11 @@ from sofake.imaging.boxes import Box
 from sofake.schema.scenes import OPENING, close_up, scene_in, subject_in
 from sofake.schema.vocabulary import words_of
 
-SCENE_PROMPT = "Describe this photograph in one short sentence."
 OPENING_REQUEST = f' Begin with "{OPENING}".'
 """For a model at an endpoint, whose reply cannot be begun for it."""
 
 Describe = Callable[[Sequence[Image.Image]], list[str]]
-"""A describer's reply to `SCENE_PROMPT` for each image."""
+"""A describer's reply to `scenes.SCENE_PROMPT` for each image."""
 
 _WIDER_MARGIN = 0.4
 _PROPER_NAME = re.compile(r"\b[A-Z][a-z]+")

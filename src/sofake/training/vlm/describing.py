@@ -12,13 +12,13 @@ from sofake.core.hashing import digest
 from sofake.core.secrets import without_secrets
 from sofake.forge.recipe import ChatModel
 from sofake.forge.stages.describe import ask, open_chat
-from sofake.forge.stages.scene import OPENING_REQUEST, SCENE_PROMPT, look_at
+from sofake.forge.stages.scene import OPENING_REQUEST, look_at
 from sofake.forge.stages.teach import teach
 from sofake.imaging.boxes import convert_box
 from sofake.models.checkpoints import local_version
 from sofake.models.services.client import Ledger
 from sofake.models.vlm import Chat
-from sofake.schema.scenes import OPENING, SCENE_TOKENS
+from sofake.schema.scenes import OPENING, SCENE_PROMPT, SCENE_TOKENS
 from sofake.storage.disk_dict import DiskDict, open_disk_dict
 from sofake.training.corpus import Corpus
 from sofake.training.vlm.examples import Fits, PolicyExample
