@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sofake.metrics.explanation.words import (
     ACCUSATIONS,
+    ACTIONS,
     ARTICLES,
     ATTRIBUTES,
     BEFORE_NOUNS,
@@ -21,7 +22,6 @@ from sofake.metrics.explanation.words import (
     REMOVALS,
 )
 from sofake.schema.claims import places, sentences
-from sofake.schema.vocabulary import NOUNS_IN_ING
 
 _TOKEN = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*(?:'s(?= \w))?|[,;:()]")
 _IDIOMS = re.compile(
@@ -37,7 +37,6 @@ _DESCRIPTIVE = re.compile(r"\w{2,}[^e]ed|\w{3,}[^fd]ish|\w{3,}less")
 _CLAUSE_ENDS = CONJUNCTIONS | {";", ":"}
 _PAUSES = frozenset(",()")
 _LINKS = frozenset(("is", "are", "was", "were", "has", "have", "stands", "sits", "lies", "which", "whose", "where"))
-_BEFORE_PARTICIPLES = frozenset(("is", "are", "was", "were", "and", "or", ","))
 _LONGEST_PHRASE = 4
 
 
@@ -163,18 +162,12 @@ def _is_said_to_be_gone(before: list[str], after: list[str]) -> bool:
 
 def _phrases(run: list[str], before: str) -> Iterator[str]:
     """A long run is cut up, so that a list without commas is still looked for piece by piece."""
-    if len(run) == 1 and _is_verb(run[0], before):
+    if len(run) == 1 and (before not in BEFORE_NOUNS or run[0] in ACTIONS):
         return
     for start in range(0, len(run), _LONGEST_PHRASE):
         phrase = run[start : start + _LONGEST_PHRASE]
         if not all(_names_nothing(word) for word in phrase):
             yield " ".join(dict.fromkeys(phrase))
-
-
-def _is_verb(lone_word: str, before: str) -> bool:
-    """As in "the shadow falls", and in "a man is standing and smiling"."""
-    is_participle = lone_word.endswith("ing") and lone_word not in NOUNS_IN_ING
-    return before not in BEFORE_NOUNS or (is_participle and before in _BEFORE_PARTICIPLES)
 
 
 def _is_adverb(word: str) -> bool:

@@ -12,13 +12,14 @@ NEGATIONS = word_set("no not nothing never neither nor none without lacks lack l
 COMPARISONS = word_set("like unlike than would could resembles resembling size if")
 """What follows one of these is imagined, as in "the size of a pitcher"."""
 CONJUNCTIONS = word_set("so because but yet while whereas although though since therefore thus hence however")
-GRAMMAR = word_set(
+QUANTITIES = word_set("two three four five six seven eight nine ten several many various different")
+GRAMMAR = QUANTITIES | word_set(
     """of and or as it they them he she him we i you me itself there here where which who whom whose what whatever
     whoever when how why is are was were be been being am has have had having do does did done will shall should may
-    might must also too very quite rather just only even still almost much many more most less least few all both either
+    might must also too very quite rather just only even still almost much more most less least few all both either
     other others else such same own well far now then again once ever already perhaps maybe together away somewhat
-    someone somebody something anything everything somewhere elsewhere afterwards instead enough s t two three several
-    four five six seven eight nine ten different various yes overall longer"""
+    someone somebody something anything everything somewhere elsewhere afterwards instead enough s t
+    yes overall longer"""
 )
 PLACES = word_set(
     """left right top bottom upper lower lowest middle centre center central corner corners side sides half third mid
@@ -65,8 +66,8 @@ ATTRIBUTES = word_set(
     ghostly waxy glossy faint vague uneven uniform empty bare blank"""
 )
 """They may describe a thing, and name none by themselves."""
-BEFORE_NOUNS = (ARTICLES | PREPOSITIONS | PLACES) - {"to", "that"} | word_set(
-    """, ( and or of is are was were has have had two three several many shows depicts features contains see no added
+BEFORE_NOUNS = (ARTICLES | PREPOSITIONS | PLACES | QUANTITIES) - {"to", "that"} | word_set(
+    """, ( and or of is are was were has have had shows depicts features contains see no added
     inserted pasted original real fake"""
 )
 """A lone unknown word that follows none of these is taken for a verb, as in "the shadow falls"."""
@@ -83,6 +84,12 @@ VERBS = word_set(
     fades merge merges blend blends meet meets touch touches ignore ignores repeat repeats stop stops break breaks come
     comes go goes get gets take takes use used using try tries tried affect affects affecting cover covers"""
 )
+ACTIONS = word_set(
+    """standing sitting lying laying kneeling leaning hanging resting sleeping walking running jumping climbing riding
+    driving flying floating swimming dancing playing working reading eating drinking talking smiling laughing posing
+    holding wearing carrying passing moving"""
+)
+"""Alone, as in "a man is standing", they name no thing. Not every word in -ing is one: there are railings too."""
 NOT_NAMES = frozenset().union(
     ARTICLES, PREPOSITIONS, NEGATIONS, COMPARISONS, GRAMMAR, PLACES, ACCUSATIONS, FORENSIC, FLAWS, VERBS
 )
