@@ -57,6 +57,10 @@ def test_a_faulty_caption_is_not_used_and_nor_is_the_rest_of_its_reply(reply, fa
         ("A city bus on a street.", "vehicle", "bus"),
         ("I can see a woman with a baby.", "human", "woman"),
         ("A view of the mountains.", "landscape", "mountains"),
+        ("A photo of Ada Lovelace holding a guitar.", "object", "guitar"),
+        ("A close-up of lips and teeth.", "object", None),
+        ("A piece of face.", "object", None),
+        ("A group of people walk down the street.", "human", "people"),
         ("Dogs run.", "animal", "dog"),
     ],
 )

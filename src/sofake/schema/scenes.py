@@ -5,7 +5,7 @@ import re
 from PIL import Image
 
 from sofake.imaging.boxes import Box
-from sofake.schema.vocabulary import first_thing, main_object
+from sofake.schema.vocabulary import first_thing
 
 SCENE_PROMPT = "Write a short caption for this image."
 """Asked to "describe", SmolVLM names things more vaguely, as in "a cityscape"."""
@@ -49,7 +49,7 @@ def subject_in(reply: str) -> str | None:
         return None
     scene = _SEVERAL.sub("some ", match[1])
     holder = _HOLDER.match(scene)
-    return (holder and first_thing(scene[holder.end() :])) or first_thing(scene) or main_object(scene)
+    return (holder and first_thing(scene[holder.end() :])) or first_thing(scene)
 
 
 def close_up(image: Image.Image, box: Box, margin: float = 0.1) -> Image.Image:

@@ -33,24 +33,25 @@ _ENDS_A_NAME = _DETERMINERS | word_set(
     """is are was were has have and or that which who with without of in on at by near next to from for under over above
     below behind beside between against along inside outside into around atop through across its his her , ."""
 )
-_NO_OBJECT = word_set(
+_GROUPS = word_set("group lot bunch variety collection cluster row line pile stack")
+_NO_OBJECT = _GROUPS | word_set(
     """image photo photograph picture close-up closeup view shot scene setting background backdrop foreground middle
-    center centre front top side group pair couple few lot set bunch variety collection cluster row line room bathroom
-    kitchen bedroom street day object thing item"""
+    center centre front top side pair couple few set room bathroom kitchen bedroom street day object thing item"""
 )
-_PORTIONS = word_set("body slice loaf piece patch pile stack")
+_PORTIONS = word_set("body slice loaf piece")
 """They name a thing only with what follows, as in "a slice of cake"."""
 _ADJECTIVES = word_set(
     """large small big tiny tall long round old young dark bright clear fluffy shiny smooth colorful colourful sleek
     cozy cosy modern spacious cluttered black white grey gray red yellow green blue purple pink brown gold
     silver"""
 )
-_ADJECTIVE = f"(?:{'|'.join(sorted(_ADJECTIVES))})"
+_ADJECTIVE = f"(?:{'|'.join(sorted(_ADJECTIVES))}|orange)"
 _LISTED_ADJECTIVE = re.compile(rf"\b{_ADJECTIVE}(?: and {_ADJECTIVE} |, (?!an? |the |and |with ))")
 """As in "a large, white cloud" and "a red and white boat", where neither the comma nor the "and" ends the name."""
-NOUNS_IN_ING = ("building", "painting", "drawing", "ceiling", "ring", "earring", "swing", "wing")
+_NOUNS_IN_ING = ("building", "painting", "drawing", "ceiling", "ring", "earring", "swing", "wing")
 _NOUNS_IN_ED = ("bed", "shed", "sled")
-_IRREGULAR_PARTICIPLES = ("held", "made", "worn", "built", "hung", "lit", "seen", "shown", "drawn", "laid")
+_IRREGULAR_PARTICIPLES = ("held", "made", "worn", "built", "hung", "lit", "seen", "shown", "drawn", "laid", "cut")
+_IRREGULAR_PLURALS = ("people", "men", "women", "children")
 _LONGEST_NAME = 3
 
 
@@ -73,7 +74,7 @@ def category_of(caption: str) -> str:
     subject = main_object(caption) or ""
     if not any(word in _CATEGORY_OF for word in words_of(subject)):
         ruled_out += _SCENERY  # a backpack on a tree is no plant
-    if subject in _CATEGORY_OF and subject not in NOUNS_IN_ING:
+    if subject in _CATEGORY_OF and subject not in _NOUNS_IN_ING:
         caption = re.sub(rf"\w+ (?={subject}\b)", "", caption.lower(), count=1)  # a baby elephant is no human
     categories = (_CATEGORY_OF[word] for word in words_of(caption) if word in _CATEGORY_OF)
     return next((category for category in categories if category not in ruled_out), "object")
@@ -82,32 +83,54 @@ def category_of(caption: str) -> str:
 def main_object(caption: str) -> str | None:
     """`first_thing`, without its adjectives where its noun is a keyword."""
     name = first_thing(caption)
-    if name is None:
-        return next((word for word in words_of(caption) if _CATEGORY_OF.get(word, "face") != "face"), None)
-    noun = name.split()[-1]
+    noun = name and name.split()[-1]
     return noun if noun in _CATEGORY_OF else name
 
 
 def first_thing(caption: str) -> str | None:
-    """The first thing that it names, as "brass lamp" in "A brass lamp stands by the wall". It is never a face."""
+    """The first thing that it names, as "brass lamp" in "A brass lamp stands by the wall", or else its first keyword.
+
+    It is never a face. A name must follow a word such as "a", so that nobody's own name is taken for one.
+    """
     plain = _LISTED_ADJECTIVE.sub("", caption.lower()).replace("'s", " ,").replace(" set against ", " against ")
     words = re.findall(r"3d|[a-z][a-z-]*|[,.]", plain)
     words = [word for word in words if word not in ("color", "colour")]  # SmolVLM writes "a red color backpack"
     for position, word in enumerate(words):
-        if word not in _DETERMINERS and word != "of":
-            continue
-        rest = words[position + 1 :]
-        name = _name_at(rest, is_singular=word in ("a", "an"))
-        if not name or not _is_object(name[-1]):
-            continue
-        if name[-1] not in _PORTIONS or rest[len(name) : len(name) + 1] != ["of"]:
-            return " ".join(name[-_LONGEST_NAME:])
-        if substance := _name_at(rest[len(name) + 1 :], is_singular=False):
-            return f"{name[-1]} of {substance[-1]}"
-    return None
+        if word in _DETERMINERS and (thing := _thing_at(words[position + 1 :], is_singular=word in ("a", "an"))):
+            return thing
+    return next((word for word in words_of(caption) if _CATEGORY_OF.get(word, "face") != "face"), None)
 
 
-def _is_object(noun: str) -> bool:
+def _thing_at(words: list[str], *, is_singular: bool) -> str | None:
+    name = _name_at(words, is_singular=is_singular)
+    following = words[len(name) :]
+    if name and following[:1] == ["of"]:
+        if name[-1] in _PORTIONS:
+            substance = _name_at(following[1:], is_singular=True)
+            return f"{name[-1]} of {substance[-1]}" if _is_object(substance) else None
+        if name[-1] in _GROUPS:
+            name = _members_at(following[1:])
+    return " ".join(name[-_LONGEST_NAME:]) if _is_object(name) else None
+
+
+def _members_at(words: list[str]) -> list[str]:
+    """The name up to its plural noun, as "young people" in "young people walk by"."""
+    name = _name_at(words, is_singular=False)
+    return next((name[:length] for length, word in enumerate(name, 1) if _is_plural(word)), [])
+
+
+def _is_plural(word: str) -> bool:
+    return word in _IRREGULAR_PLURALS or _has_added_s(word)
+
+
+def _has_added_s(word: str) -> bool:
+    return word.endswith("s") and not word.endswith(("ss", "us", "is", "lens"))
+
+
+def _is_object(name: list[str]) -> bool:
+    if not name:
+        return False
+    noun = name[-1]
     return noun not in _ADJECTIVES and noun.removesuffix("s") not in _NO_OBJECT and not names_a_face(noun)
 
 
@@ -116,8 +139,8 @@ def _name_at(words: list[str], *, is_singular: bool) -> list[str]:
 
     def is_verb(word: str) -> bool:
         if word.endswith("ing"):
-            return word not in NOUNS_IN_ING
-        return word == "shows" or (is_singular and word.endswith("s") and not word.endswith(("ss", "us", "is", "lens")))
+            return word not in _NOUNS_IN_ING
+        return word == "shows" or (is_singular and _has_added_s(word))
 
     name: list[str] = []
     for word in words:
