@@ -53,6 +53,8 @@ def quality(text, facts=EDIT):
         "Look at the mug. Its shadow is missing, so it was pasted in.",
         "A mug was added where a kitten was erased.",
         "The mug texture looks edited.",
+        "The body of the mug looks edited.",
+        "The 3D mug looks edited.",
         "The mug is standing and leaning. It was pasted in.",
         "The mug was added to four different images.",
         "The mug was cloned out of another photo.",

@@ -17,7 +17,10 @@ _SMALLEST_CLOSE_UP = 0.2  # of each side; a smaller crop shows too little to rec
 _MOST_WORDS = 18
 _SCENE = re.compile(rf"{OPENING} ([^.!?<\n]*)([.!?<\n]?)")
 # A small model misreads writing, and what it adds in a further clause is more often made up.
-_AFTERTHOUGHT = re.compile(r"""[;:("“]| '|, (?:some|one|all|each|possibly) | (?:which|that|while|and there) """)
+_AFTERTHOUGHT = re.compile(
+    r"""[;:("“]| '|, possibly | (?:which|that|while|and there) """
+    r"|, (?:some|one|all|each) (?:of|with|in|on|is|are|\w+ing) | and the \w+ (?:is|are) "
+)
 _JOINT = re.compile(r",| (?:and|with|in|on|at|of|near|next|from|against|under|behind|beside|across|by)\b")
 _SEVERAL = re.compile(r"\b(?:a few|many) ")
 _HOLDER = re.compile(

@@ -1,5 +1,6 @@
 """What an English caption tells by its words alone: a category, and the thing that it is about."""
 
+import itertools
 import re
 
 
@@ -43,21 +44,27 @@ _PORTIONS = word_set("body slice loaf piece")
 _ADJECTIVES = word_set(
     """large small big tiny tall long round old young dark bright clear fluffy shiny smooth colorful colourful sleek
     cozy cosy modern spacious cluttered black white grey gray red yellow green blue purple pink brown gold
-    silver"""
+    silver sports"""
 )
 _ADJECTIVE = f"(?:{'|'.join(sorted(_ADJECTIVES))}|orange)"
-_LISTED_ADJECTIVE = re.compile(rf"\b{_ADJECTIVE}(?: and {_ADJECTIVE} |, (?!an? |the |and |with ))")
+_LISTED_ADJECTIVE = re.compile(rf"\b{_ADJECTIVE}(?:,? and {_ADJECTIVE} |, (?!an? |the |and |with ))")
 """As in "a large, white cloud" and "a red and white boat", where neither the comma nor the "and" ends the name."""
 _NOUNS_IN_ING = ("building", "painting", "drawing", "ceiling", "ring", "earring", "swing", "wing")
 _NOUNS_IN_ED = ("bed", "shed", "sled")
 _IRREGULAR_PARTICIPLES = ("held", "made", "worn", "built", "hung", "lit", "seen", "shown", "drawn", "laid", "cut")
 _IRREGULAR_PLURALS = ("people", "men", "women", "children")
 _LONGEST_NAME = 3
+_CAPITALISED = re.compile(r"\b[A-Z][a-z]+")
 
 
 def words_of(text: str) -> list[str]:
     """Each word, followed by its singular if it looks plural."""
     return [form for word in re.findall(r"[a-z]+", text.lower()) for form in (word, word.removesuffix("s"))]
+
+
+def proper_names(phrase: str) -> set[str]:
+    """Its words that start with a capital, in lower case."""
+    return {word.lower() for word in _CAPITALISED.findall(phrase)}
 
 
 def names_a_person(text: str) -> bool:
@@ -90,27 +97,43 @@ def main_object(caption: str) -> str | None:
 def first_thing(caption: str) -> str | None:
     """The first thing that it names, as "brass lamp" in "A brass lamp stands by the wall", or else its first keyword.
 
-    It is never a face. A name must follow a word such as "a", so that nobody's own name is taken for one.
+    It is never a face. So that it is nobody's own name, it must follow a word such as "a", and have no capital.
     """
-    plain = _LISTED_ADJECTIVE.sub("", caption.lower()).replace("'s", " ,").replace(" set against ", " against ")
-    words = re.findall(r"3d|[a-z][a-z-]*|[,.]", plain)
-    words = [word for word in words if word not in ("color", "colour")]  # SmolVLM writes "a red color backpack"
+    words = _plain_words(caption)
+    capitalised = proper_names(caption)
     for position, word in enumerate(words):
-        if word in _DETERMINERS and (thing := _thing_at(words[position + 1 :], is_singular=word in ("a", "an"))):
+        if word not in _DETERMINERS:
+            continue
+        thing = _thing_at(words[position + 1 :], is_singular=word in ("a", "an"))
+        if thing and capitalised.isdisjoint(words_of(thing)):
             return thing
     return next((word for word in words_of(caption) if _CATEGORY_OF.get(word, "face") != "face"), None)
+
+
+def _plain_words(caption: str) -> list[str]:
+    """Its words and pauses, without what would be misread as the end of a name, or as a part of one."""
+    plain = _LISTED_ADJECTIVE.sub("", caption.lower())
+    plain = plain.replace("'s", " ,").replace(" set against ", " against ").replace("close up", "close-up")
+    words = re.findall(r"3d|[a-z][a-z-]*|[,.]", plain)
+    return [word for word in words if word not in ("color", "colour")]  # SmolVLM writes "a red color backpack"
 
 
 def _thing_at(words: list[str], *, is_singular: bool) -> str | None:
     name = _name_at(words, is_singular=is_singular)
     following = words[len(name) :]
     if name and following[:1] == ["of"]:
-        if name[-1] in _PORTIONS:
-            substance = _name_at(following[1:], is_singular=True)
+        if name[-1] in _GROUPS and (members := _members_at(following[1:])):
+            name = members
+        elif name[-1] in _GROUPS | _PORTIONS:
+            substance = _substance_at(following[1:])
             return f"{name[-1]} of {substance[-1]}" if _is_object(substance) else None
-        if name[-1] in _GROUPS:
-            name = _members_at(following[1:])
     return " ".join(name[-_LONGEST_NAME:]) if _is_object(name) else None
+
+
+def _substance_at(words: list[str]) -> list[str]:
+    """The name up to a participle, as "chocolate cake" in "chocolate cake served warm"."""
+    name = _name_at(words, is_singular=True)
+    return name[:1] + list(itertools.takewhile(lambda word: not _is_participle(word), name[1:]))
 
 
 def _members_at(words: list[str]) -> list[str]:
@@ -120,7 +143,7 @@ def _members_at(words: list[str]) -> list[str]:
 
 
 def _is_plural(word: str) -> bool:
-    return word in _IRREGULAR_PLURALS or _has_added_s(word)
+    return word in _IRREGULAR_PLURALS or (_has_added_s(word) and word not in _ADJECTIVES)
 
 
 def _has_added_s(word: str) -> bool:

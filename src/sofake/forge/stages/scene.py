@@ -1,6 +1,5 @@
 """What a finished row shows: its scene, and the thing in its edited region."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +8,7 @@ from PIL import Image
 from sofake.forge.stages.describe import caption_fault
 from sofake.imaging.boxes import Box
 from sofake.schema.scenes import OPENING, close_up, scene_in, subject_in
-from sofake.schema.vocabulary import words_of
+from sofake.schema.vocabulary import proper_names, words_of
 
 OPENING_REQUEST = f' Begin with "{OPENING}".'
 """For a model at an endpoint, whose reply cannot be begun for it."""
@@ -18,7 +17,6 @@ Describe = Callable[[Sequence[Image.Image]], list[str]]
 """A describer's reply to `scenes.SCENE_PROMPT` for each image."""
 
 _WIDER_MARGIN = 0.4
-_PROPER_NAME = re.compile(r"\b[A-Z][a-z]+")
 
 
 @dataclass
@@ -61,7 +59,7 @@ def _scene(reply: str) -> Seen:
         fault = "are empty, cut off, or not the sentence that was asked for"
     elif caption_fault(scene):
         fault = "repeat the prompt or themselves"
-    elif _PROPER_NAME.search(scene):
+    elif proper_names(scene):
         fault = "hold a proper name, which cannot be verified"
     else:
         return Seen(scene, notes=["descriptions of scenes were kept"])

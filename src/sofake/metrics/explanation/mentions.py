@@ -25,7 +25,8 @@ from sofake.schema.claims import places, sentences
 
 _TOKEN = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*(?:'s(?= \w))?|[,;:()]")
 _IDIOMS = re.compile(
-    r"\b(?:signs?|couple)(?= of\b)|(?<=\bno )signs?\b|\bdead(?= cent)|\bleaves(?= (?:an?|no|the|its|only|behind)\b)"
+    r"\b(?:signs?|couple|body|slice|loaf|pile|stack)(?= of\b)|(?<=\bno )signs?\b|\b3d\b"
+    r"|\bdead(?= cent)|\bleaves(?= (?:an?|no|the|its|only|behind)\b)"
     r"|(?<=\bit)'s|(?<=\bthere)'s|(?<=\b[tw]hat)'s"
 )
 _TAKEN_OUT = re.compile(r"\b(?:(?:in)?painted|(?:air)?brushed|edited|cloned|retouched) (?:away|out(?! of an?))\b")

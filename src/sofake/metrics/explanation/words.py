@@ -89,7 +89,7 @@ ACTIONS = word_set(
     driving flying floating swimming dancing playing working reading eating drinking talking smiling laughing posing
     holding wearing carrying passing moving"""
 )
-"""Alone, as in "a man is standing", they name no thing. Not every word in -ing is one: there are railings too."""
+"""Alone, as in "a man is standing", they name no thing. They are listed, since "railing" ends in -ing too."""
 NOT_NAMES = frozenset().union(
     ARTICLES, PREPOSITIONS, NEGATIONS, COMPARISONS, GRAMMAR, PLACES, ACCUSATIONS, FORENSIC, FLAWS, VERBS
 )
