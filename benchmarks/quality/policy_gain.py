@@ -6,14 +6,16 @@ The rows are a seeded sample with as many of each class; its edits are among tho
 the greedy one that `sofake detect` gives. The rationales of `--policy` are set against these,
 by `explanation_quality` and by `explanation_crosscheck`, which no model was trained on:
 
-    template       the colour template of the last release, filled in from the head's finding
-    shuffled       the policy's own texts, dealt anew among the rows that it gave the same label
-    caption        the base model's plain description, followed by the policy's label in words
-    best caption   the same, under the prompt that scored best on training rows, and that the targets come from
+    template         the colour template of the last release, filled in from the head's finding
+    shuffled         the policy's own texts, dealt anew among the rows that it gave the same label
+    caption          the base model's plain description, followed by the policy's label in words
+    best caption     the same, under the prompt that scored best on training rows
+    placed caption   the best caption, followed by the head's label and the place of its box, which the policy is told
 
 Its reward, the weighted sum of the recipe's grpo.yaml, is set against that of each `--rival`. Intervals are 95%,
 paired, and resampled by group. Answers, scores and contact sheets go to runs/cache/gain/, so a stopped run goes on, and
-a takedown deletes them. The sheets show the first 40 rows, and the first 40 edits of the split that the head flags.
+a takedown deletes them. Delete that folder after a change to the code. The sheets show the first 40 rows, and the
+first 40 edits of the split that the head flags, whether or not they have a region.
 """
 
 import argparse
@@ -119,14 +121,18 @@ class Answers:
 
         return self.remembered((record.fingerprint, prompt), rows, ask)
 
-    def of_texts(self, name, rows, texts_by_name, score):
+    def scored(self, name, rows, texts_by_name, score):
         """`score` is given a row and all its texts together, so that its image is encoded once."""
 
         def ask(batch):
             return [score(row, texts) for row, texts in batch]
 
+        def key(row_and_texts):
+            row, texts = row_and_texts
+            return digest(row.image, row.label, row.mask, row.bbox, texts)
+
         texts_by_row = list(zip(rows, zip(*texts_by_name.values(), strict=True), strict=True))
-        return self.remembered(name, texts_by_row, ask, key=lambda each: digest(each[0].image, each[1]))
+        return self.remembered(name, texts_by_row, ask, key)
 
     def remembered(self, name, rows, ask, key=lambda row: row.image):
         """`ask` is given, in batches, the rows that have no value under this name yet."""
@@ -175,6 +181,17 @@ def colour_template(row, finding):
     return f"{text}. {conclusion(RowFacts(label, box))}"
 
 
+def placed_conclusion(row, finding):
+    if finding["label"] != TAMPERED:
+        return conclusion(RowFacts(finding["label"]))
+    box = convert_box(finding["box"], picture_of(row).image.size, (1, 1))
+    return conclusion(RowFacts(TAMPERED, box))
+
+
+def joined(captions, conclusions):
+    return [" ".join(sentences) for sentences in zip(captions, conclusions, strict=True)]
+
+
 def shuffled_texts(answers):
     """No row keeps its own text, unless it alone has its label."""
     texts = {}
@@ -193,7 +210,7 @@ def text_scores(answers, rows, texts_by_name, score):
         facts = ImageFacts.of(row.label, picture.box, picture.image.size)
         return [check(text, picture.image, facts) for text in texts]
 
-    scores = answers.of_texts((score, check.name, METRIC_VERSION), rows, texts_by_name, scores_of)
+    scores = answers.scored((score, check.name, METRIC_VERSION), rows, texts_by_name, scores_of)
     return dict(zip(texts_by_name, np.transpose(scores), strict=True))
 
 
@@ -209,7 +226,7 @@ def rewards_of(answers, rows, answers_by_name, policy, grpo):
         return [reward(completions=completions, **repeated) for reward in rewards]
 
     completions = {name: [each["answer"] for each in said] for name, said in answers_by_name.items()}
-    by_row = answers.of_texts((grpo["reward_funcs"], METRIC_VERSION), rows, completions, earned)
+    by_row = answers.scored((grpo["reward_funcs"], METRIC_VERSION), rows, completions, earned)
     found = np.nan_to_num(np.array(by_row, float)).transpose(1, 2, 0)  # as in TRL, None adds nothing
     by_reward = {reward.__name__: values for reward, values in zip(rewards, found, strict=True)}
     by_reward["total"] = np.tensordot(grpo["reward_weights"], found, 1)
@@ -278,9 +295,10 @@ def main():
             "shuffled": shuffled_texts(ours),
         }
         conclusions = [conclusion(RowFacts(answer["label"])) for answer in ours]
-        for name, prompt in CAPTION_PROMPTS.items():
-            captions = answers.captions(runs / "base", prompt, rows)
-            texts[name] = [" ".join(sentences) for sentences in zip(captions, conclusions, strict=True)]
+        captions = {name: answers.captions(runs / "base", prompt, rows) for name, prompt in CAPTION_PROMPTS.items()}
+        texts |= {name: joined(each, conclusions) for name, each in captions.items()}
+        placed_conclusions = [placed_conclusion(*each) for each in zip(rows, findings, strict=True)]
+        texts["placed caption"] = joined(captions["best caption"], placed_conclusions)
         for score in (QUALITY, CROSSCHECK):
             print_gains(score, text_scores(answers, rows, texts, score), groups)
         rewards = rewards_of(answers, rows, by_model, PolicyRecord.read(policy).policy, grpo)
