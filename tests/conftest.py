@@ -25,6 +25,7 @@ os.environ |= {
     "PYTHONPATH": os.pathsep.join([str(HERE / "support" / "network"), str(HERE)]),
 }
 os.environ.pop("RAY_ADDRESS", None)
+os.environ.pop("SOFAKE_MIRROR", None)
 USUAL_GC_THRESHOLD = gc.get_threshold()
 runpy.run_path(str(HERE / "support" / "network" / "sitecustomize.py"))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

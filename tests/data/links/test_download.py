@@ -21,7 +21,6 @@ from support.servers.files import FileServer
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     monkeypatch.setattr(download, "_LONGEST_WAIT", 0)
-    monkeypatch.delenv("SOFAKE_MIRROR", raising=False)
 
 
 @pytest.fixture
