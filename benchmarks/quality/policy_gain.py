@@ -173,12 +173,12 @@ def colour_template(row, finding):
     text = f"Much of the picture is {colour}. " if colour else ""
     text += f"The detector found {FOUND[label]} ({finding['scores'][label]:.0%} sure)"
     if label != TAMPERED:
-        return f"{text}. {conclusion(RowFacts(label))}"
+        return f"{text}. {placed_conclusion(row, finding)}"
     box = convert_box(finding["box"], image.size, (1, 1))
     text += f" in a {size_name(box)} region in the {place_name(box, (1, 1))}"
     if colour := main_colour(image, box):
         text += f", much of it {colour}"
-    return f"{text}. {conclusion(RowFacts(label, box))}"
+    return f"{text}. {placed_conclusion(row, finding)}"
 
 
 def placed_conclusion(row, finding):

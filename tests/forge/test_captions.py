@@ -62,6 +62,9 @@ def test_a_faulty_caption_is_not_used_and_nor_is_the_rest_of_its_reply(reply, fa
         ("A piece of face.", "object", None),
         ("A group of people walk down the street.", "human", "people"),
         ("Dogs run.", "animal", "dog"),
+        ("Guitar player holding a guitar.", "human", "guitar"),
+        ("A Labrador running on the beach.", "object", None),
+        ("A Boeing jet flying in the sky.", "object", "jet"),
     ],
 )
 def test_a_plain_caption_gives_a_category_and_an_object(caption, category, thing):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sofake.metrics.explanation import siglip
 from sofake.metrics.explanation.checks import CROSSCHECK, QUALITY, VARIABLES, Unavailable, load_check, model_name
-from sofake.metrics.explanation.mentions import mentions
+from sofake.metrics.explanation.mentions import Mention, Role, mentions
 from sofake.metrics.explanation.quality import QualityCheck
 from sofake.schema.claims import place_name
 from sofake.schema.facts import ImageFacts
@@ -54,7 +54,6 @@ def quality(text, facts=EDIT):
         "A mug was added where a kitten was erased.",
         "The mug texture looks edited.",
         "The body of the mug looks edited.",
-        "The 3D mug looks edited.",
         "The mug is standing and leaning. It was pasted in.",
         "The mug was added to four different images.",
         "The mug was cloned out of another photo.",
@@ -212,3 +211,11 @@ def test_a_model_of_another_kind_is_refused(tiny, monkeypatch):
     monkeypatch.setenv(VARIABLES[QUALITY], tiny("owlvit"))
     with pytest.raises(Unavailable, match="SOFAKE_QUALITY_MODEL"):
         load_check(QUALITY)
+
+
+@pytest.mark.parametrize(
+    ("words", "phrase"),
+    [("3D mug", "mug"), ("thick slice of bread", "thick bread"), ("group of sheep", "sheep"), ("lot of food", "food")],
+)
+def test_a_word_that_names_nothing_by_itself_is_not_looked_for(words, phrase):
+    assert mentions(f"The {words} looks edited.") == [Mention(phrase, Role.SUBJECT, asserted=True)]

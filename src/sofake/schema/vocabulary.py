@@ -39,13 +39,14 @@ _NO_OBJECT = _GROUPS | word_set(
     """image photo photograph picture close-up closeup view shot scene setting background backdrop foreground middle
     center centre front top side pair couple few set room bathroom kitchen bedroom street day object thing item"""
 )
-_PORTIONS = word_set("body slice loaf piece")
-"""They name a thing only with what follows, as in "a slice of cake"."""
+MEASURE_WORDS = _GROUPS | word_set("body slice loaf piece")
+"""They name a thing only with what follows, as in "a slice of cake" and "a pile of snow"."""
 _ADJECTIVES = word_set(
-    """large small big tiny tall long round old young dark bright clear fluffy shiny smooth colorful colourful sleek
-    cozy cosy modern spacious cluttered black white grey gray red yellow green blue purple pink brown gold
+    """large small big tiny tall long round old young dark deep bright clear fluffy shiny smooth colorful colourful
+    sleek cozy cosy modern spacious cluttered black white grey gray red yellow green blue purple pink brown gold
     silver sports"""
 )
+"""With "sports", which is neither a verb nor a plural in "a group of sports cars"."""
 _ADJECTIVE = f"(?:{'|'.join(sorted(_ADJECTIVES))}|orange)"
 _LISTED_ADJECTIVE = re.compile(rf"\b{_ADJECTIVE}(?:,? and {_ADJECTIVE} |, (?!an? |the |and |with ))")
 """As in "a large, white cloud" and "a red and white boat", where neither the comma nor the "and" ends the name."""
@@ -54,7 +55,7 @@ _NOUNS_IN_ED = ("bed", "shed", "sled")
 _IRREGULAR_PARTICIPLES = ("held", "made", "worn", "built", "hung", "lit", "seen", "shown", "drawn", "laid", "cut")
 _IRREGULAR_PLURALS = ("people", "men", "women", "children")
 _LONGEST_NAME = 3
-_CAPITALISED = re.compile(r"\b[A-Z][a-z]+")
+_CAPITALISED = re.compile(r"\b[A-Z][a-z][A-Za-z]*")
 
 
 def words_of(text: str) -> list[str]:
@@ -65,6 +66,10 @@ def words_of(text: str) -> list[str]:
 def proper_names(phrase: str) -> set[str]:
     """Its words that start with a capital, in lower case."""
     return {word.lower() for word in _CAPITALISED.findall(phrase)}
+
+
+def is_adverb(word: str) -> bool:
+    return bool(re.fullmatch(r"\w+(?:[ndtesghk]|al|ul|ab|ib|ar)ly", word))
 
 
 def names_a_person(text: str) -> bool:
@@ -78,7 +83,7 @@ def names_a_face(text: str) -> bool:
 def category_of(caption: str) -> str:
     """That of its first keyword. Clocks and toys have faces too, so `face` needs a person."""
     ruled_out = [] if names_a_person(caption) else ["face"]
-    subject = main_object(caption) or ""
+    subject = main_object(caption.lower()) or ""
     if not any(word in _CATEGORY_OF for word in words_of(subject)):
         ruled_out += _SCENERY  # a backpack on a tree is no plant
     if subject in _CATEGORY_OF and subject not in _NOUNS_IN_ING:
@@ -97,17 +102,24 @@ def main_object(caption: str) -> str | None:
 def first_thing(caption: str) -> str | None:
     """The first thing that it names, as "brass lamp" in "A brass lamp stands by the wall", or else its first keyword.
 
-    It is never a face. So that it is nobody's own name, it must follow a word such as "a", and have no capital.
+    It is never a face. So that it is nobody's own name, it must follow a word such as "a", and it loses its
+    capitalised words: "a Siamese cat" gives "cat", and "a Dalmatian on a sofa" nothing.
     """
     words = _plain_words(caption)
-    capitalised = proper_names(caption)
+    _, _, after_first_word = caption.strip().partition(" ")
+    capitalised = proper_names(after_first_word)
     for position, word in enumerate(words):
         if word not in _DETERMINERS:
             continue
-        thing = _thing_at(words[position + 1 :], is_singular=word in ("a", "an"))
-        if thing and capitalised.isdisjoint(words_of(thing)):
-            return thing
-    return next((word for word in words_of(caption) if _CATEGORY_OF.get(word, "face") != "face"), None)
+        if thing := _thing_at(words[position + 1 :], is_singular=word in ("a", "an")):
+            return _after_proper_names(thing, capitalised)
+    common_words = words_of(" ".join(word for word in words if word not in capitalised))
+    return next((word for word in common_words if _CATEGORY_OF.get(word, "face") != "face"), None)
+
+
+def _after_proper_names(name: str, capitalised: set[str]) -> str | None:
+    last_words = itertools.takewhile(lambda word: capitalised.isdisjoint(words_of(word)), reversed(name.split()))
+    return " ".join(reversed(list(last_words))) or None
 
 
 def _plain_words(caption: str) -> list[str]:
@@ -124,16 +136,20 @@ def _thing_at(words: list[str], *, is_singular: bool) -> str | None:
     if name and following[:1] == ["of"]:
         if name[-1] in _GROUPS and (members := _members_at(following[1:])):
             name = members
-        elif name[-1] in _GROUPS | _PORTIONS:
+        elif name[-1] in MEASURE_WORDS:
             substance = _substance_at(following[1:])
             return f"{name[-1]} of {substance[-1]}" if _is_object(substance) else None
     return " ".join(name[-_LONGEST_NAME:]) if _is_object(name) else None
 
 
 def _substance_at(words: list[str]) -> list[str]:
-    """The name up to a participle, as "chocolate cake" in "chocolate cake served warm"."""
+    """The name up to a participle that follows its noun, as in "cake served warm" but not "freshly baked bread"."""
     name = _name_at(words, is_singular=True)
-    return name[:1] + list(itertools.takewhile(lambda word: not _is_participle(word), name[1:]))
+    for length, (word, following) in enumerate(itertools.pairwise(name), 1):
+        may_be_noun = word not in _ADJECTIVES and not is_adverb(word)
+        if may_be_noun and _is_participle(following):
+            return name[:length]
+    return name
 
 
 def _members_at(words: list[str]) -> list[str]:

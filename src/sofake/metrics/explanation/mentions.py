@@ -22,13 +22,17 @@ from sofake.metrics.explanation.words import (
     REMOVALS,
 )
 from sofake.schema.claims import places, sentences
+from sofake.schema.vocabulary import MEASURE_WORDS, is_adverb
 
 _TOKEN = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*(?:'s(?= \w))?|[,;:()]")
 _IDIOMS = re.compile(
-    r"\b(?:signs?|couple|body|slice|loaf|pile|stack)(?= of\b)|(?<=\bno )signs?\b|\b3d\b"
+    r"\b(?:signs?|couple)(?= of\b)|(?<=\bno )signs?\b|\b3d\b"
     r"|\bdead(?= cent)|\bleaves(?= (?:an?|no|the|its|only|behind)\b)"
     r"|(?<=\bit)'s|(?<=\bthere)'s|(?<=\b[tw]hat)'s"
 )
+"""Words that would be taken for things, where they name none."""
+_MEASURE = re.compile(rf"\b(?:{'|'.join(sorted(MEASURE_WORDS))}) of\b")
+"""What is looked for in "a thick slice of bread" is "thick bread"."""
 _TAKEN_OUT = re.compile(r"\b(?:(?:in)?painted|(?:air)?brushed|edited|cloned|retouched) (?:away|out(?! of an?))\b")
 _DESCRIBES = re.compile(r"\b(?:image|photo|photograph|picture|scene|shot) (?:shows|depicts|features|contains|of)\b")
 _REFERS_BACK = re.compile(
@@ -119,6 +123,7 @@ def _first_claim(clause: list[str]) -> str | None:
 
 def _clauses(sentence: str) -> Iterator[list[str]]:
     plain = _TAKEN_OUT.sub("removed", re.sub(r"\w*n't", " not", sentence))
+    plain = _MEASURE.sub("", plain)
     tokens = _TOKEN.findall(_IDIOMS.sub("", plain))
     start = 0
     for position, token in enumerate(tokens):
@@ -134,7 +139,7 @@ def _in_clause(clause: list[str]) -> Iterator[Mention]:
     before_run = ","
     run: list[str] = []
     for position, token in enumerate([*clause, ","]):
-        if token not in NOT_NAMES and token not in _PAUSES and not _is_adverb(token):
+        if token not in NOT_NAMES and token not in _PAUSES and not is_adverb(token):
             run.append(token)
             continue
         for phrase in _phrases(run, before_run):
@@ -157,7 +162,7 @@ def _in_clause(clause: list[str]) -> Iterator[Mention]:
 def _is_said_to_be_gone(before: list[str], after: list[str]) -> bool:
     """As in "a dog has been erased", and "someone erased the dog"."""
     preceding = next((token for token in reversed(before) if token not in ARTICLES), None)
-    following = next((token for token in after if token not in GRAMMAR and not _is_adverb(token)), None)
+    following = next((token for token in after if token not in GRAMMAR and not is_adverb(token)), None)
     return preceding in REMOVALS or following in REMOVALS
 
 
@@ -169,10 +174,6 @@ def _phrases(run: list[str], before: str) -> Iterator[str]:
         phrase = run[start : start + _LONGEST_PHRASE]
         if not all(_names_nothing(word) for word in phrase):
             yield " ".join(dict.fromkeys(phrase))
-
-
-def _is_adverb(word: str) -> bool:
-    return bool(re.fullmatch(r"\w+(?:[ndtesghk]|al|ul|ab|ib|ar)ly", word))
 
 
 def _names_nothing(word: str) -> bool:
