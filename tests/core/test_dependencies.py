@@ -45,7 +45,7 @@ def imported():
     def names(*folders):
         files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
         modules = {module.split(".")[0] for file in files for module in modules_imported_by(file)}
-        local = {"support", "so_fake", *(file.stem for file in ROOT.glob("benchmarks/*.py"))}
+        local = {"support", "so_fake", *(file.stem for file in ROOT.glob("benchmarks/**/*.py"))}
         foreign = modules - sys.stdlib_module_names - (local - packages.keys()) - {"sofake"}
         return {canonicalize_name(packages.get(module, [module])[0]) for module in foreign}
 
