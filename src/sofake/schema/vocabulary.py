@@ -32,8 +32,11 @@ _SCENERY = ("building", "plant", "landscape")
 _DETERMINERS = word_set("a an the some two three four five six seven eight nine ten several")
 _ENDS_A_NAME = _DETERMINERS | word_set(
     """is are was were has have and or that which who with without of in on at by near next to from for under over above
-    below behind beside between against along inside outside into around atop through across its his her , ."""
+    below behind beside between against along inside outside into around atop through across alongside as during
+    its his her , ."""
 )
+_AFTER_A_PARTICIPLE = word_set("up down out away together warm hot cold fresh")
+"""As in "a dog curled up" and "cake served warm"."""
 _GROUPS = word_set("group lot bunch variety collection cluster row line pile stack")
 _NO_OBJECT = _GROUPS | word_set(
     """image photo photograph picture close-up closeup view shot scene setting background backdrop foreground middle
@@ -46,26 +49,26 @@ _ADJECTIVES = word_set(
     sleek cozy cosy modern spacious cluttered black white grey gray red yellow green blue purple pink brown gold
     silver sports"""
 )
-"""With "sports", which is neither a verb nor a plural in "a group of sports cars"."""
+"""They come before a noun and are never one. So does "sports", which would else be taken for a verb or a plural."""
 _ADJECTIVE = f"(?:{'|'.join(sorted(_ADJECTIVES))}|orange)"
 _LISTED_ADJECTIVE = re.compile(rf"\b{_ADJECTIVE}(?:,? and {_ADJECTIVE} |, (?!an? |the |and |with ))")
 """As in "a large, white cloud" and "a red and white boat", where neither the comma nor the "and" ends the name."""
 _NOUNS_IN_ING = ("building", "painting", "drawing", "ceiling", "ring", "earring", "swing", "wing")
-_NOUNS_IN_ED = ("bed", "shed", "sled")
-_IRREGULAR_PARTICIPLES = ("held", "made", "worn", "built", "hung", "lit", "seen", "shown", "drawn", "laid", "cut")
+_NOUNS_IN_ED = ("bed", "shed", "sled", "seed", "weed", "seaweed")
+_IRREGULAR_PARTICIPLES = word_set("held made worn built hung lit seen shown drawn laid cut sat stood")
 _IRREGULAR_PLURALS = ("people", "men", "women", "children")
 _LONGEST_NAME = 3
-_CAPITALISED = re.compile(r"\b[A-Z][a-z][A-Za-z]*")
+_WORD = re.compile(r"[^\W\d_]+")
 
 
 def words_of(text: str) -> list[str]:
     """Each word, followed by its singular if it looks plural."""
-    return [form for word in re.findall(r"[a-z]+", text.lower()) for form in (word, word.removesuffix("s"))]
+    return [form for word in _WORD.findall(text.lower()) for form in (word, word.removesuffix("s"))]
 
 
 def proper_names(phrase: str) -> set[str]:
     """Its words that start with a capital, in lower case."""
-    return {word.lower() for word in _CAPITALISED.findall(phrase)}
+    return {word.lower() for word in _WORD.findall(phrase) if word[0].isupper() and not word.isupper()}
 
 
 def is_adverb(word: str) -> bool:
@@ -83,7 +86,7 @@ def names_a_face(text: str) -> bool:
 def category_of(caption: str) -> str:
     """That of its first keyword. Clocks and toys have faces too, so `face` needs a person."""
     ruled_out = [] if names_a_person(caption) else ["face"]
-    subject = main_object(caption.lower()) or ""
+    subject = main_object(caption.lower()) or ""  # in lower case, since a proper name has a category too
     if not any(word in _CATEGORY_OF for word in words_of(subject)):
         ruled_out += _SCENERY  # a backpack on a tree is no plant
     if subject in _CATEGORY_OF and subject not in _NOUNS_IN_ING:
@@ -107,7 +110,7 @@ def first_thing(caption: str) -> str | None:
     """
     words = _plain_words(caption)
     _, _, after_first_word = caption.strip().partition(" ")
-    capitalised = proper_names(after_first_word)
+    capitalised = proper_names(after_first_word) - set(_WORD.findall(caption))  # "a pizza from Pizza Hut" is a pizza
     for position, word in enumerate(words):
         if word not in _DETERMINERS:
             continue
@@ -126,7 +129,7 @@ def _plain_words(caption: str) -> list[str]:
     """Its words and pauses, without what would be misread as the end of a name, or as a part of one."""
     plain = _LISTED_ADJECTIVE.sub("", caption.lower())
     plain = plain.replace("'s", " ,").replace(" set against ", " against ").replace("close up", "close-up")
-    words = re.findall(r"3d|[a-z][a-z-]*|[,.]", plain)
+    words = re.findall(r"3d|[^\W\d_]+(?:-[^\W\d_]+)*|[,.]", plain)
     return [word for word in words if word not in ("color", "colour")]  # SmolVLM writes "a red color backpack"
 
 
@@ -137,19 +140,9 @@ def _thing_at(words: list[str], *, is_singular: bool) -> str | None:
         if name[-1] in _GROUPS and (members := _members_at(following[1:])):
             name = members
         elif name[-1] in MEASURE_WORDS:
-            substance = _substance_at(following[1:])
+            substance = _name_at(following[1:], is_singular=True)
             return f"{name[-1]} of {substance[-1]}" if _is_object(substance) else None
     return " ".join(name[-_LONGEST_NAME:]) if _is_object(name) else None
-
-
-def _substance_at(words: list[str]) -> list[str]:
-    """The name up to a participle that follows its noun, as in "cake served warm" but not "freshly baked bread"."""
-    name = _name_at(words, is_singular=True)
-    for length, (word, following) in enumerate(itertools.pairwise(name), 1):
-        may_be_noun = word not in _ADJECTIVES and not is_adverb(word)
-        if may_be_noun and _is_participle(following):
-            return name[:length]
-    return name
 
 
 def _members_at(words: list[str]) -> list[str]:
@@ -187,7 +180,13 @@ def _name_at(words: list[str], *, is_singular: bool) -> list[str]:
         if word in _ENDS_A_NAME or (may_be_verb and is_verb(word)):
             break
         name.append(word)
-    return name[:-1] if len(name) > 1 and _is_participle(name[-1]) else name
+    while name and _is_of_a_verb_phrase(name[-1]):
+        name.pop()
+    return name
+
+
+def _is_of_a_verb_phrase(word: str) -> bool:
+    return _is_participle(word) or is_adverb(word) or word in _AFTER_A_PARTICIPLE
 
 
 def _is_participle(word: str) -> bool:

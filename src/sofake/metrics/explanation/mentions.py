@@ -31,7 +31,7 @@ _IDIOMS = re.compile(
     r"|(?<=\bit)'s|(?<=\bthere)'s|(?<=\b[tw]hat)'s"
 )
 """Words that would be taken for things, where they name none."""
-_MEASURE = re.compile(rf"\b(?:{'|'.join(sorted(MEASURE_WORDS))}) of\b")
+_MEASURE = re.compile(rf"\b(?:{'|'.join(sorted(MEASURE_WORDS))})s? of\b")
 """What is looked for in "a thick slice of bread" is "thick bread"."""
 _TAKEN_OUT = re.compile(r"\b(?:(?:in)?painted|(?:air)?brushed|edited|cloned|retouched) (?:away|out(?! of an?))\b")
 _DESCRIBES = re.compile(r"\b(?:image|photo|photograph|picture|scene|shot) (?:shows|depicts|features|contains|of)\b")
