@@ -30,7 +30,7 @@ per_device_train_batch_size: 8
 max_completion_length: 84
 temperature: 0.9
 max_steps: 150
-learning_rate: 2.0e-4
+learning_rate: 5.0e-4  # it earned more than 2.0e-4 on validation rows
 
 logging_steps: 1
 save_steps: 5
