@@ -215,7 +215,13 @@ def test_a_model_of_another_kind_is_refused(tiny, monkeypatch):
 
 @pytest.mark.parametrize(
     ("words", "phrase"),
-    [("3D mug", "mug"), ("thick slice of bread", "thick bread"), ("group of sheep", "sheep"), ("lots of food", "food")],
+    [
+        ("3D mug", "mug"),
+        ("thick slice of bread", "thick bread"),
+        ("group of sheep", "sheep"),
+        ("lot of food", "food"),
+        ("lots of food", "food"),
+    ],
 )
 def test_a_word_that_names_nothing_by_itself_is_not_looked_for(words, phrase):
     assert mentions(f"The {words} looks edited.") == [Mention(phrase, Role.SUBJECT, asserted=True)]
